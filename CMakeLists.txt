@@ -1,0 +1,54 @@
+cmake_minimum_required(VERSION 3.21)
+
+file(STRINGS include/fp4/fp4.h version_lines REGEX "^#define FP4_VERSION_")
+string(REGEX MATCHALL " [0-9]+" version_parts "${version_lines}")
+string(REPLACE "; " "." version "${version_parts}")
+string(STRIP "${version}" version)
+
+project(libfp4 VERSION ${version} LANGUAGES C
+        DESCRIPTION "Exact and fast 4-bit block formats: MXFP4, NVFP4, NVINT4, IF4")
+
+option(FP4_SIMD "Build the SIMD backends" ON)
+option(FP4_WERROR "Treat warnings as errors" OFF)
+option(FP4_INSTALL "Generate install rules" ON)
+option(FP4_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(FP4_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
+option(FP4_BUILD_BENCH "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS OFF)
+
+# These come after a parent project's flags, and so win over its -ffast-math or -Ofast.
+if(MSVC)
+    add_compile_options(/fp:precise)
+    set(FP4_LIBM "")
+else()
+    add_compile_options(-fno-fast-math -ffp-contract=off)
+    set(FP4_LIBM m)
+    set(warnings -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wdouble-promotion -Wcast-qual
+                 -Wstrict-prototypes -Wmissing-prototypes -Wundef -Wvla -Wformat=2)
+    add_compile_options("$<$<COMPILE_LANGUAGE:C>:${warnings}>")
+    if(FP4_WERROR)
+        add_compile_options(-Werror)
+    endif()
+endif()
+
+function(fp4_report_missing part package)
+    message(STATUS "libfp4: leaving out ${part}; it needs ${package}")
+endfunction()
+
+add_subdirectory(src)
+if(FP4_BUILD_EXAMPLES)
+    add_subdirectory(examples)
+endif()
+if(FP4_BUILD_BENCH)
+    add_subdirectory(bench)
+endif()
+if(FP4_BUILD_TESTS)
+    enable_testing()
+    add_subdirectory(tests)
+endif()

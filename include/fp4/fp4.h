@@ -1,0 +1,28 @@
+/*
+ * libfp4: 4-bit block formats, with the same bits on every CPU. Include this header.
+ *
+ * These hold for every function:
+ *  - It keeps no state and starts no thread, so any number of threads may call at once.
+ *  - Only fp4_tensor_alloc() allocates.
+ *  - Outputs come first and options last. NULL or zeroed options mean the defaults.
+ *  - Strides count bytes, and 0 means dense rows. Inputs and outputs must not overlap.
+ *  - Memory passed as void * or uint8_t * needs no alignment.
+ *  - The result does not depend on the backend, on how the work is split, or on the caller's
+ *    floating-point mode, which is left as it was.
+ *  - A call that fails writes nothing, unless its own comment says otherwise.
+ */
+#ifndef FP4_FP4_H
+#define FP4_FP4_H
+
+#include <fp4/analysis.h>
+#include <fp4/codec.h>
+#include <fp4/execution.h>
+#include <fp4/quantize.h>
+#include <fp4/status.h>
+#include <fp4/tensor.h>
+
+#define FP4_VERSION_MAJOR 0
+#define FP4_VERSION_MINOR 1
+#define FP4_VERSION_PATCH 0
+
+#endif

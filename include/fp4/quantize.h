@@ -1,0 +1,108 @@
+/* Matrices of floats, to and from block formats. */
+#ifndef FP4_QUANTIZE_H
+#define FP4_QUANTIZE_H
+
+#include <fp4/execution.h>
+#include <fp4/status.h>
+#include <fp4/tensor.h>
+
+#include <stddef.h>
+
+FP4_BEGIN_DECLS
+
+/* The type of unquantized values, in the machine's byte order. */
+typedef enum fp4_dtype {
+    FP4_F32 = 0,
+    FP4_BF16 = 1,
+    FP4_F16 = 2
+} fp4_dtype;
+
+/*
+ * How the encoder picks a block's scale. Decoding is the same for all. The ranges say where the
+ * block's largest magnitude lands; elements saturate at 6.
+ */
+typedef enum fp4_scale_rule {
+    FP4_SCALE_STANDARD = 0,     /* every format's canonical rule; for MXFP4 "floor": [4, 8) */
+    FP4_SCALE_ROUND_UP = 1,     /* MXFP4, also called "rceil": (3, 6] */
+    FP4_SCALE_EVEN = 2,         /* MXFP4: [3.5, 7) */
+    FP4_SCALE_CEIL = 3,         /* MXFP4: (2, 4] */
+    FP4_SCALE_FOUR_OVER_SIX = 4 /* NVFP4: near 6 or near 4, whichever has less squared error */
+} fp4_scale_rule;
+
+/*
+ * Set at most one of tensor_amax and tensor_scale. With neither, the library measures the tensor,
+ * which takes a second pass over it. Values too large for the one given saturate.
+ */
+typedef struct fp4_quantize_options {
+    fp4_scale_rule scale_rule;
+    /*
+     * The largest magnitude, if you know it: across shards or fused layers, or from calibration.
+     * Formats without a tensor scale do not need it.
+     */
+    float tensor_amax;
+    /*
+     * The decode multiplier to use. 1 means none, and suits any format. At most 2^119, and at least
+     * 2^-118 (2^-140 for standard NVFP4).
+     */
+    float tensor_scale;
+    size_t stride; /* bytes from one row of `src` to the next; 0 means dense */
+    fp4_backend backend;
+    fp4_parallel_for parallel_for;
+} fp4_quantize_options;
+
+/*
+ * Quantizes dst->rows x dst->cols values into dst's buffers, and sets dst->tensor_scale.
+ *
+ * NaN or Inf in `src` gives FP4_ERROR_NOT_FINITE. If the library had to measure the tensor, it has
+ * written nothing by then. Otherwise it has written everything, and the blocks that held NaN or Inf
+ * decode to NaN.
+ */
+FP4_API fp4_status fp4_quantize(fp4_tensor *dst, const void *src, fp4_dtype dtype,
+                                const fp4_quantize_options *options);
+
+/*
+ * fp4_quantize() in three steps, for callers who split the rows themselves. The bytes are the same.
+ *
+ * 1. fp4_measure_amax() on each part. The largest result goes into options.tensor_amax. Skip this
+ *    if you know the maximum or the scale, or if the format has no tensor scale.
+ * 2. fp4_quantize_prepare(), once. It sets dst->tensor_scale.
+ * 3. fp4_quantize_rows() on each part, with the same options, on any threads.
+ */
+
+/* The largest magnitude among rows x cols values. Of the options it uses the last three. */
+FP4_API fp4_status fp4_measure_amax(float *amax, const void *src, fp4_dtype dtype, size_t rows,
+                                    size_t cols, const fp4_quantize_options *options);
+
+FP4_API fp4_status fp4_quantize_prepare(fp4_tensor *dst, const fp4_quantize_options *options);
+
+/*
+ * `src` points at the values for `first_row`, not at the whole matrix. Only those rows' codes and
+ * scales are written; NaN and Inf are treated as in fp4_quantize(). Options that leave the tensor
+ * scale open, or imply another than dst has, are an error.
+ */
+FP4_API fp4_status fp4_quantize_rows(const fp4_tensor *dst, size_t first_row, size_t row_count,
+                                     const void *src, fp4_dtype dtype,
+                                     const fp4_quantize_options *options);
+
+typedef struct fp4_dequantize_options {
+    size_t stride; /* bytes from one row of `dst` to the next; 0 means dense */
+    fp4_backend backend;
+    fp4_parallel_for parallel_for;
+} fp4_dequantize_options;
+
+/*
+ * Writes src->rows x src->cols values. Each is computed in float32 and then rounded to nearest in
+ * `dtype`, where it may overflow to Inf. A block whose scale fp4_tensor_validate() would refuse
+ * comes out as NaN.
+ */
+FP4_API fp4_status fp4_dequantize(void *dst, fp4_dtype dtype, const fp4_tensor *src,
+                                  const fp4_dequantize_options *options);
+
+/* The same for some of the rows. `first_row` goes to the start of `dst`. */
+FP4_API fp4_status fp4_dequantize_rows(void *dst, fp4_dtype dtype, const fp4_tensor *src,
+                                       size_t first_row, size_t row_count,
+                                       const fp4_dequantize_options *options);
+
+FP4_END_DECLS
+
+#endif

@@ -1,0 +1,70 @@
+include(CheckCSourceCompiles)
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+
+add_library(fp4
+    base/fpmode.c
+    base/status.c
+    codec/codec.c
+    format/table.c
+    format/tensor.c
+    format/validate.c
+    format/view.c
+    kernel/select.c
+    kernel/scalar/arrays.c
+    kernel/scalar/dequantize.c
+    kernel/scalar/quantize.c
+    kernel/scalar/scalar.c
+    quant/arrays.c
+    quant/dequantize.c
+    quant/quantize.c
+    quant/recipe.c
+    quant/runs.c
+    analysis/error.c)
+add_library(fp4::fp4 ALIAS fp4)
+
+# Ours come first, so that a parent project's base/bits.h cannot stand in for them.
+target_include_directories(fp4 BEFORE
+    PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+           $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
+    PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(fp4 PRIVATE ${FP4_LIBM})
+set_target_properties(fp4 PROPERTIES
+    ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
+    C_VISIBILITY_PRESET hidden
+    DEFINE_SYMBOL FP4_EXPORTS
+    POSITION_INDEPENDENT_CODE ON # runtimes are often shared libraries themselves
+    VERSION ${PROJECT_VERSION}
+    SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+
+# A parent project with no build type would otherwise get the kernels unoptimised.
+if(NOT MSVC)
+    target_compile_options(fp4 PRIVATE $<$<CONFIG:>:-O2>)
+endif()
+
+# Ask the compiler, since CMAKE_SYSTEM_PROCESSOR knows nothing of -m32 or -arch.
+check_c_source_compiles("#if !defined(__x86_64__) || !defined(__GNUC__)
+                         #error
+                         #endif
+                         int main(void) { return 0; }" FP4_TARGET_IS_X86_64)
+if(FP4_SIMD AND FP4_TARGET_IS_X86_64)
+    target_compile_definitions(fp4 PRIVATE FP4_X86_64)
+    target_sources(fp4 PRIVATE kernel/x86/avx2.c)
+    set_source_files_properties(kernel/x86/avx2.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mf16c")
+endif()
+
+if(FP4_INSTALL)
+    set(cmake_dir ${CMAKE_INSTALL_LIBDIR}/cmake/fp4)
+    install(TARGETS fp4 EXPORT fp4)
+    install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/fp4 TYPE INCLUDE)
+    install(EXPORT fp4 NAMESPACE fp4:: FILE fp4Config.cmake DESTINATION ${cmake_dir})
+    write_basic_package_version_file(fp4ConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+    install(FILES ${CMAKE_CURRENT_BINARY_DIR}/fp4ConfigVersion.cmake DESTINATION ${cmake_dir})
+
+    # Relative to the file itself, so that `cmake --install --prefix` gives a working one.
+    file(RELATIVE_PATH pc_to_include ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig
+                                     ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+    configure_file(fp4.pc.in fp4.pc @ONLY)
+    install(FILES ${CMAKE_CURRENT_BINARY_DIR}/fp4.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+endif()

@@ -1,0 +1,35 @@
+/* What the library demands of the compiler, and the hints it gives. */
+#ifndef FP4_BASE_COMPILER_H
+#define FP4_BASE_COMPILER_H
+
+#include <float.h>
+
+#if defined(__FAST_MATH__) || defined(_M_FP_FAST) ||                                               \
+    (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
+#error "libfp4 needs IEEE arithmetic: compile it with -fno-fast-math -ffp-contract=off"
+#endif
+
+/* 16 and 32 describe _Float16 arithmetic, and leave float alone. */
+#if FLT_EVAL_METHOD != 0 && FLT_EVAL_METHOD != 16 && FLT_EVAL_METHOD != 32
+#error "libfp4 needs float operations rounded to float: on 32-bit x86, use -msse2 -mfpmath=sse"
+#endif
+
+/* FP4_INLINE is for functions that constant arguments are meant to specialise. */
+#ifdef _MSC_VER
+#define FP4_INLINE static __forceinline
+#else
+#define FP4_INLINE static inline __attribute__((always_inline))
+#endif
+
+/* Unrolls the next loop, whose count is constant, so that arrays of vectors stay in registers. */
+#if defined(__clang__)
+#define FP4_UNROLL _Pragma("unroll")
+#elif defined(__GNUC__)
+#define FP4_UNROLL _Pragma("GCC unroll 32")
+#else
+#define FP4_UNROLL
+#endif
+
+#define FP4_COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+
+#endif

@@ -1,0 +1,47 @@
+/* Arithmetic on sizes. */
+#ifndef FP4_BASE_SIZE_H
+#define FP4_BASE_SIZE_H
+
+#include <fp4/status.h>
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define FP4_CACHE_LINE 64
+
+static inline size_t fp4_min_size(size_t a, size_t b)
+{
+    return a < b ? a : b;
+}
+
+static inline size_t fp4_divide_up(size_t size, size_t unit)
+{
+    return size / unit + (size % unit != 0);
+}
+
+static inline fp4_status fp4_multiply_sizes(size_t *product, size_t a, size_t b)
+{
+    if (b != 0 && a > SIZE_MAX / b)
+        return FP4_ERROR_SIZE_OVERFLOW;
+    *product = a * b;
+    return FP4_OK;
+}
+
+/* Replaces a stride of 0 with the dense one, and checks that such rows can exist at `data`. */
+static inline fp4_status fp4_check_rows(size_t *stride, const void *data, size_t rows,
+                                        size_t row_bytes)
+{
+    const size_t largest_object = PTRDIFF_MAX;
+
+    if (*stride == 0)
+        *stride = row_bytes;
+    if (rows == 0 || row_bytes == 0)
+        return FP4_OK;
+    if (*stride < row_bytes)
+        return FP4_ERROR_SHORT_STRIDE;
+    if (row_bytes > largest_object || rows - 1 > (largest_object - row_bytes) / *stride)
+        return FP4_ERROR_SIZE_OVERFLOW;
+    return data ? FP4_OK : FP4_ERROR_NULL_POINTER;
+}
+
+#endif

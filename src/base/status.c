@@ -1,0 +1,52 @@
+#include <fp4/status.h>
+
+const char *fp4_status_message(fp4_status status)
+{
+    switch (status) {
+    case FP4_OK:
+        return "success";
+    case FP4_ERROR_NULL_POINTER:
+        return "a required pointer is null";
+    case FP4_ERROR_OUT_OF_MEMORY:
+        return "out of memory";
+    case FP4_ERROR_SIZE_OVERFLOW:
+        return "the shape or a stride is too large: its size overflows the address space";
+    case FP4_ERROR_SHORT_STRIDE:
+        return "a stride is shorter than a row (strides count bytes)";
+    case FP4_ERROR_ROW_RANGE:
+        return "the row range reaches past the tensor's last row";
+    case FP4_ERROR_UNKNOWN_FORMAT:
+        return "unknown format";
+    case FP4_ERROR_UNKNOWN_DTYPE:
+        return "unknown dtype: use FP4_F32, FP4_BF16 or FP4_F16";
+    case FP4_ERROR_UNKNOWN_CODEC:
+        return "unknown codec";
+    case FP4_ERROR_UNKNOWN_ROUNDING:
+        return "unknown rounding mode";
+    case FP4_ERROR_BACKEND_UNAVAILABLE:
+        return "the backend is not in this build, or this CPU cannot run it";
+    case FP4_ERROR_RULE_MISMATCH:
+        return "the scale rule does not fit the format: round-up, even and ceil are for MXFP4, "
+               "Four Over Six is for NVFP4";
+    case FP4_ERROR_NOT_FINITE:
+        return "the input holds NaN or Inf";
+    case FP4_ERROR_BAD_TENSOR_AMAX:
+        return "tensor_amax is negative, NaN or Inf";
+    case FP4_ERROR_BAD_TENSOR_SCALE:
+        return "the tensor scale is zero, negative, NaN or out of range";
+    case FP4_ERROR_NO_TENSOR_SCALE_IN_FORMAT:
+        return "the format has no tensor scale, so tensor_scale must be 1";
+    case FP4_ERROR_AMAX_AND_SCALE:
+        return "tensor_amax and tensor_scale are both set: give one";
+    case FP4_ERROR_AMAX_REQUIRED:
+        return "a row range needs the whole tensor's tensor_amax, or a tensor_scale";
+    case FP4_ERROR_NOT_PREPARED:
+        return "the tensor's scale is not the one these options give: call fp4_quantize_prepare "
+               "with them first";
+    case FP4_ERROR_NAN_BLOCK_SCALE:
+        return "a block scale is NaN";
+    case FP4_ERROR_NEGATIVE_BLOCK_SCALE:
+        return "a block scale has its sign bit set (the data may be IF4)";
+    }
+    return "unknown status";
+}

@@ -1,0 +1,69 @@
+/* Sizes and ownership of tensors. */
+#include <fp4/tensor.h>
+
+#include "base/size.h"
+#include "base/try.h"
+#include "format/table.h"
+
+#include <stdlib.h>
+
+fp4_status fp4_tensor_sizes(fp4_sizes *sizes, fp4_format format, size_t rows, size_t cols)
+{
+    const fp4_format_row *row = fp4_format_find(format);
+
+    if (!sizes)
+        return FP4_ERROR_NULL_POINTER;
+    if (!row)
+        return FP4_ERROR_UNKNOWN_FORMAT;
+
+    /* Once the padded values can be counted, so can the codes and scales, even added together. */
+    const size_t row_blocks = fp4_divide_up(cols, row->info.block_size);
+    size_t padded_values;
+    FP4_TRY(fp4_multiply_sizes(&padded_values, row_blocks, row->info.block_size));
+    FP4_TRY(fp4_multiply_sizes(&padded_values, padded_values, rows));
+
+    *sizes = (fp4_sizes){
+        .row_code_bytes = row_blocks * fp4_block_bytes(row),
+        .row_scale_bytes = row_blocks,
+        .code_bytes = rows * row_blocks * fp4_block_bytes(row),
+        .scale_bytes = rows * row_blocks,
+    };
+    return FP4_OK;
+}
+
+fp4_status fp4_tensor_alloc(fp4_tensor *tensor, fp4_format format, size_t rows, size_t cols)
+{
+    fp4_sizes sizes;
+
+    if (!tensor)
+        return FP4_ERROR_NULL_POINTER;
+    *tensor = (fp4_tensor){0};
+    FP4_TRY(fp4_tensor_sizes(&sizes, format, rows, cols));
+
+    /* Aligned by hand, because only calloc hands out zeros without touching the pages. */
+    uint8_t *allocation = calloc(FP4_CACHE_LINE + sizes.code_bytes + sizes.scale_bytes, 1);
+    if (!allocation)
+        return FP4_ERROR_OUT_OF_MEMORY;
+    uint8_t *codes = allocation + (FP4_CACHE_LINE - (uintptr_t)allocation % FP4_CACHE_LINE);
+
+    *tensor = (fp4_tensor){
+        .format = format,
+        .rows = rows,
+        .cols = cols,
+        .codes = codes,
+        .scales = codes + sizes.code_bytes,
+        .tensor_scale = 1,
+        .codes_stride = sizes.row_code_bytes,
+        .scales_stride = sizes.row_scale_bytes,
+        .allocation = allocation,
+    };
+    return FP4_OK;
+}
+
+void fp4_tensor_free(fp4_tensor *tensor)
+{
+    if (!tensor)
+        return;
+    free(tensor->allocation);
+    *tensor = (fp4_tensor){0};
+}

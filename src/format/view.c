@@ -1,0 +1,62 @@
+#include "format/view.h"
+
+#include "base/size.h"
+#include "base/try.h"
+
+fp4_status fp4_view_tensor(fp4_view *view, const fp4_tensor *tensor)
+{
+    fp4_sizes sizes;
+
+    if (!tensor)
+        return FP4_ERROR_NULL_POINTER;
+    FP4_TRY(fp4_tensor_sizes(&sizes, tensor->format, tensor->rows, tensor->cols));
+    *view = (fp4_view){
+        .format = fp4_format_find(tensor->format),
+        .rows = tensor->rows,
+        .cols = tensor->cols,
+        .row_blocks = sizes.row_scale_bytes,
+        .codes = tensor->codes,
+        .scales = tensor->scales,
+        .codes_stride = tensor->codes_stride,
+        .scales_stride = tensor->scales_stride,
+    };
+    FP4_TRY(fp4_check_rows(&view->codes_stride, view->codes, view->rows, sizes.row_code_bytes));
+    return fp4_check_rows(&view->scales_stride, view->scales, view->rows, sizes.row_scale_bytes);
+}
+
+fp4_status fp4_view_select_rows(fp4_view *view, size_t first_row, size_t row_count)
+{
+    if (first_row > view->rows || row_count > view->rows - first_row)
+        return FP4_ERROR_ROW_RANGE;
+    view->rows = row_count;
+    if (row_count > 0 && view->cols > 0) { /* an empty tensor may have null pointers */
+        view->codes += first_row * view->codes_stride;
+        view->scales += first_row * view->scales_stride;
+    }
+    return FP4_OK;
+}
+
+fp4_status fp4_check_tensor_scale(const fp4_format_row *format, float tensor_scale)
+{
+    /* As bits, since a host that flushes subnormals would take a tiny scale for zero. */
+    const uint32_t bits = fp4_to_bits(tensor_scale);
+
+    if (!format->info.has_tensor_scale && bits != fp4_to_bits(1))
+        return FP4_ERROR_NO_TENSOR_SCALE_IN_FORMAT;
+    if (bits == 0 || bits > fp4_to_bits(FP4_MAX_TENSOR_SCALE))
+        return FP4_ERROR_BAD_TENSOR_SCALE;
+    return FP4_OK;
+}
+
+fp4_status fp4_layout_init(fp4_layout *layout, const void *values, fp4_dtype dtype, size_t rows,
+                           size_t cols, size_t stride)
+{
+    size_t row_bytes;
+
+    if ((unsigned)dtype >= FP4_DTYPE_COUNT)
+        return FP4_ERROR_UNKNOWN_DTYPE;
+    FP4_TRY(fp4_multiply_sizes(&row_bytes, cols, fp4_dtype_size(dtype)));
+    FP4_TRY(fp4_check_rows(&stride, values, rows, row_bytes));
+    *layout = (fp4_layout){.dtype = dtype, .stride = stride, .is_contiguous = stride == row_bytes};
+    return FP4_OK;
+}

@@ -1,0 +1,72 @@
+/*
+ * What a backend provides. A kernel works on one run of consecutive values, of any length above
+ * zero and any alignment. It checks nothing, and expects the default floating-point mode. The
+ * scalar kernels define the results; the others match them bit for bit.
+ */
+#ifndef FP4_KERNEL_KERNELS_H
+#define FP4_KERNEL_KERNELS_H
+
+#include <fp4/execution.h>
+
+#include "format/view.h"
+
+/*
+ * From 1.75 x 2^127 up, a scale that is rounded upward makes the block's maximum decode as 2^128.
+ * Such blocks take the floor rule, which keeps them finite.
+ */
+#define FP4_MX_FLOOR_FROM 0x7F600000U
+
+/* Everything that is the same for all blocks of a tensor. The letters are docs/formats.md's. */
+typedef struct fp4_recipe {
+    const fp4_format_row *format;
+    fp4_method method;
+    fp4_scale_rule rule;
+    float tensor_scale;  /* g */
+    float inverse_scale; /* G */
+    float tensor_amax;   /* A */
+    float range;         /* M * K: what A is scaled to */
+} fp4_recipe;
+
+typedef struct fp4_decoding {
+    const fp4_format_row *format;
+    float tensor_scale;
+    bool bypass_cache; /* a hint: the output is too large to stay there */
+} fp4_decoding;
+
+typedef struct fp4_encoding {
+    const fp4_minifloat *type;
+    fp4_rounding rounding;
+    bool saturate;
+} fp4_encoding;
+
+/*
+ * A uint32_t result is the largest magnitude in the input, as float32 bits: FP4_F32_INF or more if
+ * the input was not all finite.
+ */
+typedef uint32_t fp4_amax_kernel(const uint8_t *src, fp4_dtype dtype, size_t count);
+typedef uint32_t fp4_quantize_kernel(fp4_blocks dst, const uint8_t *src, fp4_dtype dtype,
+                                     size_t count, const fp4_recipe *recipe);
+typedef void fp4_dequantize_kernel(uint8_t *dst, fp4_dtype dtype, fp4_blocks src, size_t count,
+                                   const fp4_decoding *decoding);
+
+/* These two work in any floating-point mode. */
+typedef uint32_t fp4_encode_kernel(uint8_t *codes, const float *values, size_t count,
+                                   const fp4_encoding *encoding);
+typedef void fp4_decode_kernel(float *values, const uint8_t *codes, size_t count,
+                               const fp4_minifloat *type);
+
+typedef struct fp4_kernels {
+    fp4_backend backend;
+    fp4_amax_kernel *amax;
+    fp4_quantize_kernel *quantize;
+    fp4_dequantize_kernel *dequantize;
+    fp4_encode_kernel *encode;
+    fp4_decode_kernel *decode;
+} fp4_kernels;
+
+extern const fp4_kernels fp4_scalar_kernels;
+extern const fp4_kernels fp4_avx2_kernels;
+
+fp4_status fp4_select_kernels(const fp4_kernels **kernels, fp4_backend backend);
+
+#endif

@@ -1,0 +1,27 @@
+/* The reference kernels. SIMD backends also use them for the last few values of a run. */
+#ifndef FP4_KERNEL_SCALAR_SCALAR_H
+#define FP4_KERNEL_SCALAR_SCALAR_H
+
+#include "kernel/kernels.h"
+
+fp4_amax_kernel fp4_scalar_amax;
+fp4_quantize_kernel fp4_scalar_quantize;
+fp4_dequantize_kernel fp4_scalar_dequantize;
+fp4_encode_kernel fp4_scalar_encode;
+fp4_decode_kernel fp4_scalar_decode;
+
+/* A block's squared error, summed as PyTorch sums on AVX2: into eight lanes, then across them. */
+FP4_INLINE float fp4_sum_squares(const float *squares, size_t count)
+{
+    float sum = 0;
+
+    for (size_t lane = 0; lane < 8; lane++) {
+        float partial = squares[lane];
+        for (size_t i = lane + 8; i < count; i += 8)
+            partial += squares[i];
+        sum += partial;
+    }
+    return sum;
+}
+
+#endif

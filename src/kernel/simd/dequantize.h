@@ -1,0 +1,129 @@
+/* Decoding: the scales of LANES blocks at once, then each block's elements in memory order. */
+#ifndef FP4_KERNEL_SIMD_DEQUANTIZE_H
+#define FP4_KERNEL_SIMD_DEQUANTIZE_H
+
+#include "base/size.h"
+#include "kernel/simd/group.h"
+
+/* A streamed run ends with a fence and with partly written lines, which a short one cannot repay.
+ */
+#define MIN_STREAM_BYTES 16384
+
+FP4_INLINE vint round_to_bf16(vfloat value)
+{
+    const vint bits = vi_bits(value);
+    const vint increment = vi_add(vi_splat(0x7FFF), vi_and(vi_right(bits, 16), vi_splat(1)));
+
+    return vi_right(vi_add(bits, increment), 16);
+}
+
+FP4_INLINE void write_vector(uint8_t *dst, vint bits, bool stream)
+{
+    if (stream)
+        vi_stream(dst, bits);
+    else
+        vi_store(dst, bits);
+}
+
+FP4_INLINE void dequantize_block(uint8_t *dst, bool stream, const uint8_t *codes,
+                                 const float grid[16], vfloat scale, variant v)
+{
+    const bool is_symmetric = v.format->grid == FP4_GRID_E2M1 && !has_second_grid(v);
+
+    FP4_UNROLL
+    for (size_t i = 0; i < block_size(v); i += 2 * LANES, codes += LANES) {
+        const vfloat first = vf_mul(vf_look_up_nibbles(grid, codes, is_symmetric), scale);
+        const vfloat second =
+            vf_mul(vf_look_up_nibbles(grid, codes + LANES / 2, is_symmetric), scale);
+        uint8_t *out = dst + i * fp4_dtype_size(v.dtype);
+
+        if (v.dtype == FP4_F32) {
+            write_vector(out, vi_bits(first), stream);
+            write_vector(out + sizeof(vint), vi_bits(second), stream);
+        } else if (v.dtype == FP4_BF16) {
+            write_vector(out, vi_narrow(round_to_bf16(first), round_to_bf16(second)), stream);
+        } else {
+            write_vector(out, vf_narrow_to_f16(first, second), stream);
+        }
+    }
+}
+
+FP4_INLINE void dequantize_groups(uint8_t *dst, bool stream, fp4_blocks src, size_t groups,
+                                  float tensor_scale, variant v)
+{
+    const uint32_t flag = fp4_second_grid_flag(v.format);
+    const fp4_minifloat *scale_type = fp4_scale_type(v.format);
+    float grids[2][16];
+
+    for (size_t i = 0; i < 16; i++) {
+        grids[0][i] = fp4_grid_values[v.format->grid][i];
+        if (has_second_grid(v))
+            grids[1][i] =
+                fp4_grid_values[v.format->second_grid][i] * fp4_second_grid_step(v.format);
+    }
+    for (size_t g = 0; g < groups; g++) {
+        const vint codes = vi_and_not(vi_load_bytes(src.scales), vi_splat(flag));
+        float scales[LANES];
+
+        vf_store(scales, vf_mul(vf_from_bits(minifloat_decode_magnitude(scale_type, codes)),
+                                vf_splat(tensor_scale)));
+        for (size_t i = 0; i < LANES; i++) {
+            dequantize_block(dst, stream, src.codes, grids[(*src.scales & flag) != 0],
+                             vf_splat(scales[i]), v);
+            dst += unquantized_block_bytes(v);
+            src = fp4_blocks_after(src, 1, v.format);
+        }
+    }
+}
+
+typedef void group_dequantizer(uint8_t *dst, bool stream, fp4_blocks src, size_t groups,
+                               float tensor_scale);
+
+#define DEFINE_DEQUANTIZER(format_id, dtype_id)                                                    \
+    static void dequantize_##format_id##_##dtype_id(uint8_t *dst, bool stream, fp4_blocks src,     \
+                                                    size_t groups, float tensor_scale)             \
+    {                                                                                              \
+        dequantize_groups(dst, stream, src, groups, tensor_scale,                                  \
+                          (variant){.format = &fp4_format_rows[format_id], .dtype = (dtype_id)});  \
+    }
+#define LIST_DEQUANTIZER(format, dtype)  [format][dtype] = dequantize_##format##_##dtype,
+#define DEFINE_DEQUANTIZERS(format, ...) FP4_DTYPES(DEFINE_DEQUANTIZER, format)
+#define LIST_DEQUANTIZERS(format, ...)   FP4_DTYPES(LIST_DEQUANTIZER, format)
+
+FP4_FORMATS(DEFINE_DEQUANTIZERS)
+static group_dequantizer *const group_dequantizers[][FP4_DTYPE_COUNT] = {
+    FP4_FORMATS(LIST_DEQUANTIZERS)};
+
+/* Less than a group, by way of buffers that hold a whole one. */
+static void dequantize_tail(uint8_t *dst, fp4_dtype dtype, fp4_blocks src, size_t count,
+                            const fp4_decoding *decoding)
+{
+    const fp4_format_row *format = decoding->format;
+    uint8_t values[LANES * FP4_MAX_BLOCK_SIZE * sizeof(float)];
+    uint8_t codes[LANES * FP4_MAX_BLOCK_SIZE] = {0};
+    uint8_t scales[LANES] = {0};
+    const fp4_blocks whole = {codes, scales};
+
+    fp4_copy_blocks(whole, src, fp4_divide_up(count, format->info.block_size), format);
+    group_dequantizers[format->format][dtype](values, false, whole, 1, decoding->tensor_scale);
+    memcpy(dst, values, count * fp4_dtype_size(dtype));
+}
+
+static void simd_dequantize(uint8_t *dst, fp4_dtype dtype, fp4_blocks src, size_t count,
+                            const fp4_decoding *decoding)
+{
+    const fp4_format_row *format = decoding->format;
+    const size_t groups = count / (LANES * format->info.block_size);
+    const size_t done = groups * LANES * format->info.block_size;
+    const bool stream = decoding->bypass_cache && can_stream_to(dst) &&
+                        done * fp4_dtype_size(dtype) >= MIN_STREAM_BYTES;
+
+    group_dequantizers[format->format][dtype](dst, stream, src, groups, decoding->tensor_scale);
+    if (stream)
+        finish_streaming();
+    if (done < count)
+        dequantize_tail(dst + done * fp4_dtype_size(dtype), dtype,
+                        fp4_blocks_after(src, groups * LANES, format), count - done, decoding);
+}
+
+#endif

@@ -1,0 +1,75 @@
+/*
+ * A group is LANES consecutive blocks. What belongs to a block (its maximum, its scale) has one
+ * lane of a vector, and that lane does just what the scalar code does. Elements stay in memory
+ * order, so a vector of them lies within one block.
+ */
+#ifndef FP4_KERNEL_SIMD_GROUP_H
+#define FP4_KERNEL_SIMD_GROUP_H
+
+#include "kernel/simd/arrays.h"
+
+/* What a kernel is specialised by. Every field is a constant, so every test of one folds away. */
+typedef struct variant {
+    const fp4_format_row *format;
+    fp4_method method;
+    fp4_dtype dtype;
+} variant;
+
+/*
+ * A scale for each block of a group. Arrays rather than vectors, because the elements need one
+ * block's factor in every lane, and a broadcast from memory takes no arithmetic port.
+ */
+typedef struct candidate {
+    uint32_t bytes[LANES]; /* to store */
+    float factors[LANES];  /* -y is x times this; under FP4_METHOD_DIVISION, x over this */
+} candidate;
+
+/* `factors` are those of y itself. */
+FP4_INLINE void set_candidate(candidate *out, vint bytes, vfloat factors)
+{
+    vi_store(out->bytes, bytes);
+    vi_store(out->factors, vi_or(vi_bits(factors), vi_splat(FP4_F32_SIGN)));
+}
+
+FP4_INLINE size_t block_size(variant v)
+{
+    return v.format->info.block_size;
+}
+
+FP4_INLINE size_t unquantized_block_bytes(variant v)
+{
+    return block_size(v) * fp4_dtype_size(v.dtype);
+}
+
+FP4_INLINE bool has_second_grid(variant v)
+{
+    return v.format->second_grid != FP4_GRID_NONE;
+}
+
+/* LANES values, from `index` on. */
+FP4_INLINE vfloat load_values(const uint8_t *src, size_t index, variant v)
+{
+    src += index * fp4_dtype_size(v.dtype);
+    if (v.dtype == FP4_F32)
+        return vf_load(src);
+    return v.dtype == FP4_BF16 ? vf_load_bf16(src) : vf_load_f16(src);
+}
+
+FP4_INLINE vfloat block_maxima(const uint8_t *src, variant v)
+{
+    vint partial[LANES];
+
+    FP4_UNROLL
+    for (size_t block = 0; block < LANES; block++, src += unquantized_block_bytes(v)) {
+        partial[block] = magnitudes(vi_load(src), v.dtype);
+        FP4_UNROLL
+        for (size_t at = sizeof(vint); at < unquantized_block_bytes(v); at += sizeof(vint))
+            partial[block] =
+                larger(partial[block], magnitudes(vi_load(src + at), v.dtype), v.dtype);
+    }
+    if (v.dtype == FP4_F32)
+        return vf_from_bits(vi_fold_each(partial, FOLD_MAX));
+    return vf_from_bits(widen_larger_half(vi_fold_each(partial, FOLD_MAX_HALVES), v.dtype));
+}
+
+#endif

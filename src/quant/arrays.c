@@ -1,0 +1,46 @@
+/* The codecs over arrays. */
+#include <fp4/codec.h>
+
+#include "base/size.h"
+#include "base/try.h"
+#include "kernel/kernels.h"
+
+static fp4_status check_arrays(const uint8_t *codes, fp4_codec codec, const float *values,
+                               size_t count)
+{
+    if (codec < FP4_E2M1 || (size_t)codec >= FP4_COUNT_OF(fp4_minifloats))
+        return FP4_ERROR_UNKNOWN_CODEC;
+    if (count > PTRDIFF_MAX / sizeof *values)
+        return FP4_ERROR_SIZE_OVERFLOW;
+    return count == 0 || (codes && values) ? FP4_OK : FP4_ERROR_NULL_POINTER;
+}
+
+fp4_status fp4_encode(uint8_t *codes, fp4_codec codec, const float *values, size_t count,
+                      const fp4_encode_options *options)
+{
+    const fp4_encode_options settings = options ? *options : (fp4_encode_options){0};
+    const fp4_kernels *kernels;
+
+    FP4_TRY(check_arrays(codes, codec, values, count));
+    if ((unsigned)settings.rounding > FP4_ROUND_UP)
+        return FP4_ERROR_UNKNOWN_ROUNDING;
+    FP4_TRY(fp4_select_kernels(&kernels, settings.backend));
+
+    const fp4_encoding encoding = {&fp4_minifloats[codec], settings.rounding,
+                                   !settings.no_saturation};
+    if (count > 0 && kernels->encode(codes, values, count, &encoding) >= FP4_F32_INF)
+        return FP4_ERROR_NOT_FINITE;
+    return FP4_OK;
+}
+
+fp4_status fp4_decode(float *values, const uint8_t *codes, fp4_codec codec, size_t count,
+                      const fp4_decode_options *options)
+{
+    const fp4_kernels *kernels;
+
+    FP4_TRY(check_arrays(codes, codec, values, count));
+    FP4_TRY(fp4_select_kernels(&kernels, options ? options->backend : FP4_BACKEND_AUTO));
+    if (count > 0)
+        kernels->decode(values, codes, count, &fp4_minifloats[codec]);
+    return FP4_OK;
+}

@@ -1,0 +1,108 @@
+#include "quant/recipe.h"
+
+#include "base/fpmode.h"
+#include "base/try.h"
+
+/* The least tensor scales for which the least block scale, 2^-9, still gives ... */
+#define MIN_SCALE_TO_DIVIDE 0x1p-140F /* ... a divisor above zero */
+#define MIN_SCALE_TO_INVERT 0x1p-118F /* ... a finite reciprocal */
+
+/* Four Over Six may take 1.5 times the top block's scale, which must fit under 448 too. */
+#define FOUR_OVER_SIX_TOP_SCALE 256.0F
+
+/* As bits, since this runs in the host's floating-point mode. */
+static bool is_set(float option)
+{
+    return fp4_magnitude_bits(option) != 0;
+}
+
+static bool rule_fits(const fp4_format_row *format, fp4_scale_rule rule)
+{
+    switch (rule) {
+    case FP4_SCALE_STANDARD:
+        return true;
+    case FP4_SCALE_ROUND_UP:
+    case FP4_SCALE_EVEN:
+    case FP4_SCALE_CEIL:
+        return format->method == FP4_METHOD_POWER_OF_TWO;
+    case FP4_SCALE_FOUR_OVER_SIX:
+        return fp4_has_four_over_six(format);
+    }
+    return false;
+}
+
+static fp4_method method_of(const fp4_format_row *format, fp4_scale_rule rule)
+{
+    return rule == FP4_SCALE_FOUR_OVER_SIX ? FP4_METHOD_FOUR_OVER_SIX : format->method;
+}
+
+fp4_status fp4_check_recipe_options(const fp4_format_row *format,
+                                    const fp4_quantize_options *options)
+{
+    if (!rule_fits(format, options->scale_rule))
+        return FP4_ERROR_RULE_MISMATCH;
+    if (is_set(options->tensor_amax) && fp4_to_bits(options->tensor_amax) >= FP4_F32_INF)
+        return FP4_ERROR_BAD_TENSOR_AMAX;
+    if (!is_set(options->tensor_scale))
+        return FP4_OK;
+
+    FP4_TRY(fp4_check_tensor_scale(format, options->tensor_scale));
+    const bool divides = method_of(format, options->scale_rule) == FP4_METHOD_DIVISION;
+    if (fp4_to_bits(options->tensor_scale) <
+        fp4_to_bits(divides ? MIN_SCALE_TO_DIVIDE : MIN_SCALE_TO_INVERT))
+        return FP4_ERROR_BAD_TENSOR_SCALE;
+    return is_set(options->tensor_amax) ? FP4_ERROR_AMAX_AND_SCALE : FP4_OK;
+}
+
+bool fp4_recipe_needs_amax(const fp4_format_row *format, const fp4_quantize_options *options)
+{
+    return format->info.has_tensor_scale && !is_set(options->tensor_amax) &&
+           !is_set(options->tensor_scale);
+}
+
+static float at_least(float value, float floor)
+{
+    return value < floor ? floor : value;
+}
+
+/* Completes a recipe that holds the caller's tensor_scale or else tensor_amax. */
+static void derive_scales(void *argument)
+{
+    fp4_recipe *recipe = argument;
+    const fp4_minifloat *scale_type = fp4_scale_type(recipe->format);
+    const float top_scale = recipe->method == FP4_METHOD_FOUR_OVER_SIX
+                                ? FOUR_OVER_SIX_TOP_SCALE
+                                : fp4_minifloat_decode(scale_type, scale_type->max_code);
+
+    recipe->range = fp4_grid_max(recipe->format->grid) * top_scale;
+    if (recipe->tensor_scale == 0 && recipe->tensor_amax == 0)
+        recipe->tensor_scale = 1;
+
+    if (recipe->tensor_scale != 0) {
+        recipe->inverse_scale = 1 / recipe->tensor_scale;
+        recipe->tensor_amax = recipe->tensor_scale * recipe->range;
+    } else if (recipe->method == FP4_METHOD_DIVISION) {
+        recipe->tensor_scale = at_least(recipe->tensor_amax / recipe->range, MIN_SCALE_TO_DIVIDE);
+    } else {
+        recipe->tensor_amax = at_least(recipe->tensor_amax, recipe->range * MIN_SCALE_TO_INVERT);
+        recipe->inverse_scale = recipe->range / recipe->tensor_amax;
+        recipe->tensor_scale = 1 / recipe->inverse_scale;
+    }
+}
+
+fp4_recipe fp4_make_recipe(const fp4_format_row *format, const fp4_quantize_options *options)
+{
+    fp4_recipe recipe = {
+        .format = format,
+        .method = method_of(format, options->scale_rule),
+        .rule = options->scale_rule,
+        .tensor_scale = 1,
+    };
+
+    if (format->info.has_tensor_scale) {
+        recipe.tensor_scale = options->tensor_scale;
+        recipe.tensor_amax = options->tensor_amax;
+        fp4_with_default_fpmode(derive_scales, &recipe);
+    }
+    return recipe;
+}
