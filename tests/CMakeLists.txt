@@ -1,0 +1,104 @@
+find_package(PkgConfig QUIET)
+find_package(Threads QUIET)
+if(PKG_CONFIG_FOUND)
+    pkg_check_modules(CMOCKA QUIET IMPORTED_TARGET cmocka)
+    pkg_check_modules(OPENBLAS QUIET IMPORTED_TARGET openblas)
+endif()
+if(NOT CMOCKA_FOUND OR NOT OPENBLAS_FOUND)
+    fp4_report_missing("the tests" "pkg-config, libcmocka-dev and libopenblas-dev")
+    return()
+endif()
+
+option(FP4_TEST_WITH_CXX "Run the tests that need C++: outside projects and CUDA's headers" ON)
+option(FP4_TEST_EXHAUSTIVE "Add tests over all 2^32 floats, labelled 'exhaustive'" OFF)
+
+set(simd_backends avx2)
+
+add_library(test_support STATIC
+    support/buffers.c
+    support/harness.c
+    support/host_mode.c
+    support/inputs.c
+    support/oracle.c
+    support/spy.c
+    support/sweep.c)
+target_include_directories(test_support PUBLIC . PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_compile_definitions(test_support PUBLIC _DEFAULT_SOURCE
+    PRIVATE TEST_DATA_DIR="${CMAKE_CURRENT_SOURCE_DIR}/data")
+target_link_libraries(test_support PUBLIC fp4::fp4 PkgConfig::CMOCKA ${FP4_LIBM})
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND NOT BUILD_SHARED_LIBS)
+    target_compile_definitions(test_support PRIVATE TEST_SPY)
+    target_link_options(test_support INTERFACE
+        LINKER:--wrap=fp4_select_kernels,--undefined=__wrap_fp4_select_kernels)
+endif()
+
+# Builds test_<name>.c and runs it once, or once for each of BACKENDS.
+function(add_test_program name)
+    cmake_parse_arguments(PARSE_ARGV 1 arg SWEEPS "" "BACKENDS;LIBRARIES")
+    add_executable(test_${name} test_${name}.c)
+    target_link_libraries(test_${name} PRIVATE test_support ${arg_LIBRARIES})
+
+    list(TRANSFORM arg_BACKENDS PREPEND ${name}. OUTPUT_VARIABLE runs)
+    if(NOT runs)
+        set(runs ${name})
+    endif()
+    foreach(run backend IN ZIP_LISTS runs arg_BACKENDS)
+        add_test(NAME ${run} COMMAND test_${name} ${backend})
+        set_tests_properties(${run} PROPERTIES SKIP_RETURN_CODE 77
+            ENVIRONMENT ASAN_OPTIONS=allocator_may_return_null=1)
+        if(arg_SWEEPS AND FP4_TEST_EXHAUSTIVE)
+            add_test(NAME ${run}.exhaustive COMMAND test_${name} ${backend})
+            set_tests_properties(${run}.exhaustive PROPERTIES SKIP_RETURN_CODE 77
+                ENVIRONMENT FP4_EXHAUSTIVE=1 LABELS exhaustive)
+        endif()
+    endforeach()
+endfunction()
+
+add_test_program(arguments)
+add_test_program(accuracy BACKENDS scalar ${simd_backends} LIBRARIES PkgConfig::OPENBLAS)
+add_test_program(close_contests BACKENDS ${simd_backends})
+add_test_program(not_finite BACKENDS scalar ${simd_backends})
+add_test_program(pitfalls BACKENDS scalar ${simd_backends})
+add_test_program(rounding BACKENDS scalar ${simd_backends} SWEEPS)
+add_test_program(same_bits BACKENDS scalar ${simd_backends} LIBRARIES Threads::Threads)
+add_test_program(vectors BACKENDS scalar ${simd_backends})
+
+if(TARGET compare_formats)
+    add_test(NAME example COMMAND compare_formats)
+    set_tests_properties(example PROPERTIES PASS_REGULAR_EXPRESSION
+        "MXFP4 +4.25 +18.[78].*NVFP4 +4.50 +20.4.*Six +4.50 +21.2.*NVINT4 +4.50 +21.[23].*IF4 +4.50 +22.[01]")
+endif()
+
+if(NOT FP4_TEST_WITH_CXX)
+    return()
+endif()
+include(CheckLanguage)
+check_language(CXX)
+find_package(Git QUIET)
+if(NOT CMAKE_CXX_COMPILER OR NOT GIT_FOUND)
+    fp4_report_missing("the package and CUDA tests" "g++ and git")
+    return()
+endif()
+enable_language(CXX)
+
+foreach(linkage static shared fetched)
+    add_test(NAME package.${linkage} COMMAND ${CMAKE_COMMAND}
+        -D LINKAGE=${linkage} -D SOURCE=${PROJECT_SOURCE_DIR} -D WORK=${CMAKE_CURRENT_BINARY_DIR}/${linkage}
+        -D CC=${CMAKE_C_COMPILER} -D CXX=${CMAKE_CXX_COMPILER} -D NM=${CMAKE_NM}
+        -P ${CMAKE_CURRENT_SOURCE_DIR}/package/check.cmake)
+endforeach()
+
+find_path(FP4_CUDA_INCLUDE_DIR cuda_fp4.h PATHS /usr/local/cuda ENV CUDA_HOME PATH_SUFFIXES include
+          DOC "The CUDA headers to compare the codecs with")
+if(NOT FP4_CUDA_INCLUDE_DIR)
+    fp4_report_missing("the comparison with NVIDIA's conversions" "CUDA 12.8 or later (headers only)")
+    return()
+endif()
+file(STRINGS ${FP4_CUDA_INCLUDE_DIR}/cuda_fp8.h ue5m3_lines REGEX float_to_ue5m3 LIMIT_COUNT 1)
+list(LENGTH ue5m3_lines has_ue5m3)
+add_library(nvidia STATIC support/nvidia.cpp)
+target_compile_features(nvidia PRIVATE cxx_std_17)
+target_compile_definitions(nvidia PRIVATE NVIDIA_HAS_UE5M3=$<BOOL:${has_ue5m3}>)
+target_include_directories(nvidia SYSTEM PRIVATE ${FP4_CUDA_INCLUDE_DIR})
+target_link_libraries(nvidia PRIVATE test_support)
+add_test_program(nvidia LIBRARIES nvidia SWEEPS)

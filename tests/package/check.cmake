@@ -1,0 +1,108 @@
+# Uses libfp4 as an outside project would. LINKAGE is static or shared (both installed), or fetched.
+cmake_minimum_required(VERSION 3.21)
+
+function(run)
+    execute_process(COMMAND ${ARGN} OUTPUT_VARIABLE output ECHO_OUTPUT_VARIABLE
+                    COMMAND_ERROR_IS_FATAL ANY)
+    set(output "${output}" PARENT_SCOPE)
+endfunction()
+
+function(build source binary)
+    run(${CMAKE_COMMAND} -S ${source} -B ${binary} --no-warn-unused-cli
+        -D CMAKE_C_COMPILER=${CC} -D CMAKE_CXX_COMPILER=${CXX} ${ARGN})
+    run(${CMAKE_COMMAND} --build ${binary})
+endfunction()
+
+function(build_and_run_outside_project)
+    build(${CMAKE_CURRENT_LIST_DIR} ${WORK}/outside ${ARGN})
+    run(${WORK}/outside/user_c)
+    run(${WORK}/outside/user_cxx)
+endfunction()
+
+# Sets `names` to the sorted symbols whose type, as nm prints it, matches `types`.
+function(list_symbols types)
+    run(${NM} ${ARGN})
+    string(REGEX MATCHALL " [${types}] [^\n]+" names "${output}")
+    list(TRANSFORM names REPLACE "^ . " "")
+    list(SORT names)
+    set(names "${names}" PARENT_SCOPE)
+endfunction()
+
+function(expect_no_names_but allowed complaint)
+    list(FILTER names EXCLUDE REGEX "^(${allowed})$")
+    if(names)
+        message(FATAL_ERROR "${complaint}: ${names}")
+    endif()
+endfunction()
+
+file(REMOVE_RECURSE ${WORK})
+
+if(LINKAGE STREQUAL "fetched")
+    # A repository of the files as they are now, committed or not.
+    set(git git -C ${WORK}/repository -c user.name=test -c user.email=test@example.invalid
+            -c commit.gpgsign=false)
+    file(COPY ${SOURCE}/CMakeLists.txt ${SOURCE}/include ${SOURCE}/src DESTINATION ${WORK}/repository)
+    run(${git} init --quiet --initial-branch=main)
+    run(${git} add .)
+    run(${git} commit --quiet --message snapshot)
+    build_and_run_outside_project(-D FP4_REPOSITORY=file://${WORK}/repository
+                                  "-DCMAKE_C_FLAGS=-Ofast -ffp-contract=fast")
+    return()
+endif()
+
+string(COMPARE EQUAL ${LINKAGE} shared is_shared)
+build(${SOURCE} ${WORK}/library -D BUILD_SHARED_LIBS=${is_shared} -D CMAKE_INSTALL_LIBDIR=lib
+      -D FP4_BUILD_TESTS=OFF -D FP4_BUILD_EXAMPLES=OFF -D FP4_BUILD_BENCH=OFF)
+set(prefix ${WORK}/prefix)
+run(${CMAKE_COMMAND} --install ${WORK}/library --prefix ${prefix})
+
+build_and_run_outside_project(-D CMAKE_PREFIX_PATH=${prefix})
+
+set(ENV{PKG_CONFIG_PATH} ${prefix}/lib/pkgconfig)
+run(pkg-config --cflags --libs fp4)
+separate_arguments(flags UNIX_COMMAND "${output}")
+file(GLOB headers ${prefix}/include/fp4/*.h)
+foreach(compiler "${CC};-std=c11;-xc" "${CXX};-std=c++11;-xc++")
+    set(compile ${compiler} -Wall -Wextra -Wpedantic -Werror)
+    run(${compile} ${CMAKE_CURRENT_LIST_DIR}/user.c -o ${WORK}/user ${flags} -Wl,-rpath,${prefix}/lib)
+    run(${WORK}/user)
+    list(FILTER headers EXCLUDE REGEX "linkage.h") # declares nothing, which ISO C forbids
+    run(${compile} -I${prefix}/include -fsyntax-only ${headers})
+endforeach()
+
+if(NOT CMAKE_HOST_SYSTEM_NAME STREQUAL "Linux")
+    return()
+endif()
+if(is_shared)
+    foreach(header ${headers})
+        file(READ ${header} text)
+        string(REGEX MATCHALL "FP4_API [^(]+" declarations "${text}")
+        list(TRANSFORM declarations REPLACE ".*[ *]" "")
+        list(APPEND public ${declarations})
+    endforeach()
+    list(SORT public)
+    list_symbols("A-TV-Z" --dynamic ${prefix}/lib/libfp4.so)
+    if(NOT names STREQUAL public)
+        message(FATAL_ERROR "exported: ${names}\ndeclared: ${public}")
+    endif()
+else()
+    set(archive ${prefix}/lib/libfp4.a)
+    list_symbols("A-TV-Z" ${archive})
+    expect_no_names_but("fp4_.*" "symbols without the prefix")
+
+    # No printing, exiting or threads; and allocation from one file alone.
+    list_symbols("U" ${archive})
+    list(LENGTH names before)
+    list(FILTER names EXCLUDE REGEX "^(calloc|free)$")
+    list(LENGTH names after)
+    math(EXPR allocating "${before} - ${after}")
+    if(NOT allocating EQUAL 2)
+        message(FATAL_ERROR "${allocating} references to calloc and free")
+    endif()
+    expect_no_names_but("fp4_.*|_.*(cpu|stack_chk|GLOBAL_OFFSET).*|_*mem(cpy|set)(_chk)?|strcmp|fe[gs]etenv|fmaxf|rintf|log10"
+                        "unexpected dependencies")
+
+    run(${NM} --format=sysv ${archive})
+    string(REGEX MATCHALL "[^\n]*\\|\\.t?(data|bss)(\\.rel(\\.local)?)?\n" names "${output}")
+    expect_no_names_but("" "mutable globals")
+endif()

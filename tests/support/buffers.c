@@ -1,0 +1,44 @@
+#include "support/buffers.h"
+
+#include "support/harness.h"
+
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+static size_t page_size(void)
+{
+    return (size_t)sysconf(_SC_PAGESIZE);
+}
+
+guarded guarded_new(size_t size)
+{
+    const size_t page = page_size();
+    const size_t usable = (size + page - 1) / page * page;
+    uint8_t *mapping = mmap(NULL, usable + 2 * page, PROT_NONE,
+                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+
+    assert_ptr_not_equal(mapping, MAP_FAILED);
+    assert_int_equal(mprotect(mapping + page, usable, PROT_READ | PROT_WRITE), 0);
+    return (guarded){mapping + page + usable - size, size, mapping, usable + 2 * page};
+}
+
+guarded guarded_filled(size_t size, uint8_t byte)
+{
+    const guarded buffer = guarded_new(size);
+
+    memset(buffer.data, byte, size);
+    return buffer;
+}
+
+void guarded_make_read_only(guarded buffer)
+{
+    const size_t page = page_size();
+
+    assert_int_equal(mprotect(buffer.mapping + page, buffer.mapping_size - 2 * page, PROT_READ), 0);
+}
+
+void guarded_free(guarded buffer)
+{
+    assert_int_equal(munmap(buffer.mapping, buffer.mapping_size), 0);
+}

@@ -1,0 +1,55 @@
+#include "support/host_mode.h"
+
+#include "support/harness.h"
+
+#include <fenv.h>
+
+#ifdef __SSE2__
+#include <pmmintrin.h>
+
+static unsigned control_word(void)
+{
+    return _mm_getcsr();
+}
+
+static void set_beyond_standard_c(host_mode mode)
+{
+    if (mode == HOST_FLUSH_TO_ZERO)
+        _mm_setcsr(_mm_getcsr() | _MM_FLUSH_ZERO_ON | _MM_DENORMALS_ZERO_ON);
+    if (mode == HOST_TRAPPING)
+        _mm_setcsr(_mm_getcsr() & ~(unsigned)_MM_MASK_MASK);
+}
+#else
+static unsigned control_word(void)
+{
+    return (unsigned)fegetround() ^ (unsigned)fetestexcept(FE_ALL_EXCEPT);
+}
+
+static void set_beyond_standard_c(host_mode mode)
+{
+    (void)mode;
+}
+#endif
+
+static unsigned entered;
+
+void enter_host_mode(host_mode mode)
+{
+    feclearexcept(FE_ALL_EXCEPT);
+    if (mode == HOST_UPWARD)
+        fesetround(FE_UPWARD);
+    if (mode == HOST_DOWNWARD)
+        fesetround(FE_DOWNWARD);
+    if (mode == HOST_TOWARD_ZERO)
+        fesetround(FE_TOWARDZERO);
+    set_beyond_standard_c(mode);
+    entered = control_word();
+}
+
+void leave_host_mode(void)
+{
+    const unsigned found = control_word();
+
+    fesetenv(FE_DFL_ENV);
+    assert_int_equal(found, entered);
+}

@@ -1,0 +1,49 @@
+/*
+ * Backends give the same bits, so results cannot show which one ran. With TEST_SPY, the linker
+ * sends the library's requests for kernels through here. Other builds (a shared library, another
+ * linker) can only assert that the backend exists.
+ */
+#include "support/harness.h"
+
+#ifdef TEST_SPY
+
+#include "kernel/kernels.h"
+
+static const fp4_kernels *last_kernels;
+
+/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names */
+fp4_status __real_fp4_select_kernels(const fp4_kernels **kernels, fp4_backend backend);
+fp4_status __wrap_fp4_select_kernels(const fp4_kernels **kernels, fp4_backend backend);
+
+fp4_status __wrap_fp4_select_kernels(const fp4_kernels **kernels, fp4_backend backend)
+{
+    const fp4_status status = __real_fp4_select_kernels(kernels, backend);
+
+    last_kernels = *kernels;
+    return status;
+}
+/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+
+void assert_last_backend(fp4_backend backend)
+{
+    const fp4_kernels *scalar = &fp4_scalar_kernels;
+    const bool is_scalar = backend == FP4_BACKEND_SCALAR;
+
+    assert_non_null(last_kernels);
+    assert_int_equal(last_kernels->backend, backend);
+    assert_int_equal(last_kernels->amax == scalar->amax, is_scalar);
+    assert_int_equal(last_kernels->quantize == scalar->quantize, is_scalar);
+    assert_int_equal(last_kernels->dequantize == scalar->dequantize, is_scalar);
+    assert_int_equal(last_kernels->encode == scalar->encode, is_scalar);
+    assert_int_equal(last_kernels->decode == scalar->decode, is_scalar);
+    last_kernels = NULL;
+}
+
+#else
+
+void assert_last_backend(fp4_backend backend)
+{
+    assert_true(fp4_backend_available(backend));
+}
+
+#endif
