@@ -1,0 +1,97 @@
+#include "support.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+double now_in_seconds(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+void check(fp4_status status)
+{
+    if (status != FP4_OK) {
+        fprintf(stderr, "benchmark failed: %s\n", fp4_status_message(status));
+        exit(EXIT_FAILURE);
+    }
+}
+
+void *allocate(size_t size)
+{
+    void *memory = malloc(size);
+
+    if (!memory) {
+        fprintf(stderr, "benchmark failed: cannot allocate %zu MB\n", size >> 20);
+        exit(EXIT_FAILURE);
+    }
+    return memset(memory, 1, size);
+}
+
+/* By truncation, which is as good as rounding for test data. */
+static uint16_t to_half(float value, fp4_dtype dtype)
+{
+    uint32_t bits;
+
+    memcpy(&bits, &value, sizeof bits);
+    if (dtype == FP4_BF16)
+        return (uint16_t)(bits >> 16);
+    if (fabsf(value) < 0x1p-14F)
+        return 0;
+    return (uint16_t)((bits >> 16 & 0x8000) | (((bits & 0x7FFFFFFF) >> 13) - ((127 - 15) << 10)));
+}
+
+void fill_gaussian(void *dst, fp4_dtype dtype, size_t count)
+{
+    const size_t period = 1 << 16;
+    unsigned short seed[3] = {1, 2, 3};
+    float *floats = dst;
+    uint16_t *halves = dst;
+
+    for (size_t i = 0; i < count && i < period; i++) {
+        const double radius = sqrt(-2 * log(1 - erand48(seed)));
+        const float value = (float)(radius * cos(2 * M_PI * erand48(seed)));
+        if (dtype == FP4_F32)
+            floats[i] = value;
+        else
+            halves[i] = to_half(value, dtype);
+    }
+    for (size_t i = period; i < count; i++) {
+        if (dtype == FP4_F32)
+            floats[i] = floats[i - period];
+        else
+            halves[i] = halves[i - period];
+    }
+}
+
+static void run_with_openmp(void *pool, fp4_task *task, void *job, size_t count)
+{
+#pragma omp parallel for num_threads(*(int *)pool) schedule(static)
+    for (size_t i = 0; i < count; i++)
+        task(job, i);
+}
+
+fp4_parallel_for thread_pool(int *threads)
+{
+    return (fp4_parallel_for){*threads > 1 ? run_with_openmp : NULL, threads};
+}
+
+void print_setting(void)
+{
+    FILE *cpuinfo = fopen("/proc/cpuinfo", "r");
+    char line[256];
+    char cpu[256] = "unknown CPU";
+
+    while (cpuinfo && fgets(line, sizeof line, cpuinfo))
+        if (sscanf(line, "model name : %255[^\n]", cpu) == 1)
+            break;
+    if (cpuinfo)
+        fclose(cpuinfo);
+    printf("%s; compiler %s; %s backend\n", cpu, __VERSION__,
+           fp4_backend_name(fp4_backend_default()));
+}
