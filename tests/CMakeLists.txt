@@ -59,6 +59,7 @@ add_test_program(accuracy BACKENDS scalar ${simd_backends} LIBRARIES PkgConfig::
 add_test_program(close_contests BACKENDS ${simd_backends})
 add_test_program(not_finite BACKENDS scalar ${simd_backends})
 add_test_program(pitfalls BACKENDS scalar ${simd_backends})
+add_test_program(quotients BACKENDS ${simd_backends} SWEEPS)
 add_test_program(rounding BACKENDS scalar ${simd_backends} SWEEPS)
 add_test_program(same_bits BACKENDS scalar ${simd_backends} LIBRARIES Threads::Threads)
 add_test_program(vectors BACKENDS scalar ${simd_backends})

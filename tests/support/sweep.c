@@ -14,9 +14,14 @@ static uint32_t sample(uint64_t index, rng *r)
     return upper + (index % 8 < 4 ? offsets[index % 8] : (uint32_t)random_below(r, 0x10000));
 }
 
+bool is_exhaustive(void)
+{
+    return getenv("FP4_EXHAUSTIVE") != NULL;
+}
+
 void sweep_floats(void (*check)(const float values[SWEEP_BATCH], void *context), void *context)
 {
-    const bool exhaustive = getenv("FP4_EXHAUSTIVE") != NULL;
+    const bool exhaustive = is_exhaustive();
     const uint64_t count = exhaustive ? UINT64_C(1) << 32 : 8 * UINT64_C(0x10000);
     float values[SWEEP_BATCH];
     rng r = {1};

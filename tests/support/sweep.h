@@ -2,6 +2,7 @@
 #ifndef TESTS_SWEEP_H
 #define TESTS_SWEEP_H
 
+#include <stdbool.h>
 #include <stddef.h>
 
 #define SWEEP_BATCH 4096
@@ -12,5 +13,8 @@
  * its neighbours, and some at random.
  */
 void sweep_floats(void (*check)(const float values[SWEEP_BATCH], void *context), void *context);
+
+/* Whether FP4_EXHAUSTIVE is set in the environment. */
+bool is_exhaustive(void);
 
 #endif

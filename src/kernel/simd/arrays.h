@@ -6,7 +6,7 @@
 #include "kernel/simd/minifloat.h"
 
 /*
- * One core fetches from memory about a third faster when it follows several distant addresses,
+ * Some cores fetch from memory a third faster when they follow several distant addresses,
  * since the hardware then prefetches for each.
  */
 #define STREAMS 4

@@ -134,14 +134,14 @@ FP4_INLINE vfloat estimate_lead(const contest *both, const uint8_t *src, variant
 }
 
 /* A mask of the blocks whose winner the estimate cannot be trusted to name. */
-FP4_INLINE vint find_doubts(const contest *both, vfloat amax, vfloat lead)
+FP4_INLINE vint find_doubts(const contest *both, vfloat amax, vfloat lead, variant v)
 {
     const vint is_clear = vf_less(vf_splat(ESTIMATE_TOLERANCE), vf_abs(lead));
 
     /* The tolerance holds if nothing saturates, and the defined squares stay in float32's range. */
     const vfloat inverse = vf_load(both->first_factors);
     const vint is_bounded =
-        vi_and(vf_less(vf_mul(amax, inverse), vf_splat(6.4F)),
+        vi_and(stays_on_grid(&both->first, amax, v),
                vi_and(vf_less(vf_splat(0x1p-50F), inverse), vf_less(inverse, vf_splat(0x1p50F))));
 
     /* A block of zeros is a tie, and the estimate has not given it to the rival. */
@@ -172,7 +172,7 @@ FP4_INLINE vint settle_doubts(vint rival_wins, vint doubtful, const contest *bot
 FP4_INLINE void close_contest(candidate *winner, const contest *both, const uint8_t *src,
                               vfloat amax, vfloat lead, const fp4_recipe *recipe, variant v)
 {
-    const vint doubtful = find_doubts(both, amax, lead);
+    const vint doubtful = find_doubts(both, amax, lead, v);
     vint rival_wins = vf_less(vf_splat(ESTIMATE_TOLERANCE), lead);
 
     if (vi_any(doubtful))

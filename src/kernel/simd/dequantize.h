@@ -5,8 +5,7 @@
 #include "base/size.h"
 #include "kernel/simd/group.h"
 
-/* A streamed run ends with a fence and with partly written lines, which a short one cannot repay.
- */
+/* A short run cannot repay the fence and the partly written lines that streaming ends with. */
 #define MIN_STREAM_BYTES 16384
 
 FP4_INLINE vint round_to_bf16(vfloat value)

@@ -7,6 +7,26 @@
 /* The vectors of values whose codes fill one vector. */
 #define PACK_VECTORS 8
 
+typedef struct group {
+    const uint8_t *values;
+    const candidate *scales;
+    bool is_routine; /* a constant: see is_routine() */
+} group;
+
+/* Whether a group can do without clamps and true divisions, as nearly all can. */
+FP4_INLINE bool is_routine(const candidate *scales, vfloat amax, variant v)
+{
+    /* Under the floor rule, saturating is common. */
+    if (v.method == FP4_METHOD_POWER_OF_TWO)
+        return false;
+    if (v.method != FP4_METHOD_DIVISION)
+        return vi_all(stays_on_grid(scales, amax, v));
+
+    /* From 2 up, a quotient can underflow and lose its sign where the product does not. */
+    const vint keeps_signs = vf_less(vf_splat(-2), vf_load(scales->divisors));
+    return vi_all(vi_and(stays_on_grid(scales, amax, v), keeps_signs));
+}
+
 /*
  * An anchor is a float whose last place is the grid's step near |y|, and whose low bits hold what
  * the count of such steps lacks to be the code. Adding |y| to it rounds to nearest even and leaves
@@ -29,42 +49,56 @@ static const float anchors[][4] = {
 /* Rounds to the top of either grid, and picks the third anchor. */
 #define CLAMP 6.6F
 
-FP4_INLINE vint round_magnitude(vfloat y, const float anchor_table[4])
+FP4_INLINE vint round_magnitude(vfloat y, const float anchor_table[4], bool may_saturate)
 {
-    const vfloat clamped = vf_min_positive(vf_abs(y), vf_splat(CLAMP));
-    const vint index = vi_bits(vf_fma(clamped, vf_splat(0.45F), vf_splat(0x1p23F - 0.5F)));
+    const vfloat size = may_saturate ? vf_min_positive(vf_abs(y), vf_splat(CLAMP)) : vf_abs(y);
+    const vint index = vi_bits(vf_fma(size, vf_splat(0.45F), vf_splat(0x1p23F - 0.5F)));
 
-    return vi_bits(vf_sub(vf_look_up_4(anchor_table, index), clamped));
+    return vi_bits(vf_sub(vf_look_up_4(anchor_table, index), size));
 }
 
 /* The same on whichever grid the block takes, by indexing: a branch would be a coin toss. */
-FP4_INLINE vint round_on_either_grid(vfloat y, uint32_t scale_byte, variant v)
+FP4_INLINE vint round_on_either_grid(vfloat y, uint32_t scale_byte, bool may_saturate, variant v)
 {
     const uint32_t second = scale_byte / fp4_second_grid_flag(v.format);
     const float stretches[] = {1, fp4_second_grid_inverse_step(v.format)};
     const uint32_t grid = v.format->grid + second * (v.format->second_grid - v.format->grid);
 
-    return round_magnitude(vf_mul(y, vf_splat(stretches[second])), anchors[grid]);
+    return round_magnitude(vf_mul(y, vf_splat(stretches[second])), anchors[grid], may_saturate);
 }
 
-/* -y for the index-th vector of a group. */
-FP4_INLINE vfloat scale_vector(const uint8_t *src, size_t index, const candidate *scales, variant v)
+/*
+ * -y for the index-th vector of a group.
+ *
+ * A routine group is not divided. With its correction a factor has 48 bits, and the product is so
+ * near the quotient that both round to the same side of every tie in E2M1: tests/test_quotients.c
+ * tries each divisor there is.
+ */
+FP4_INLINE vfloat scale_vector(group in, size_t index, variant v)
 {
-    const vfloat x = load_values(src, index * LANES, v);
-    const vfloat factor = vf_splat(scales->factors[index * LANES / block_size(v)]);
+    const size_t block = index * LANES / block_size(v);
+    const vfloat x = load_values(in.values, index * LANES, v);
+    const vfloat factor = vf_splat(in.scales->factors[block]);
 
-    return v.method == FP4_METHOD_DIVISION ? vf_div(x, factor) : vf_mul(x, factor);
+    if (v.method != FP4_METHOD_DIVISION)
+        return vf_mul(x, factor);
+    if (in.is_routine)
+        return vf_fma(x, factor, vf_mul(x, vf_splat(in.scales->corrections[block])));
+    return vf_div(x, vf_splat(in.scales->divisors[block]));
 }
 
 /* What to_bytes() needs of a vector: -y as an integer, or the code of its magnitude. */
-FP4_INLINE vint round_vector(vfloat minus_y, size_t index, const candidate *scales, variant v)
+FP4_INLINE vint round_vector(vfloat minus_y, group in, size_t index, variant v)
 {
+    const uint32_t scale_byte = in.scales->bytes[index * LANES / block_size(v)];
+
     /* Overflow converts to the least integer, so the lower clamp can wait until after packing. */
     if (v.format->grid == FP4_GRID_INT4)
-        return vi_from_float(vf_min(minus_y, vf_splat(fp4_grid_max(FP4_GRID_INT4))));
+        return vi_from_float(
+            in.is_routine ? minus_y : vf_min(minus_y, vf_splat(fp4_grid_max(FP4_GRID_INT4))));
     if (has_second_grid(v))
-        return round_on_either_grid(minus_y, scales->bytes[index * LANES / block_size(v)], v);
-    return round_magnitude(minus_y, anchors[v.format->grid]);
+        return round_on_either_grid(minus_y, scale_byte, !in.is_routine, v);
+    return round_magnitude(minus_y, anchors[v.format->grid], !in.is_routine);
 }
 
 /*
@@ -122,12 +156,12 @@ FP4_INLINE vint to_nibbles(const vint bytes[2], size_t first, const candidate *s
 }
 
 /*
- * Scaling runs a few vectors ahead of rounding, so that the steps which wait for a quotient do not
+ * Scaling runs a few vectors ahead of rounding, so that the steps which wait for it do not
  * fill the CPU's scheduler. Left to itself, a compiler reorders this until registers spill.
  */
 #define LEAD_VECTORS 4
 
-FP4_INLINE void round_group(uint8_t *codes, const uint8_t *src, const candidate *scales, variant v)
+FP4_INLINE void round_elements(uint8_t *codes, group in, variant v)
 {
     const size_t vectors = block_size(v); /* LANES blocks, LANES values to a vector */
     vint minus_y[FP4_MAX_BLOCK_SIZE];
@@ -136,20 +170,29 @@ FP4_INLINE void round_group(uint8_t *codes, const uint8_t *src, const candidate 
 
     FP4_UNROLL
     for (size_t i = 0; i < LEAD_VECTORS; i++)
-        minus_y[i] = vi_in_order(vi_bits(scale_vector(src, i, scales, v)));
+        minus_y[i] = vi_in_order(vi_bits(scale_vector(in, i, v)));
     FP4_UNROLL
     for (size_t i = 0; i < vectors; i++) {
         const size_t lead = i + LEAD_VECTORS;
 
         if (lead < vectors)
-            minus_y[lead] = vi_in_order(vi_bits(scale_vector(src, lead, scales, v)));
-        rounded_vectors[i % 4] = vi_in_order(round_vector(vf_from_bits(minus_y[i]), i, scales, v));
+            minus_y[lead] = vi_in_order(vi_bits(scale_vector(in, lead, v)));
+        rounded_vectors[i % 4] = vi_in_order(round_vector(vf_from_bits(minus_y[i]), in, i, v));
         if (i % 4 == 3)
             bytes[i / 4 % 2] = vi_in_order(to_bytes(rounded_vectors, &minus_y[i - 3], v));
         if (i % PACK_VECTORS == PACK_VECTORS - 1)
             vi_store(codes + i / PACK_VECTORS * sizeof(vint),
-                     to_nibbles(bytes, i + 1 - PACK_VECTORS, scales, v));
+                     to_nibbles(bytes, i + 1 - PACK_VECTORS, in.scales, v));
     }
+}
+
+FP4_INLINE void round_group(uint8_t *codes, const uint8_t *src, const candidate *scales,
+                            vfloat amax, variant v)
+{
+    if (is_routine(scales, amax, v))
+        round_elements(codes, (group){src, scales, true}, v);
+    else
+        round_elements(codes, (group){src, scales, false}, v);
 }
 
 #endif

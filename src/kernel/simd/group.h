@@ -21,14 +21,27 @@ typedef struct variant {
  */
 typedef struct candidate {
     uint32_t bytes[LANES]; /* to store */
-    float factors[LANES];  /* -y is x times this; under FP4_METHOD_DIVISION, x over this */
+    float factors[LANES];  /* -y is x times this */
+    /* Under FP4_METHOD_DIVISION it only nearly is: -y is x over a divisor. */
+    float divisors[LANES];
+    float corrections[LANES]; /* what the factor lacks of 1 / divisor */
 } candidate;
 
 /* `factors` are those of y itself. */
 FP4_INLINE void set_candidate(candidate *out, vint bytes, vfloat factors)
 {
     vi_store(out->bytes, bytes);
-    vi_store(out->factors, vi_or(vi_bits(factors), vi_splat(FP4_F32_SIGN)));
+    vf_store(out->factors, vf_negate(factors));
+}
+
+/*
+ * A mask of the blocks whose every y rounds to the grid without a clamp. Rounding a scale to three
+ * mantissa bits raises y by 1/16 at most, so only tiny and saturated scales fail this.
+ */
+FP4_INLINE vint stays_on_grid(const candidate *scales, vfloat amax, variant v)
+{
+    return vf_less(vf_splat(-1.065F * fp4_grid_max(v.format->grid)),
+                   vf_mul(amax, vf_load(scales->factors)));
 }
 
 FP4_INLINE size_t block_size(variant v)

@@ -58,6 +58,7 @@ typedef enum fold {
 FP4_INLINE vint vi_fold_each(const vint v[LANES], fold how); /* lane i: all of v[i], in any order */
 FP4_INLINE uint32_t vi_reduce_max(vint a);
 FP4_INLINE bool vi_any(vint mask);
+FP4_INLINE bool vi_all(vint mask);
 FP4_INLINE vint vi_permute(vint a, vint index);
 
 /* Tables. */
@@ -116,6 +117,11 @@ FP4_INLINE vint vi_magnitude(vfloat a)
 FP4_INLINE vfloat vf_abs(vfloat a)
 {
     return vf_from_bits(vi_magnitude(a));
+}
+
+FP4_INLINE vfloat vf_negate(vfloat a)
+{
+    return vf_from_bits(vi_xor(vi_bits(a), vi_splat(FP4_F32_SIGN)));
 }
 
 FP4_INLINE vfloat vf_select(vint mask, vfloat a, vfloat b)

@@ -7,41 +7,41 @@
 #include "kernel/simd/elements.h"
 
 /*
- * A tile is one group from each of STREAMS distant places. Each stage runs over the whole tile
- * before the next begins: a scale is one long chain of dependent steps, and so the chains overlap.
+ * Each stage runs over a whole tile of groups before the next begins: a scale is one long chain of
+ * dependent steps, and so the chains overlap.
  */
 typedef struct tile {
     const uint8_t *src;
     fp4_blocks dst;
     size_t groups;
-    size_t spacing; /* in groups */
 } tile;
 
-#define PREFETCH_BYTES 1536
+#define TILE_GROUPS    8
+#define PREFETCH_BYTES 12288
 
 FP4_INLINE const uint8_t *group_input(tile t, size_t g, variant v)
 {
-    return t.src + g * t.spacing * LANES * unquantized_block_bytes(v);
+    return t.src + g * LANES * unquantized_block_bytes(v);
 }
 
 /*
  * Only the first stage reads new memory, which would leave the bus idle during the others. So the
  * long stages each ask for some quarters of a later group.
  */
-FP4_INLINE void prefetch_quarters(const uint8_t *group, size_t first, size_t end, variant v)
+FP4_INLINE void prefetch_quarters(const uint8_t *input, size_t first, size_t end, variant v)
 {
     const size_t quarter = LANES * unquantized_block_bytes(v) / 4;
 
     FP4_UNROLL
     for (size_t offset = first * quarter; offset < end * quarter; offset += FP4_CACHE_LINE)
-        prefetch((uintptr_t)group + PREFETCH_BYTES + offset);
+        prefetch((uintptr_t)input + PREFETCH_BYTES + offset);
 }
 
 FP4_INLINE void hold_contests(candidate *winners, tile t, const vfloat *maxima,
                               const fp4_recipe *recipe, variant v)
 {
-    contest contests[STREAMS];
-    vfloat leads[STREAMS];
+    contest contests[TILE_GROUPS];
+    vfloat leads[TILE_GROUPS];
 
     for (size_t g = 0; g < t.groups; g++)
         open_contest(&contests[g], maxima[g], recipe, v);
@@ -58,8 +58,8 @@ FP4_INLINE void hold_contests(candidate *winners, tile t, const vfloat *maxima,
 FP4_INLINE vint quantize_tile(tile t, const fp4_recipe *recipe, variant v)
 {
     const size_t prefetched = has_contest(v) ? 3 : 1;
-    vfloat maxima[STREAMS];
-    candidate scales[STREAMS];
+    vfloat maxima[TILE_GROUPS];
+    candidate scales[TILE_GROUPS];
     vint amax = vi_splat(0);
 
     for (size_t g = 0; g < t.groups; g++) {
@@ -74,11 +74,11 @@ FP4_INLINE vint quantize_tile(tile t, const fp4_recipe *recipe, variant v)
             choose_scales(&scales[g], maxima[g], recipe, v);
     }
     for (size_t g = 0; g < t.groups; g++) {
-        const fp4_blocks out = fp4_blocks_after(t.dst, g * t.spacing * LANES, v.format);
+        const fp4_blocks out = fp4_blocks_after(t.dst, g * LANES, v.format);
 
         prefetch_quarters(group_input(t, g, v), prefetched, 4, v);
         vi_store_bytes(out.scales, vi_load(scales[g].bytes));
-        round_group(out.codes, group_input(t, g, v), &scales[g], v);
+        round_group(out.codes, group_input(t, g, v), &scales[g], maxima[g], v);
     }
     return amax;
 }
@@ -87,18 +87,13 @@ FP4_INLINE uint32_t quantize_groups(fp4_blocks dst, const uint8_t *src, size_t g
                                     const fp4_recipe *recipe, variant v)
 {
     const fp4_recipe own_recipe = *recipe; /* which no store through `dst` can change */
-    const size_t full_tiles = groups / STREAMS;
     vint amax = vi_splat(0);
 
-    /* The groups left over make a last, short tile of neighbours. */
-    for (size_t i = 0; i < fp4_divide_up(groups, STREAMS); i++) {
-        const bool is_full = i < full_tiles;
-        const size_t blocks_before = (is_full ? i : full_tiles * STREAMS) * LANES;
+    for (size_t first = 0; first < groups; first += TILE_GROUPS) {
         const tile t = {
-            .src = src + blocks_before * unquantized_block_bytes(v),
-            .dst = fp4_blocks_after(dst, blocks_before, v.format),
-            .groups = is_full ? STREAMS : groups % STREAMS,
-            .spacing = is_full ? full_tiles : 1,
+            .src = src + first * LANES * unquantized_block_bytes(v),
+            .dst = fp4_blocks_after(dst, first * LANES, v.format),
+            .groups = fp4_min_size(groups - first, TILE_GROUPS),
         };
         amax = vi_max(amax, quantize_tile(t, &own_recipe, v));
     }

@@ -38,8 +38,13 @@ FP4_INLINE void by_division(candidate *out, vfloat amax, const fp4_recipe *recip
     const vfloat wanted = vf_select(vi_equal(vi_bits(ideal), vi_splat(0)), vf_splat(1),
                                     vf_max_positive(ideal, vf_splat(fp4_minifloat_least(type))));
     const rounded scale = minifloat_round_by_adding(type, wanted);
+    const vfloat divisor = vf_mul(scale.value, vf_splat(-recipe->tensor_scale));
+    const vfloat factor = vf_div(vf_splat(1), divisor);
 
-    set_candidate(out, scale.code, vf_mul(scale.value, vf_splat(recipe->tensor_scale)));
+    vi_store(out->bytes, scale.code);
+    vf_store(out->factors, factor);
+    vf_store(out->divisors, divisor);
+    vf_store(out->corrections, vf_div(vf_fnma(factor, divisor, vf_splat(1)), divisor));
 }
 
 FP4_INLINE vfloat ideal_scales(vfloat amax, const fp4_recipe *recipe, variant v)

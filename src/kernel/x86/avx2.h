@@ -49,6 +49,7 @@ FP4_INLINE vint   vi_right(vint a, uint32_t n)        { return _mm256_srli_epi32
 FP4_INLINE vint   vi_right_each(vint a, vint n)       { return _mm256_srlv_epi32(a, n); }
 FP4_INLINE vint   vi_permute(vint a, vint index)      { return _mm256_permutevar8x32_epi32(a, index); }
 FP4_INLINE bool   vi_any(vint mask)                   { return _mm256_movemask_epi8(mask) != 0; }
+FP4_INLINE bool   vi_all(vint mask)                   { return _mm256_movemask_epi8(mask) == -1; }
 FP4_INLINE vint   vi_from_float(vfloat a)             { return _mm256_cvtps_epi32(a); }
 FP4_INLINE vfloat vf_min(vfloat a, vfloat b)          { return _mm256_min_ps(a, b); }
 FP4_INLINE vint   vb_splat(int8_t a)                  { return _mm256_set1_epi8(a); }
