@@ -71,8 +71,10 @@ TEST(statistics_agree_with_blas)
     static double error[COUNT];
     rng r = {2};
 
-    for (size_t i = 0; i < COUNT; i++) /* integers, which all three types hold exactly */
-        signal[i] = x[i / COLS][i % COLS] = rintf(40 * random_gaussian(&r));
+    for (size_t i = 0; i < COUNT; i++) { /* integers, which all three types hold exactly */
+        x[i / COLS][i % COLS] = rintf(40 * random_gaussian(&r));
+        signal[i] = (double)x[i / COLS][i % COLS];
+    }
     for (size_t i = 0; i < WAY_COUNT; i++) {
         const fp4_dtype dtype = (fp4_dtype)(i % 3);
         const void *src = dtype == FP4_F32 ? (void *)x : (void *)halves;

@@ -7,7 +7,7 @@
 
 #include <math.h>
 
-#define BLOCK  16
+#define BLOCK  ((size_t)16)
 #define BLOCKS 16 /* a full vector of blocks on any backend */
 #define COLS   (BLOCKS * BLOCK)
 

@@ -31,6 +31,12 @@ typedef struct encoder_check {
     host_mode mode;
 } encoder_check;
 
+static unsigned expected_code(encoder_check *check, float value)
+{
+    return oracle_encode(&check->reference, value, check->options.rounding,
+                         !check->options.no_saturation);
+}
+
 static void check_encoder(const float values[SWEEP_BATCH], void *context)
 {
     encoder_check *check = context;
@@ -48,9 +54,13 @@ static void check_encoder(const float values[SWEEP_BATCH], void *context)
     leave_host_mode();
     assert_last_backend(options->backend);
 
+    /* Rounding keeps order, so consecutive floats share a code if the first and last do. */
+    const unsigned first = expected_code(check, values[0]);
+    const bool all_alike =
+        is_exhaustive() && first == expected_code(check, values[SWEEP_BATCH - 1]);
+
     for (size_t i = 0; i < SWEEP_BATCH; i++) {
-        const unsigned expected =
-            oracle_encode(&check->reference, values[i], options->rounding, !options->no_saturation);
+        const unsigned expected = all_alike ? first : expected_code(check, values[i]);
         if (codes[i] != expected || single_codes[i] != expected)
             fail_msg("%s, rounding %d: %a gives %#x and %#x, not %#x", check->reference.spec.name,
                      options->rounding, (double)values[i], codes[i], single_codes[i], expected);

@@ -91,18 +91,18 @@ static fp4_status quantize_in_ranges(fp4_tensor *w, strided src, const trial *t,
     const bool measures = bits_of(options.tensor_amax) == 0 && bits_of(options.tensor_scale) == 0;
     fp4_status status = FP4_OK;
 
-    for (size_t row = 0, count = 0; measures && !status && row < t->rows; row += count) {
+    for (size_t first = 0, count = 0; measures && !status && first < t->rows; first += count) {
         float amax = 0;
-        count = next_range(row, t, r);
-        status = fp4_measure_amax(&amax, row_of(src, row), t->dtype, count, t->cols, &options);
+        count = next_range(first, t, r);
+        status = fp4_measure_amax(&amax, row_of(src, first), t->dtype, count, t->cols, &options);
         if (bits_of(amax) > bits_of(options.tensor_amax))
             options.tensor_amax = amax;
     }
     if (!status)
         status = fp4_quantize_prepare(w, &options);
-    for (size_t row = 0, count = 0; !status && row < t->rows; row += count) {
-        count = next_range(row, t, r);
-        status = fp4_quantize_rows(w, row, count, row_of(src, row), t->dtype, &options);
+    for (size_t first = 0, count = 0; !status && first < t->rows; first += count) {
+        count = next_range(first, t, r);
+        status = fp4_quantize_rows(w, first, count, row_of(src, first), t->dtype, &options);
     }
     return status;
 }
@@ -112,9 +112,9 @@ static fp4_status dequantize_in_ranges(strided dst, const fp4_tensor *w, const t
 {
     fp4_status status = FP4_OK;
 
-    for (size_t row = 0, count = 0; !status && row < t->rows; row += count) {
-        count = next_range(row, t, r);
-        status = fp4_dequantize_rows(row_of(dst, row), t->dtype, w, row, count, options);
+    for (size_t first = 0, count = 0; !status && first < t->rows; first += count) {
+        count = next_range(first, t, r);
+        status = fp4_dequantize_rows(row_of(dst, first), t->dtype, w, first, count, options);
     }
     return status;
 }

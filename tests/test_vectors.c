@@ -83,7 +83,11 @@ TEST(quantizers_write_the_peers_bytes)
 
     strtok(manifest, "\n"); /* the heading */
     for (const char *line = strtok(NULL, "\n"); line; line = strtok(NULL, "\n"), cases++) {
-        char name[64], input[64], format[64], rows[16], cols[16];
+        char name[64];
+        char input[64];
+        char format[64];
+        char rows[16];
+        char cols[16];
 
         assert_int_equal(
             sscanf(line, "%63s %63s %*s %63s %15s %15s", name, input, format, rows, cols), 5);

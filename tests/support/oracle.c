@@ -4,13 +4,13 @@
 #include <stdlib.h>
 
 const codec_spec codec_specs[CODEC_COUNT] = {
-    {"e2m1", FP4_E2M1, true, 2, 1, 1, 0x07, false, false},
-    {"e2m3", FP4_E2M3, true, 2, 3, 1, 0x1F, false, false},
-    {"e3m2", FP4_E3M2, true, 3, 2, 3, 0x1F, false, false},
-    {"e4m3", FP4_E4M3, true, 4, 3, 7, 0x7E, false, true},
-    {"e5m2", FP4_E5M2, true, 5, 2, 15, 0x7B, true, true},
-    {"ue5m3", FP4_UE5M3, false, 5, 3, 15, 0xFE, false, true},
-    {"e8m0", FP4_E8M0, false, 8, 0, 127, 0xFE, false, true},
+    {"e2m1", FP4_E2M1, 2, 1, 1, 0x07, true, false, false},
+    {"e2m3", FP4_E2M3, 2, 3, 1, 0x1F, true, false, false},
+    {"e3m2", FP4_E3M2, 3, 2, 3, 0x1F, true, false, false},
+    {"e4m3", FP4_E4M3, 4, 3, 7, 0x7E, true, false, true},
+    {"e5m2", FP4_E5M2, 5, 2, 15, 0x7B, true, true, true},
+    {"ue5m3", FP4_UE5M3, 5, 3, 15, 0xFE, false, false, true},
+    {"e8m0", FP4_E8M0, 8, 0, 127, 0xFE, false, false, true},
 };
 
 static oracle oracle_for(codec_spec spec)
@@ -35,8 +35,8 @@ oracle oracle_for_codec(fp4_codec codec)
 
 oracle oracle_for_dtype(fp4_dtype dtype)
 {
-    return oracle_for(dtype == FP4_BF16 ? (codec_spec){"bf16", 0, true, 8, 7, 127, 0x7F7F, 1, 1}
-                                        : (codec_spec){"f16", 0, true, 5, 10, 15, 0x7BFF, 1, 1});
+    return oracle_for(dtype == FP4_BF16 ? (codec_spec){"bf16", 0, 8, 7, 127, 0x7F7F, true, 1, 1}
+                                        : (codec_spec){"f16", 0, 5, 10, 15, 0x7BFF, true, 1, 1});
 }
 
 void oracle_free(oracle *o)

@@ -10,11 +10,11 @@
 typedef struct codec_spec {
     const char *name;
     fp4_codec codec;
-    bool is_signed;
     int exponent_bits;
     int mantissa_bits;
     int bias;
     int max_code;
+    bool is_signed;
     bool has_inf;
     bool has_nan;
 } codec_spec;

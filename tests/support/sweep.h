@@ -9,7 +9,7 @@
 
 /*
  * Calls `check` on batches of SWEEP_BATCH values. With the environment variable FP4_EXHAUSTIVE set,
- * that covers all 2^32. Otherwise it takes every value whose lower half is zero, with
+ * that covers all 2^32, in order. Otherwise it takes every value whose lower half is zero, with
  * its neighbours, and some at random.
  */
 void sweep_floats(void (*check)(const float values[SWEEP_BATCH], void *context), void *context);
