@@ -9,7 +9,7 @@ if(NOT CMOCKA_FOUND OR NOT OPENBLAS_FOUND)
     return()
 endif()
 
-option(FP4_TEST_WITH_CXX "Run the tests that need C++: outside projects and CUDA's headers" ON)
+option(FP4_TEST_WITH_CXX "Run the tests that use outside projects and CUDA's headers" ON)
 option(FP4_TEST_EXHAUSTIVE "Add tests over all 2^32 floats, labelled 'exhaustive'" OFF)
 
 set(simd_backends avx2)
@@ -88,6 +88,10 @@ foreach(linkage static shared fetched)
         -D CC=${CMAKE_C_COMPILER} -D CXX=${CMAKE_CXX_COMPILER} -D NM=${CMAKE_NM}
         -P ${CMAKE_CURRENT_SOURCE_DIR}/package/check.cmake)
 endforeach()
+
+add_test(NAME docs COMMAND ${CMAKE_COMMAND}
+    -D SOURCE=${PROJECT_SOURCE_DIR} -D WORK=${CMAKE_CURRENT_BINARY_DIR}/docs
+    -D CC=${CMAKE_C_COMPILER} -D LIBRARY=$<TARGET_FILE:fp4> -P ${CMAKE_CURRENT_SOURCE_DIR}/docs.cmake)
 
 find_path(FP4_CUDA_INCLUDE_DIR cuda_fp4.h PATHS /usr/local/cuda ENV CUDA_HOME PATH_SUFFIXES include
           DOC "The CUDA headers to compare the codecs with")
