@@ -93,25 +93,30 @@ FP4_INLINE void open_contest(contest *out, vfloat amax, const fp4_recipe *recipe
     }
 }
 
-/* Over a block, this gives each magnitude once, though not in order. */
+/* From a group's start. Over a block, this gives each magnitude once, though not in order. */
 FP4_INLINE vfloat load_magnitudes(const uint8_t *src, size_t index, variant v)
 {
     if (v.dtype != FP4_BF16)
         return vf_abs(load_values(src, index, v));
 
-    const vint pairs = vi_load(src + index / (2 * LANES) * sizeof(vint));
-    return vf_from_bits(
-        vi_and(index / LANES % 2 ? pairs : vi_left(pairs, 16), vi_splat(0x7FFF0000)));
+    /* The mask keeps every second value. Loading one value early gives the others with no shift. */
+    const size_t offset = index / (2 * LANES) * sizeof(vint);
+    vint pairs = vi_load(src + offset);
+    if (index / LANES % 2 == 0)
+        pairs = offset > 0 ? vi_load(src + offset - sizeof(uint16_t)) : vi_left(pairs, 16);
+    return vf_from_bits(vi_and(pairs, vi_splat(0x7FFF0000)));
 }
 
 /* The squared distances of a block's y from the grid, summed only as far as one vector. */
-FP4_INLINE vfloat estimate_error(const uint8_t *src, float factor, fp4_grid grid, variant v)
+FP4_INLINE vfloat estimate_error(const uint8_t *src, size_t block, float factor, fp4_grid grid,
+                                 variant v)
 {
     vfloat sum = vf_splat(0);
 
     FP4_UNROLL
     for (size_t i = 0; i < block_size(v); i += LANES) {
-        const vfloat y = vf_mul(load_magnitudes(src, i, v), vf_splat(factor));
+        const vfloat y =
+            vf_mul(load_magnitudes(src, block * block_size(v) + i, v), vf_splat(factor));
         const vfloat distance = vf_sub(y, nearest_value(y, grid));
         sum = i == 0 ? vf_mul(distance, distance) : vf_fma(distance, distance, sum);
     }
@@ -125,9 +130,9 @@ FP4_INLINE vfloat estimate_lead(const contest *both, const uint8_t *src, variant
     vint leads[LANES];
 
     FP4_UNROLL
-    for (size_t i = 0; i < LANES; i++, src += unquantized_block_bytes(v)) {
-        const vfloat first = estimate_error(src, both->first_factors[i], v.format->grid, v);
-        const vfloat rival = estimate_error(src, both->rival_factors[i], rival_grid, v);
+    for (size_t i = 0; i < LANES; i++) {
+        const vfloat first = estimate_error(src, i, both->first_factors[i], v.format->grid, v);
+        const vfloat rival = estimate_error(src, i, both->rival_factors[i], rival_grid, v);
         leads[i] = vi_bits(vf_fnma(rival, vf_splat(both->rival_weights[i]), first));
     }
     return vf_from_bits(vi_fold_each(leads, FOLD_ADD_FLOATS));
