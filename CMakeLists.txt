@@ -10,7 +10,7 @@ project(libfp4 VERSION ${version} LANGUAGES C
 
 option(FP4_SIMD "Build the SIMD backends" ON)
 option(FP4_WERROR "Treat warnings as errors" OFF)
-option(FP4_INSTALL "Generate install rules" ON)
+option(FP4_INSTALL "Generate install rules" ${PROJECT_IS_TOP_LEVEL})
 option(FP4_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(FP4_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(FP4_BUILD_BENCH "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})
@@ -28,6 +28,8 @@ if(MSVC)
     set(FP4_LIBM "")
 else()
     add_compile_options(-fno-fast-math -ffp-contract=off)
+    # Under those flags, linking adds start-up code that flushes subnormals in the whole process.
+    add_link_options(-O2 -fno-fast-math -fno-unsafe-math-optimizations)
     set(FP4_LIBM m)
     set(warnings -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wdouble-promotion -Wcast-qual
                  -Wstrict-prototypes -Wmissing-prototypes -Wundef -Wvla -Wformat=2)

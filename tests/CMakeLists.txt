@@ -62,6 +62,7 @@ add_test_program(pitfalls BACKENDS scalar ${simd_backends})
 add_test_program(quotients BACKENDS ${simd_backends} SWEEPS)
 add_test_program(rounding BACKENDS scalar ${simd_backends} SWEEPS)
 add_test_program(same_bits BACKENDS scalar ${simd_backends} LIBRARIES Threads::Threads)
+add_test_program(small_stack BACKENDS scalar ${simd_backends} LIBRARIES Threads::Threads)
 add_test_program(vectors BACKENDS scalar ${simd_backends})
 
 if(TARGET compare_formats)

@@ -9,7 +9,8 @@ set(prelude [[
 extern size_t rows, cols, code_bytes, scale_bytes;
 extern float *weights, *restored, multiplier;
 extern uint8_t *codes, *scales;
-extern fp4_tensor *w;
+extern fp4_tensor w;
+void fail(const char *message);
 ]])
 set(compile ${CC} -std=c11 -Wall -Wextra -Wpedantic -Werror -Wno-unused -Wno-unknown-pragmas
             -I${SOURCE}/include ${WORK}/snippet.c)

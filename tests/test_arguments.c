@@ -110,10 +110,11 @@ TEST(a_missing_backend_is_refused)
     const fp4_backend missing =
         fp4_backend_available(FP4_BACKEND_AVX2) ? (fp4_backend)99 : FP4_BACKEND_AVX2;
     const fp4_status refusal = FP4_ERROR_BACKEND_UNAVAILABLE;
-    const fp4_tensor w = fresh(FP4_NVFP4);
+    fp4_tensor w = fresh(FP4_NVFP4);
     fp4_error_stats stats;
 
     assert_refused(FP4_NVFP4, refusal, .backend = missing);
+    assert_status(fp4_quantize_prepare(&w, &(fp4_quantize_options){.backend = missing}), refusal);
     assert_status(
         fp4_dequantize(restored, FP4_F32, &w, &(fp4_dequantize_options){.backend = missing}),
         refusal);
@@ -165,6 +166,11 @@ TEST(unknown_enumerators)
     assert_status(fp4_decode(restored[0], codes, FP4_E8M0 + 1, 1, NULL), FP4_ERROR_UNKNOWN_CODEC);
     assert_status(fp4_encode(codes, FP4_E2M1, ones[0], 1, &(fp4_encode_options){.rounding = 3}),
                   FP4_ERROR_UNKNOWN_ROUNDING);
+
+    assert_field_refused(format, (fp4_format)FP4_E2M1, FP4_ERROR_UNKNOWN_FORMAT);
+    assert_status(fp4_quantize(&w, ones, (fp4_dtype)FP4_NVFP4, NULL), FP4_ERROR_UNKNOWN_DTYPE);
+    assert_status(fp4_encode(codes, (fp4_codec)FP4_NVFP4, ones[0], 1, NULL),
+                  FP4_ERROR_UNKNOWN_CODEC);
 }
 
 TEST(sizes_that_overflow)

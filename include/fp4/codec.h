@@ -20,14 +20,15 @@
 
 FP4_BEGIN_DECLS
 
+/* Codecs, formats and dtypes share no number, so that one passed for another is refused. */
 typedef enum fp4_codec {
-    FP4_E2M1 = 1,  /* 0.5 to 6 */
-    FP4_E2M3 = 2,  /* 0.125 to 7.5 */
-    FP4_E3M2 = 3,  /* 0.0625 to 28 */
-    FP4_E4M3 = 4,  /* 2^-9 to 448, NaN */
-    FP4_E5M2 = 5,  /* 2^-16 to 57344, Inf, NaN */
-    FP4_UE5M3 = 6, /* 2^-17 to 114688, NaN; no sign */
-    FP4_E8M0 = 7   /* 2^(code - 127), NaN; no sign and no zero */
+    FP4_E2M1 = 8,   /* 0.5 to 6 */
+    FP4_E2M3 = 9,   /* 0.125 to 7.5 */
+    FP4_E3M2 = 10,  /* 0.0625 to 28 */
+    FP4_E4M3 = 11,  /* 2^-9 to 448, NaN */
+    FP4_E5M2 = 12,  /* 2^-16 to 57344, Inf, NaN */
+    FP4_UE5M3 = 13, /* 2^-17 to 114688, NaN; no sign */
+    FP4_E8M0 = 14   /* 2^(code - 127), NaN; no sign and no zero */
 } fp4_codec;
 
 typedef enum fp4_rounding {

@@ -4,7 +4,7 @@
  * These hold for every function:
  *  - It keeps no state and starts no thread, so any number of threads may call at once.
  *  - Only fp4_tensor_alloc() allocates.
- *  - Outputs come first and options last. NULL or zeroed options mean the defaults.
+ *  - Outputs come first, unless optional, and options last. NULL or zeroed ones mean the defaults.
  *  - Strides count bytes, and 0 means dense rows. Inputs and outputs must not overlap.
  *  - Memory passed as void * or uint8_t * needs no alignment.
  *  - The result does not depend on the backend, on how the work is split, or on the caller's

@@ -31,18 +31,19 @@ typedef enum fp4_scale_rule {
 
 /*
  * Set at most one of tensor_amax and tensor_scale. With neither, the library measures the tensor,
- * which takes a second pass over it. Values too large for the one given saturate.
+ * which takes a second pass over it. Values beyond the largest block scale saturate.
  */
 typedef struct fp4_quantize_options {
     fp4_scale_rule scale_rule;
     /*
      * The largest magnitude, if you know it: across shards or fused layers, or from calibration.
-     * Formats without a tensor scale do not need it.
+     * Formats without a tensor scale ignore it.
      */
     float tensor_amax;
     /*
      * The decode multiplier to use. 1 means none, and suits any format. At most 2^119, and at least
-     * 2^-118 (2^-140 for standard NVFP4).
+     * 2^-118 (2^-140 for standard NVFP4). To repeat an earlier call's bytes, give its maximum
+     * instead: Four Over Six, NVINT4 and IF4 use more of that than the rounded scale keeps.
      */
     float tensor_scale;
     size_t stride; /* bytes from one row of `src` to the next; 0 means dense */
@@ -65,11 +66,11 @@ FP4_API fp4_status fp4_quantize(fp4_tensor *dst, const void *src, fp4_dtype dtyp
  *
  * 1. fp4_measure_amax() on each part. The largest result goes into options.tensor_amax. Skip this
  *    if you know the maximum or the scale, or if the format has no tensor scale.
- * 2. fp4_quantize_prepare(), once. It sets dst->tensor_scale.
+ * 2. fp4_quantize_prepare(), once. It sets dst->tensor_scale, taking a maximum of 0 at its word.
  * 3. fp4_quantize_rows() on each part, with the same options, on any threads.
  */
 
-/* The largest magnitude among rows x cols values. Of the options it uses the last three. */
+/* The largest magnitude among rows x cols values. It uses stride, backend and parallel_for. */
 FP4_API fp4_status fp4_measure_amax(float *amax, const void *src, fp4_dtype dtype, size_t rows,
                                     size_t cols, const fp4_quantize_options *options);
 

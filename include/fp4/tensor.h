@@ -12,10 +12,10 @@ FP4_BEGIN_DECLS
 
 /* Numbers are never reused. 0 is no format, so that a zeroed tensor is refused. */
 typedef enum fp4_format {
-    FP4_MXFP4 = 1,  /* 32 E2M1 elements under an E8M0 scale */
-    FP4_NVFP4 = 2,  /* 16 E2M1 elements under an E4M3 scale and a tensor scale */
-    FP4_NVINT4 = 3, /* as NVFP4, with two's-complement elements */
-    FP4_IF4 = 4     /* as NVFP4, but a scale byte's top bit selects integers times 6/7 */
+    FP4_MXFP4 = 32,  /* 32 E2M1 elements under an E8M0 scale */
+    FP4_NVFP4 = 33,  /* 16 E2M1 elements under an E4M3 scale and a tensor scale */
+    FP4_NVINT4 = 34, /* as NVFP4, with two's-complement elements */
+    FP4_IF4 = 35     /* as NVFP4, but a scale byte's top bit selects integers times 6/7 */
 } fp4_format;
 
 typedef struct fp4_format_info {
@@ -82,8 +82,8 @@ typedef struct fp4_block_position {
 
 /*
  * Checks a tensor from outside, such as a file: its shape, strides and tensor scale, and every
- * block scale. Any element code is valid. It cannot know how long the buffers are; compare their
- * lengths with fp4_tensor_sizes() first.
+ * block scale. Any element code is valid, though under the very largest scales it decodes as Inf.
+ * It cannot know how long the buffers are; compare their lengths with fp4_tensor_sizes() first.
  *
  * With FP4_ERROR_NAN_BLOCK_SCALE or FP4_ERROR_NEGATIVE_BLOCK_SCALE, the first such block goes to
  * *bad_block, unless that is NULL.

@@ -14,11 +14,16 @@
 #error "libfp4 needs float operations rounded to float: on 32-bit x86, use -msse2 -mfpmath=sse"
 #endif
 
-/* FP4_INLINE is for functions that constant arguments are meant to specialise. */
-#ifdef _MSC_VER
+/*
+ * FP4_INLINE is for functions that constant arguments are meant to specialise. Without the
+ * optimiser, inlining would only pile all their variables into one enormous stack frame.
+ */
+#if defined(_MSC_VER)
 #define FP4_INLINE static __forceinline
-#else
+#elif defined(__OPTIMIZE__)
 #define FP4_INLINE static inline __attribute__((always_inline))
+#else
+#define FP4_INLINE static inline
 #endif
 
 /* Unrolls the next loop, whose count is constant, so that arrays of vectors stay in registers. */

@@ -114,10 +114,12 @@ fp4_status fp4_measure_amax(float *amax, const void *src, fp4_dtype dtype, size_
 fp4_status fp4_quantize_prepare(fp4_tensor *dst, const fp4_quantize_options *options)
 {
     const fp4_quantize_options settings = or_defaults(options);
+    const fp4_kernels *kernels;
     fp4_view view;
 
     FP4_TRY(fp4_view_tensor(&view, dst));
     FP4_TRY(fp4_check_recipe_options(view.format, &settings));
+    FP4_TRY(fp4_select_kernels(&kernels, settings.backend));
     dst->tensor_scale = fp4_make_recipe(view.format, &settings).tensor_scale;
     return FP4_OK;
 }

@@ -52,6 +52,7 @@ endif()
 
 string(COMPARE EQUAL ${LINKAGE} shared is_shared)
 build(${SOURCE} ${WORK}/library -D BUILD_SHARED_LIBS=${is_shared} -D CMAKE_INSTALL_LIBDIR=lib
+      -D CMAKE_C_FLAGS=-ffast-math -D CMAKE_C_FLAGS_RELEASE=-Ofast
       -D FP4_BUILD_TESTS=OFF -D FP4_BUILD_EXAMPLES=OFF -D FP4_BUILD_BENCH=OFF)
 set(prefix ${WORK}/prefix)
 run(${CMAKE_COMMAND} --install ${WORK}/library --prefix ${prefix})

@@ -24,7 +24,20 @@ static bool works_on(fp4_backend backend)
     return works;
 }
 
+/* Loading the library must not have switched on flush-to-zero, whatever flags it was built with. */
+static bool keeps_subnormals(void)
+{
+#ifdef __FAST_MATH__
+    return true; /* this program has done so itself */
+#else
+    volatile float least = 1e-45F;
+    return least * 2 > 0;
+#endif
+}
+
 int main(void)
 {
+    if (!keeps_subnormals())
+        return 1;
     return works_on(FP4_BACKEND_SCALAR) && works_on(fp4_backend_default()) ? 0 : 1;
 }

@@ -35,8 +35,9 @@ oracle oracle_for_codec(fp4_codec codec)
 
 oracle oracle_for_dtype(fp4_dtype dtype)
 {
-    return oracle_for(dtype == FP4_BF16 ? (codec_spec){"bf16", 0, 8, 7, 127, 0x7F7F, true, true, true}
-                                        : (codec_spec){"f16", 0, 5, 10, 15, 0x7BFF, true, true, true});
+    return oracle_for(dtype == FP4_BF16
+                          ? (codec_spec){"bf16", 0, 8, 7, 127, 0x7F7F, true, true, true}
+                          : (codec_spec){"f16", 0, 5, 10, 15, 0x7BFF, true, true, true});
 }
 
 void oracle_free(oracle *o)
