@@ -43,6 +43,13 @@ function(fp4_report_missing part package)
     message(STATUS "libfp4: leaving out ${part}; it needs ${package}")
 endfunction()
 
+if(FP4_BUILD_TESTS OR FP4_BUILD_BENCH)
+    find_package(PkgConfig QUIET)
+    if(PKG_CONFIG_FOUND)
+        pkg_check_modules(OPENBLAS QUIET IMPORTED_TARGET openblas)
+    endif()
+endif()
+
 add_subdirectory(src)
 if(FP4_BUILD_EXAMPLES)
     add_subdirectory(examples)

@@ -5,6 +5,7 @@ include(GNUInstallDirs)
 add_library(fp4
     base/fpmode.c
     base/status.c
+    base/tasks.c
     codec/codec.c
     format/table.c
     format/tensor.c
@@ -13,6 +14,8 @@ add_library(fp4
     kernel/select.c
     kernel/scalar/arrays.c
     kernel/scalar/dequantize.c
+    kernel/scalar/multiply.c
+    kernel/scalar/operands.c
     kernel/scalar/quantize.c
     kernel/scalar/scalar.c
     quant/arrays.c
@@ -20,6 +23,13 @@ add_library(fp4
     quant/quantize.c
     quant/recipe.c
     quant/runs.c
+    matmul/activations.c
+    matmul/convert.c
+    matmul/experts.c
+    matmul/matmul.c
+    matmul/product.c
+    matmul/weighted_sum.c
+    matmul/weights.c
     analysis/error.c)
 add_library(fp4::fp4 ALIAS fp4)
 

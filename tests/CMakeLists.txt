@@ -1,8 +1,6 @@
-find_package(PkgConfig QUIET)
 find_package(Threads QUIET)
 if(PKG_CONFIG_FOUND)
     pkg_check_modules(CMOCKA QUIET IMPORTED_TARGET cmocka)
-    pkg_check_modules(OPENBLAS QUIET IMPORTED_TARGET openblas)
 endif()
 if(NOT CMOCKA_FOUND OR NOT OPENBLAS_FOUND)
     fp4_report_missing("the tests" "pkg-config, libcmocka-dev and libopenblas-dev")
@@ -19,17 +17,20 @@ add_library(test_support STATIC
     support/harness.c
     support/host_mode.c
     support/inputs.c
+    support/operands.c
     support/oracle.c
+    support/pool.c
     support/spy.c
     support/sweep.c)
 target_include_directories(test_support PUBLIC . PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(test_support PUBLIC _DEFAULT_SOURCE
     PRIVATE TEST_DATA_DIR="${CMAKE_CURRENT_SOURCE_DIR}/data")
-target_link_libraries(test_support PUBLIC fp4::fp4 PkgConfig::CMOCKA ${FP4_LIBM})
+target_link_libraries(test_support PUBLIC fp4::fp4 PkgConfig::CMOCKA Threads::Threads ${FP4_LIBM})
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND NOT BUILD_SHARED_LIBS)
     target_compile_definitions(test_support PRIVATE TEST_SPY)
     target_link_options(test_support INTERFACE
-        LINKER:--wrap=fp4_select_kernels,--undefined=__wrap_fp4_select_kernels)
+        LINKER:--wrap=fp4_select_kernels,--undefined=__wrap_fp4_select_kernels
+        LINKER:--wrap=malloc,--wrap=calloc)
 endif()
 
 # Builds test_<name>.c and runs it once, or once for each of BACKENDS.
@@ -59,10 +60,15 @@ add_test_program(accuracy BACKENDS scalar ${simd_backends} LIBRARIES PkgConfig::
 add_test_program(close_contests BACKENDS ${simd_backends})
 add_test_program(not_finite BACKENDS scalar ${simd_backends})
 add_test_program(pitfalls BACKENDS scalar ${simd_backends})
+add_test_program(experts BACKENDS scalar ${simd_backends})
+add_test_program(product_arguments)
+add_test_program(product_pitfalls BACKENDS scalar ${simd_backends})
+add_test_program(products BACKENDS scalar ${simd_backends} LIBRARIES PkgConfig::OPENBLAS)
+add_test_program(rows BACKENDS scalar ${simd_backends})
 add_test_program(quotients BACKENDS ${simd_backends} SWEEPS)
 add_test_program(rounding BACKENDS scalar ${simd_backends} SWEEPS)
-add_test_program(same_bits BACKENDS scalar ${simd_backends} LIBRARIES Threads::Threads)
-add_test_program(small_stack BACKENDS scalar ${simd_backends} LIBRARIES Threads::Threads)
+add_test_program(same_bits BACKENDS scalar ${simd_backends})
+add_test_program(small_stack BACKENDS scalar ${simd_backends})
 add_test_program(vectors BACKENDS scalar ${simd_backends})
 
 if(TARGET compare_formats)

@@ -7,12 +7,10 @@
 #include "support/host_mode.h"
 #include "support/inputs.h"
 #include "support/oracle.h"
+#include "support/pool.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
-
-#define GAP 0xFF /* between rows: NaN in every type, if it is ever read */
 
 typedef struct trial {
     const way *how;
@@ -30,23 +28,10 @@ typedef struct trial {
 
 static oracle halves[3];
 
-/* Rows in guarded memory. */
-typedef struct strided {
-    guarded buffer;
-    size_t row_bytes;
-    size_t stride;
-} strided;
-
-static strided strided_new(const trial *t, size_t row_bytes, rng *r)
+static strided rows_for(const trial *t, size_t row_bytes, rng *r)
 {
-    const size_t stride = row_bytes + (t->has_gaps ? random_below(r, 3) * random_below(r, 20) : 0);
-
-    return (strided){guarded_filled((t->rows - 1) * stride + row_bytes, GAP), row_bytes, stride};
-}
-
-static uint8_t *row_of(strided m, size_t row)
-{
-    return m.buffer.data + row * m.stride;
+    return strided_new(t->rows, row_bytes,
+                       t->has_gaps ? random_below(r, 3) * random_below(r, 20) : 0);
 }
 
 static void assert_rows_equal(strided m, const uint8_t *dense, const trial *t, const char *what)
@@ -55,9 +40,8 @@ static void assert_rows_equal(strided m, const uint8_t *dense, const trial *t, c
         if (memcmp(row_of(m, row), dense + row * m.row_bytes, m.row_bytes) != 0)
             fail_msg("%s, %zu x %zu, dtype %d, input %d, host mode %d: %s differ in row %zu",
                      t->how->name, t->rows, t->cols, t->dtype, t->kind, t->mode, what, row);
-        for (size_t i = m.row_bytes; row + 1 < t->rows && i < m.stride; i++)
-            assert_int_equal(row_of(m, row)[i], GAP);
     }
+    assert_gaps_untouched(m);
 }
 
 /* Fills `src`, and returns the same values as dense float32. */
@@ -122,7 +106,7 @@ static fp4_status dequantize_in_ranges(strided dst, const fp4_tensor *w, const t
 static void check_dequantize(const fp4_tensor *w, const fp4_tensor *plain, const trial *t, rng *r)
 {
     const size_t count = t->rows * t->cols;
-    const strided dst = strided_new(t, t->cols * size_of_dtype(t->dtype), r);
+    const strided dst = rows_for(t, t->cols * size_of_dtype(t->dtype), r);
     const fp4_dequantize_options scalar = {.backend = FP4_BACKEND_SCALAR};
     const fp4_dequantize_options options = {dst.stride, backend_under_test(), t->parallel_for};
     float *values = calloc(count, sizeof(float));
@@ -151,7 +135,7 @@ static void check_dequantize(const fp4_tensor *w, const fp4_tensor *plain, const
 
 static void check_trial(const trial *t, rng *r)
 {
-    const strided src = strided_new(t, t->cols * size_of_dtype(t->dtype), r);
+    const strided src = rows_for(t, t->cols * size_of_dtype(t->dtype), r);
     float *values = generate(src, t, r);
     fp4_quantize_options options = {.scale_rule = t->how->rule,
                                     .tensor_amax = t->tensor_amax,
@@ -163,10 +147,15 @@ static void check_trial(const trial *t, rng *r)
     assert_runs_on(FP4_BACKEND_SCALAR, fp4_quantize(&plain, values, FP4_F32, &options));
     assert_ok(fp4_tensor_validate(&plain, NULL));
 
-    const strided codes = strided_new(t, plain.codes_stride, r);
-    const strided scales = strided_new(t, plain.scales_stride, r);
-    fp4_tensor w = {plain.format, t->rows,       t->cols, codes.buffer.data, scales.buffer.data, 0,
-                    codes.stride, scales.stride, NULL};
+    const strided codes = rows_for(t, plain.codes_stride, r);
+    const strided scales = rows_for(t, plain.scales_stride, r);
+    fp4_tensor w = {plain.format,
+                    t->rows,
+                    t->cols,
+                    codes.buffer.data,
+                    scales.buffer.data,
+                    .codes_stride = codes.stride,
+                    .scales_stride = scales.stride};
 
     options.stride = src.stride;
     options.backend = backend_under_test();
@@ -249,35 +238,6 @@ TEST(every_way_on_every_kind_of_input)
     }
 }
 
-/* Two threads take the tasks, last first. The new one inherits the host's mode. */
-typedef struct worker {
-    fp4_task *task;
-    void *job;
-    size_t count;
-    size_t parity;
-} worker;
-
-static void *work(void *argument)
-{
-    const worker *w = argument;
-
-    for (size_t i = w->count; i-- > 0;)
-        if (i % 2 == w->parity)
-            w->task(w->job, i);
-    return NULL;
-}
-
-static void run_on_two_threads(void *pool, fp4_task *task, void *job, size_t count)
-{
-    worker other = {task, job, count, 1};
-    pthread_t thread;
-
-    *(size_t *)pool += count;
-    assert_int_equal(pthread_create(&thread, NULL, work, &other), 0);
-    work(&(worker){task, job, count, 0});
-    assert_int_equal(pthread_join(thread, NULL), 0);
-}
-
 TEST(on_the_callers_threads)
 {
     static const size_t shapes[][2] = {{1, 200003}, {3, 70000}, {64, 4096}, {4001, 50}, {41, 4100}};
@@ -288,7 +248,7 @@ TEST(on_the_callers_threads)
         size_t tasks = 0;
 
         t.in_ranges = false;
-        t.parallel_for = (fp4_parallel_for){run_on_two_threads, &tasks};
+        t.parallel_for = two_threads(&tasks);
         check_trial(&t, &r);
         assert_true(tasks >= 4);
     }

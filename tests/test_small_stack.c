@@ -10,6 +10,23 @@
 static float values[ROWS][COLS] = {{1}};
 static float restored[ROWS][COLS];
 
+static fp4_status multiply(const fp4_tensor *w)
+{
+    fp4_matmul_options options = {.backend = backend_under_test()};
+    fp4_weights *weights;
+    fp4_status status = fp4_weights_borrow(&weights, w);
+    const fp4_routing routing = {&weights, 1, (const int32_t[2]){0, 0}, 1, false};
+
+    for (; !status && options.activations <= FP4_ACT_QUANTIZED; options.activations++) {
+        options.activation_format = options.activations == FP4_ACT_QUANTIZED ? w->format : 0;
+        status = fp4_matmul_experts(restored[0], values, 2, &routing, &options);
+    }
+    fp4_weights_free(weights);
+    return status ? status
+                  : fp4_weighted_sum(restored[0], values[0], 2, w,
+                                     &(fp4_weighted_sum_options){.backend = options.backend});
+}
+
 static fp4_status use(fp4_tensor *w, fp4_scale_rule rule)
 {
     const fp4_backend backend = backend_under_test();
@@ -23,7 +40,7 @@ static fp4_status use(fp4_tensor *w, fp4_scale_rule rule)
     if (!status)
         status =
             fp4_measure_error(&stats, w, values, FP4_F32, &(fp4_error_options){.backend = backend});
-    return status;
+    return status ? status : multiply(w);
 }
 
 static void *use_every_way(void *result)

@@ -3,7 +3,7 @@
  *
  * These hold for every function:
  *  - It keeps no state and starts no thread, so any number of threads may call at once.
- *  - Only fp4_tensor_alloc() allocates.
+ *  - It does not allocate, unless it has a _free() counterpart or is a product with no workspace.
  *  - Outputs come first, unless optional, and options last. NULL or zeroed ones mean the defaults.
  *  - Strides count bytes, and 0 means dense rows. Inputs and outputs must not overlap.
  *  - Memory passed as void * or uint8_t * needs no alignment.
@@ -17,9 +17,11 @@
 #include <fp4/analysis.h>
 #include <fp4/codec.h>
 #include <fp4/execution.h>
+#include <fp4/matmul.h>
 #include <fp4/quantize.h>
 #include <fp4/status.h>
 #include <fp4/tensor.h>
+#include <fp4/weights.h>
 
 #define FP4_VERSION_MAJOR 0
 #define FP4_VERSION_MINOR 1

@@ -7,6 +7,7 @@
 #include <fp4/tensor.h>
 
 #include <stddef.h>
+#include <stdint.h>
 
 FP4_BEGIN_DECLS
 
@@ -52,7 +53,8 @@ typedef struct fp4_quantize_options {
 } fp4_quantize_options;
 
 /*
- * Quantizes dst->rows x dst->cols values into dst's buffers, and sets dst->tensor_scale.
+ * Quantizes dst->rows x dst->cols values into dst's buffers, and sets dst->tensor_scale. If dst has
+ * row_scales it sets those instead, and measures each row alone.
  *
  * NaN or Inf in `src` gives FP4_ERROR_NOT_FINITE. If the library had to measure the tensor, it has
  * written nothing by then. Otherwise it has written everything, and the blocks that held NaN or Inf
@@ -68,6 +70,8 @@ FP4_API fp4_status fp4_quantize(fp4_tensor *dst, const void *src, fp4_dtype dtyp
  *    if you know the maximum or the scale, or if the format has no tensor scale.
  * 2. fp4_quantize_prepare(), once. It sets dst->tensor_scale, taking a maximum of 0 at its word.
  * 3. fp4_quantize_rows() on each part, with the same options, on any threads.
+ *
+ * A tensor with row_scales needs only the last step.
  */
 
 /* The largest magnitude among rows x cols values. It uses stride, backend and parallel_for. */
@@ -103,6 +107,11 @@ FP4_API fp4_status fp4_dequantize(void *dst, fp4_dtype dtype, const fp4_tensor *
 FP4_API fp4_status fp4_dequantize_rows(void *dst, fp4_dtype dtype, const fp4_tensor *src,
                                        size_t first_row, size_t row_count,
                                        const fp4_dequantize_options *options);
+
+/* The same for `count` chosen rows, in any order and with any repeats: an embedding lookup. */
+FP4_API fp4_status fp4_dequantize_chosen(void *dst, fp4_dtype dtype, const fp4_tensor *src,
+                                         const int32_t *rows, size_t count,
+                                         const fp4_dequantize_options *options);
 
 FP4_END_DECLS
 

@@ -47,8 +47,13 @@ typedef struct fp4_tensor {
     size_t rows;
     size_t cols;
     uint8_t *codes;
-    uint8_t *scales;      /* one byte for each block */
-    float tensor_scale;   /* the decode multiplier, in (0, 2^119]; 1 if the format has none */
+    uint8_t *scales;    /* one byte for each block */
+    float tensor_scale; /* the decode multiplier, in (0, 2^119]; 1 if the format has none */
+    /*
+     * NULL, or your own array with a tensor scale for each row, used in place of tensor_scale: for
+     * fused layers that were quantized apart, or for a cache that grows a row at a time.
+     */
+    float *row_scales;
     size_t codes_stride;  /* bytes from one row's codes to the next; 0 means dense */
     size_t scales_stride; /* likewise */
     void *allocation;     /* what fp4_tensor_free() releases; NULL for your own memory */
@@ -75,13 +80,17 @@ FP4_API fp4_status fp4_tensor_alloc(fp4_tensor *tensor, fp4_format format, size_
 /* Releases tensor->allocation, if any, and zeroes *tensor. `tensor` may be NULL. */
 FP4_API void fp4_tensor_free(fp4_tensor *tensor);
 
+/* A view of some of a tensor's rows, such as one expert's. It shares their memory and owns none. */
+FP4_API fp4_status fp4_tensor_slice(fp4_tensor *slice, const fp4_tensor *tensor, size_t first_row,
+                                    size_t row_count);
+
 typedef struct fp4_block_position {
     size_t row;
     size_t block; /* within the row */
 } fp4_block_position;
 
 /*
- * Checks a tensor from outside, such as a file: its shape, strides and tensor scale, and every
+ * Checks a tensor from outside, such as a file: its shape, strides and tensor scales, and every
  * block scale. Any element code is valid, though under the very largest scales it decodes as Inf.
  * It cannot know how long the buffers are; compare their lengths with fp4_tensor_sizes() first.
  *

@@ -71,6 +71,7 @@ static void compare_chunk(comparison *job, size_t row, size_t col, size_t count)
     const fp4_blocks blocks = fp4_view_blocks(&job->quantized, row, col);
     float restored[CHUNK_VALUES];
 
+    job->decoding.tensor_scale = fp4_view_tensor_scale(&job->quantized, row);
     job->kernels->dequantize((uint8_t *)restored, FP4_F32, blocks, count, &job->decoding);
     for (size_t i = 0, block = 0; i < count; i += block_size, block++)
         compare_block(job, job->original + fp4_layout_offset(&job->layout, row, col + i),
@@ -110,7 +111,7 @@ fp4_status fp4_measure_error(fp4_error_stats *stats, const fp4_tensor *quantized
     FP4_TRY(fp4_select_kernels(&job.kernels, settings.backend));
     FP4_TRY(fp4_tensor_validate(quantized, NULL));
 
-    job.decoding = (fp4_decoding){job.quantized.format, quantized->tensor_scale, false};
+    job.decoding.format = job.quantized.format;
     fp4_with_default_fpmode(compare, &job);
     if (!job.is_finite)
         return FP4_ERROR_NOT_FINITE;

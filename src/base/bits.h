@@ -36,6 +36,13 @@ static inline uint32_t fp4_magnitude_bits(float value)
     return fp4_to_bits(value) & FP4_F32_MAGNITUDE;
 }
 
+/* CPUs differ in which NaN arithmetic gives. */
+static inline float fp4_with_standard_nan(float value)
+{
+    return (int32_t)fp4_magnitude_bits(value) > (int32_t)FP4_F32_INF ? fp4_from_bits(FP4_F32_NAN)
+                                                                     : value;
+}
+
 static inline uint32_t fp4_min_u32(uint32_t a, uint32_t b)
 {
     return a < b ? a : b;

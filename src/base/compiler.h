@@ -26,6 +26,13 @@
 #define FP4_INLINE static inline
 #endif
 
+/* For a function that its callers should share. */
+#ifdef _MSC_VER
+#define FP4_NOINLINE static __declspec(noinline)
+#else
+#define FP4_NOINLINE static __attribute__((noinline))
+#endif
+
 /* Unrolls the next loop, whose count is constant, so that arrays of vectors stay in registers. */
 #if defined(__clang__)
 #define FP4_UNROLL _Pragma("unroll")

@@ -27,6 +27,20 @@ static inline fp4_status fp4_multiply_sizes(size_t *product, size_t a, size_t b)
     return FP4_OK;
 }
 
+static inline fp4_status fp4_add_sizes(size_t *sum, size_t a, size_t b)
+{
+    if (a > SIZE_MAX - b)
+        return FP4_ERROR_SIZE_OVERFLOW;
+    *sum = a + b;
+    return FP4_OK;
+}
+
+/* The first cache line that starts at `memory` or after. */
+static inline uint8_t *fp4_align(void *memory)
+{
+    return (uint8_t *)memory + (0 - (uintptr_t)memory) % FP4_CACHE_LINE;
+}
+
 /* Replaces a stride of 0 with the dense one, and checks that such rows can exist at `data`. */
 static inline fp4_status fp4_check_rows(size_t *stride, const void *data, size_t rows,
                                         size_t row_bytes)

@@ -14,7 +14,7 @@ const char *fp4_status_message(fp4_status status)
     case FP4_ERROR_SHORT_STRIDE:
         return "a stride is shorter than a row (strides count bytes)";
     case FP4_ERROR_ROW_RANGE:
-        return "the row range reaches past the tensor's last row";
+        return "a row is negative, or past the tensor's last";
     case FP4_ERROR_UNKNOWN_FORMAT:
         return "unknown format";
     case FP4_ERROR_UNKNOWN_DTYPE:
@@ -47,6 +47,16 @@ const char *fp4_status_message(fp4_status status)
         return "a block scale is NaN";
     case FP4_ERROR_NEGATIVE_BLOCK_SCALE:
         return "a block scale has its sign bit set (the data may be IF4)";
+    case FP4_ERROR_SHAPE_MISMATCH:
+        return "shapes differ: activations must be as wide as the weights, and experts all alike";
+    case FP4_ERROR_SHORT_WORKSPACE:
+        return "the workspace is smaller than fp4_matmul_workspace asks for";
+    case FP4_ERROR_UNKNOWN_ACTIVATIONS:
+        return "unknown activations: use FP4_ACT_FLOAT, FP4_ACT_INT8 or FP4_ACT_QUANTIZED";
+    case FP4_ERROR_UNUSED_ACTIVATION_OPTIONS:
+        return "activation_format, activation_rule and activation_scale need FP4_ACT_QUANTIZED";
+    case FP4_ERROR_EXPERT_INDEX:
+        return "a token is routed to an expert that does not exist";
     }
     return "unknown status";
 }

@@ -85,6 +85,11 @@ FP4_INLINE uint32_t fp4_second_grid_flag(const fp4_format_row *format)
     return format->second_grid == FP4_GRID_NONE ? 0 : fp4_scale_type(format)->sign_bit;
 }
 
+FP4_INLINE fp4_grid fp4_block_grid(const fp4_format_row *format, uint8_t scale_byte)
+{
+    return scale_byte & fp4_second_grid_flag(format) ? format->second_grid : format->grid;
+}
+
 /* What a unit of the second grid is worth on the first: 6/7 in IF4. */
 FP4_INLINE float fp4_second_grid_step(const fp4_format_row *format)
 {

@@ -3,7 +3,7 @@
 
 #include "base/size.h"
 #include "base/try.h"
-#include "format/table.h"
+#include "format/view.h"
 
 #include <stdlib.h>
 
@@ -44,7 +44,7 @@ fp4_status fp4_tensor_alloc(fp4_tensor *tensor, fp4_format format, size_t rows, 
     uint8_t *allocation = calloc(FP4_CACHE_LINE + sizes.code_bytes + sizes.scale_bytes, 1);
     if (!allocation)
         return FP4_ERROR_OUT_OF_MEMORY;
-    uint8_t *codes = allocation + (FP4_CACHE_LINE - (uintptr_t)allocation % FP4_CACHE_LINE);
+    uint8_t *codes = fp4_align(allocation);
 
     *tensor = (fp4_tensor){
         .format = format,
@@ -57,6 +57,25 @@ fp4_status fp4_tensor_alloc(fp4_tensor *tensor, fp4_format format, size_t rows, 
         .scales_stride = sizes.row_scale_bytes,
         .allocation = allocation,
     };
+    return FP4_OK;
+}
+
+fp4_status fp4_tensor_slice(fp4_tensor *slice, const fp4_tensor *tensor, size_t first_row,
+                            size_t row_count)
+{
+    fp4_view view;
+
+    if (!slice)
+        return FP4_ERROR_NULL_POINTER;
+    FP4_TRY(fp4_view_tensor(&view, tensor));
+    FP4_TRY(fp4_view_select_rows(&view, first_row, row_count));
+
+    *slice = *tensor;
+    slice->rows = row_count;
+    slice->codes = view.codes;
+    slice->scales = view.scales;
+    slice->row_scales = view.row_scales;
+    slice->allocation = NULL;
     return FP4_OK;
 }
 

@@ -8,7 +8,7 @@ fp4_status fp4_tensor_validate(const fp4_tensor *tensor, fp4_block_position *bad
     fp4_view view;
 
     FP4_TRY(fp4_view_tensor(&view, tensor));
-    FP4_TRY(fp4_check_tensor_scale(view.format, tensor->tensor_scale));
+    FP4_TRY(fp4_view_check_scales(&view));
     if (view.cols == 0)
         return FP4_OK;
 

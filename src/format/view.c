@@ -19,20 +19,30 @@ fp4_status fp4_view_tensor(fp4_view *view, const fp4_tensor *tensor)
         .scales = tensor->scales,
         .codes_stride = tensor->codes_stride,
         .scales_stride = tensor->scales_stride,
+        .tensor_scale = tensor->tensor_scale,
+        .row_scales = tensor->row_scales,
     };
     FP4_TRY(fp4_check_rows(&view->codes_stride, view->codes, view->rows, sizes.row_code_bytes));
     return fp4_check_rows(&view->scales_stride, view->scales, view->rows, sizes.row_scale_bytes);
+}
+
+fp4_view fp4_view_rows(fp4_view view, size_t first_row, size_t row_count)
+{
+    view.rows = row_count;
+    if (view.row_scales)
+        view.row_scales += first_row;
+    if (row_count > 0 && view.cols > 0) { /* an empty tensor may have null pointers */
+        view.codes += first_row * view.codes_stride;
+        view.scales += first_row * view.scales_stride;
+    }
+    return view;
 }
 
 fp4_status fp4_view_select_rows(fp4_view *view, size_t first_row, size_t row_count)
 {
     if (first_row > view->rows || row_count > view->rows - first_row)
         return FP4_ERROR_ROW_RANGE;
-    view->rows = row_count;
-    if (row_count > 0 && view->cols > 0) { /* an empty tensor may have null pointers */
-        view->codes += first_row * view->codes_stride;
-        view->scales += first_row * view->scales_stride;
-    }
+    *view = fp4_view_rows(*view, first_row, row_count);
     return FP4_OK;
 }
 
@@ -45,6 +55,15 @@ fp4_status fp4_check_tensor_scale(const fp4_format_row *format, float tensor_sca
         return FP4_ERROR_NO_TENSOR_SCALE_IN_FORMAT;
     if (bits == 0 || bits > fp4_to_bits(FP4_MAX_TENSOR_SCALE))
         return FP4_ERROR_BAD_TENSOR_SCALE;
+    return FP4_OK;
+}
+
+fp4_status fp4_view_check_scales(const fp4_view *view)
+{
+    if (!view->row_scales)
+        return fp4_check_tensor_scale(view->format, view->tensor_scale);
+    for (size_t row = 0; row < view->rows; row++)
+        FP4_TRY(fp4_check_tensor_scale(view->format, view->row_scales[row]));
     return FP4_OK;
 }
 

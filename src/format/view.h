@@ -21,6 +21,8 @@ typedef struct fp4_view {
     uint8_t *scales;
     size_t codes_stride;
     size_t scales_stride;
+    float tensor_scale;
+    float *row_scales;
 } fp4_view;
 
 /* Consecutive blocks. */
@@ -29,18 +31,29 @@ typedef struct fp4_blocks {
     uint8_t *scales;
 } fp4_blocks;
 
-/* Checks all of a tensor but its tensor scale and its contents. */
+/* Checks all of a tensor but its tensor scales and its contents. */
 fp4_status fp4_view_tensor(fp4_view *view, const fp4_tensor *tensor);
 
 /* Narrows a view to some of its rows. */
 fp4_status fp4_view_select_rows(fp4_view *view, size_t first_row, size_t row_count);
 
+/* The same, for rows that are known to exist. */
+fp4_view fp4_view_rows(fp4_view view, size_t first_row, size_t row_count);
+
 fp4_status fp4_check_tensor_scale(const fp4_format_row *format, float tensor_scale);
+
+/* Checks the tensor scale, or each row's. */
+fp4_status fp4_view_check_scales(const fp4_view *view);
+
+static inline float fp4_view_tensor_scale(const fp4_view *view, size_t row)
+{
+    return view->row_scales ? view->row_scales[row] : view->tensor_scale;
+}
 
 /* Whether all rows together can be treated as one. */
 static inline bool fp4_view_is_contiguous(const fp4_view *view)
 {
-    return view->cols == view->row_blocks * view->format->info.block_size &&
+    return !view->row_scales && view->cols == view->row_blocks * view->format->info.block_size &&
            view->codes_stride == view->row_blocks * fp4_block_bytes(view->format) &&
            view->scales_stride == view->row_blocks;
 }

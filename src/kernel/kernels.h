@@ -1,7 +1,7 @@
 /*
- * What a backend provides. A kernel works on one run of consecutive values, of any length above
- * zero and any alignment. It checks nothing, and expects the default floating-point mode. The
- * scalar kernels define the results; the others match them bit for bit.
+ * What a backend provides. Unless it says otherwise, a kernel works on one run of consecutive
+ * values, of any length above zero and any alignment. It checks nothing, and expects the default
+ * floating-point mode. The scalar kernels define the results; the others match them bit for bit.
  */
 #ifndef FP4_KERNEL_KERNELS_H
 #define FP4_KERNEL_KERNELS_H
@@ -9,6 +9,7 @@
 #include <fp4/execution.h>
 
 #include "format/view.h"
+#include "kernel/operands.h"
 
 /*
  * From 1.75 x 2^127 up, a scale that is rounded upward makes the block's maximum decode as 2^128.
@@ -49,11 +50,49 @@ typedef uint32_t fp4_quantize_kernel(fp4_blocks dst, const uint8_t *src, fp4_dty
 typedef void fp4_dequantize_kernel(uint8_t *dst, fp4_dtype dtype, fp4_blocks src, size_t count,
                                    const fp4_decoding *decoding);
 
+static inline fp4_status fp4_finite_or_error(uint32_t amax)
+{
+    return amax < FP4_F32_INF ? FP4_OK : FP4_ERROR_NOT_FINITE;
+}
+
 /* These two work in any floating-point mode. */
 typedef uint32_t fp4_encode_kernel(uint8_t *codes, const float *values, size_t count,
                                    const fp4_encoding *encoding);
 typedef void fp4_decode_kernel(float *values, const uint8_t *codes, size_t count,
                                const fp4_minifloat *type);
+
+typedef void fp4_widen_kernel(float *dst, const uint8_t *src, fp4_dtype dtype, size_t count);
+
+/* Whole steps of finite values to int8, in their own order, with a scale for each step. */
+typedef void fp4_int8_kernel(int8_t *values, float *scales, const float *src, size_t steps);
+
+/* Rows of bytes, to go into a panel. */
+typedef struct fp4_byte_rows {
+    const uint8_t *data;
+    size_t stride;
+    size_t rows;  /* up to FP4_PANEL_ROWS */
+    size_t bytes; /* of each */
+} fp4_byte_rows;
+
+/* Lays out codes, in units of FP4_CODE_WORD, or scales, in units of 1. Missing rows are skipped. */
+typedef void fp4_interleave_kernel(uint8_t *dst, fp4_byte_rows src, size_t unit);
+
+/* Adds to one fp4_sums for each row of the batch. Invalid scales give anything. */
+typedef void fp4_multiply_kernel(fp4_sums *sums, const fp4_panel *weights, fp4_batch x);
+
+/* Weighted sums of all of a tensor's rows, over whole blocks of at most FP4_SUM_COLS columns. */
+#define FP4_SUM_COLS ((size_t)256)
+
+typedef struct fp4_weighting {
+    const fp4_view *tensor;
+    size_t col;
+    size_t blocks;
+    const uint8_t *x; /* m rows of floats */
+    size_t x_stride;
+    size_t m;
+} fp4_weighting;
+
+typedef void fp4_sum_rows_kernel(float (*sums)[FP4_SUM_COLS], const fp4_weighting *job);
 
 typedef struct fp4_kernels {
     fp4_backend backend;
@@ -62,6 +101,11 @@ typedef struct fp4_kernels {
     fp4_dequantize_kernel *dequantize;
     fp4_encode_kernel *encode;
     fp4_decode_kernel *decode;
+    fp4_widen_kernel *widen;
+    fp4_int8_kernel *to_int8;
+    fp4_interleave_kernel *interleave;
+    fp4_multiply_kernel *multiply;
+    fp4_sum_rows_kernel *sum_rows;
 } fp4_kernels;
 
 extern const fp4_kernels fp4_scalar_kernels;

@@ -14,41 +14,69 @@ typedef struct dequantizing {
     uint8_t *dst;
     fp4_layout layout;
     fp4_view src;
-    fp4_decoding decoding;
+    const int32_t *chosen; /* the source of each output row; NULL to take them in order */
+    bool bypass_cache;
     const fp4_kernels *kernels;
 } dequantizing;
 
 static uint32_t dequantize_run(const void *context, fp4_run run)
 {
     const dequantizing *job = context;
+    const size_t row = job->chosen ? (size_t)job->chosen[run.row] : run.row;
+    const fp4_decoding decoding = {job->src.format, fp4_view_tensor_scale(&job->src, row),
+                                   job->bypass_cache};
 
     job->kernels->dequantize(job->dst + fp4_layout_offset(&job->layout, run.row, run.col),
-                             job->layout.dtype, fp4_view_blocks(&job->src, run.row, run.col),
-                             run.count, &job->decoding);
+                             job->layout.dtype, fp4_view_blocks(&job->src, row, run.col), run.count,
+                             &decoding);
     return 0;
+}
+
+/* The job has its source, already checked, and its `dst`. */
+static fp4_status dequantize(dequantizing job, fp4_dtype dtype, size_t rows,
+                             const fp4_dequantize_options *options)
+{
+    const fp4_dequantize_options settings = options ? *options : (fp4_dequantize_options){0};
+    const size_t cols = job.src.cols;
+
+    FP4_TRY(fp4_layout_init(&job.layout, job.dst, dtype, rows, cols, settings.stride));
+    FP4_TRY(fp4_select_kernels(&job.kernels, settings.backend));
+
+    const bool is_contiguous =
+        !job.chosen && job.layout.is_contiguous && fp4_view_is_contiguous(&job.src);
+    job.bypass_cache = rows * cols * fp4_dtype_size(dtype) >= BYPASS_CACHE_BYTES;
+    fp4_for_each_run((fp4_run_loop){rows, cols, is_contiguous, dequantize_run, &job},
+                     settings.parallel_for);
+    return FP4_OK;
 }
 
 fp4_status fp4_dequantize_rows(void *dst, fp4_dtype dtype, const fp4_tensor *src, size_t first_row,
                                size_t row_count, const fp4_dequantize_options *options)
 {
-    const fp4_dequantize_options settings = options ? *options : (fp4_dequantize_options){0};
     dequantizing job = {.dst = dst};
 
     FP4_TRY(fp4_view_tensor(&job.src, src));
     FP4_TRY(fp4_view_select_rows(&job.src, first_row, row_count));
-    FP4_TRY(fp4_check_tensor_scale(job.src.format, src->tensor_scale));
-    FP4_TRY(fp4_layout_init(&job.layout, dst, dtype, row_count, src->cols, settings.stride));
-    FP4_TRY(fp4_select_kernels(&job.kernels, settings.backend));
+    FP4_TRY(fp4_view_check_scales(&job.src));
+    return dequantize(job, dtype, row_count, options);
+}
 
-    job.decoding = (fp4_decoding){
-        .format = job.src.format,
-        .tensor_scale = src->tensor_scale,
-        .bypass_cache = row_count * src->cols * fp4_dtype_size(dtype) >= BYPASS_CACHE_BYTES,
-    };
-    const bool is_contiguous = job.layout.is_contiguous && fp4_view_is_contiguous(&job.src);
-    fp4_for_each_run((fp4_run_loop){row_count, src->cols, is_contiguous, dequantize_run, &job},
-                     settings.parallel_for);
-    return FP4_OK;
+fp4_status fp4_dequantize_chosen(void *dst, fp4_dtype dtype, const fp4_tensor *src,
+                                 const int32_t *rows, size_t count,
+                                 const fp4_dequantize_options *options)
+{
+    dequantizing job = {.dst = dst, .chosen = rows};
+
+    FP4_TRY(fp4_view_tensor(&job.src, src));
+    if (count > 0 && !rows)
+        return FP4_ERROR_NULL_POINTER;
+    for (size_t i = 0; i < count; i++) {
+        if (rows[i] < 0 || (size_t)rows[i] >= job.src.rows)
+            return FP4_ERROR_ROW_RANGE;
+        FP4_TRY(fp4_check_tensor_scale(job.src.format,
+                                       fp4_view_tensor_scale(&job.src, (size_t)rows[i])));
+    }
+    return dequantize(job, dtype, count, options);
 }
 
 fp4_status fp4_dequantize(void *dst, fp4_dtype dtype, const fp4_tensor *src,

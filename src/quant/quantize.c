@@ -18,16 +18,12 @@ typedef struct quantizing {
     const fp4_view *dst;
     const source *src;
     const fp4_recipe *recipe;
+    const fp4_quantize_options *options; /* in its place, if each row has its own scale */
 } quantizing;
 
 static fp4_quantize_options or_defaults(const fp4_quantize_options *options)
 {
     return options ? *options : (fp4_quantize_options){0};
-}
-
-static fp4_status finite_or_error(uint32_t amax)
-{
-    return amax < FP4_F32_INF ? FP4_OK : FP4_ERROR_NOT_FINITE;
 }
 
 static fp4_status source_init(source *src, const void *values, fp4_dtype dtype, size_t rows,
@@ -58,7 +54,7 @@ static fp4_status measure(float *amax, const source *src)
     const fp4_run_loop loop = {src->rows, src->cols, src->layout.is_contiguous, measure_run, src};
     const uint32_t bits = fp4_for_each_run(loop, src->parallel_for);
 
-    FP4_TRY(finite_or_error(bits));
+    FP4_TRY(fp4_finite_or_error(bits));
     *amax = fp4_from_bits(bits);
     return FP4_OK;
 }
@@ -74,11 +70,39 @@ static uint32_t quantize_run(const void *context, fp4_run run)
 
 static fp4_status quantize(const fp4_view *dst, const source *src, const fp4_recipe *recipe)
 {
-    const quantizing job = {dst, src, recipe};
+    const quantizing job = {dst, src, recipe, NULL};
     const bool is_contiguous = src->layout.is_contiguous && fp4_view_is_contiguous(dst);
     const fp4_run_loop loop = {src->rows, src->cols, is_contiguous, quantize_run, &job};
 
-    return finite_or_error(fp4_for_each_run(loop, src->parallel_for));
+    return fp4_finite_or_error(fp4_for_each_run(loop, src->parallel_for));
+}
+
+static uint32_t quantize_run_by_row(const void *context, fp4_run run)
+{
+    const quantizing *job = context;
+    const source *src = job->src;
+    const fp4_recipe recipe = fp4_make_row_recipe(job->dst->format, job->options, src->kernels,
+                                                  source_at(src, (fp4_run){.row = run.row}),
+                                                  src->layout.dtype, src->cols);
+
+    if (run.col == 0)
+        job->dst->row_scales[run.row] = recipe.tensor_scale;
+    return quantize_run(&(quantizing){job->dst, src, &recipe, NULL}, run);
+}
+
+static fp4_status quantize_by_row(const fp4_view *dst, const source *src,
+                                  const fp4_quantize_options *options)
+{
+    const quantizing job = {dst, src, NULL, options};
+    const fp4_run_loop loop = {src->rows, src->cols, false, quantize_run_by_row, &job};
+    float amax;
+
+    /* Only so that NaN in a late row is found before an early one is written. */
+    if (fp4_recipe_needs_amax(dst->format, options))
+        FP4_TRY(measure(&amax, src));
+    for (size_t row = 0; src->cols == 0 && row < src->rows; row++) /* such rows have no runs */
+        dst->row_scales[row] = fp4_make_recipe(dst->format, options).tensor_scale;
+    return fp4_finite_or_error(fp4_for_each_run(loop, src->parallel_for));
 }
 
 fp4_status fp4_quantize(fp4_tensor *dst, const void *src, fp4_dtype dtype,
@@ -91,6 +115,8 @@ fp4_status fp4_quantize(fp4_tensor *dst, const void *src, fp4_dtype dtype,
     FP4_TRY(fp4_view_tensor(&view, dst));
     FP4_TRY(fp4_check_recipe_options(view.format, &settings));
     FP4_TRY(source_init(&input, src, dtype, view.rows, view.cols, &settings));
+    if (view.row_scales)
+        return quantize_by_row(&view, &input, &settings);
     if (fp4_recipe_needs_amax(view.format, &settings))
         FP4_TRY(measure(&settings.tensor_amax, &input));
 
@@ -135,6 +161,8 @@ fp4_status fp4_quantize_rows(const fp4_tensor *dst, size_t first_row, size_t row
     FP4_TRY(fp4_view_select_rows(&view, first_row, row_count));
     FP4_TRY(fp4_check_recipe_options(view.format, &settings));
     FP4_TRY(source_init(&input, src, dtype, view.rows, view.cols, &settings));
+    if (view.row_scales)
+        return quantize_by_row(&view, &input, &settings);
 
     /* A maximum of 0 is either forgotten or true. Only the values can tell which. */
     if (fp4_recipe_needs_amax(view.format, &settings)) {

@@ -106,3 +106,14 @@ fp4_recipe fp4_make_recipe(const fp4_format_row *format, const fp4_quantize_opti
     }
     return recipe;
 }
+
+fp4_recipe fp4_make_row_recipe(const fp4_format_row *format, const fp4_quantize_options *options,
+                               const fp4_kernels *kernels, const uint8_t *row, fp4_dtype dtype,
+                               size_t cols)
+{
+    fp4_quantize_options own = *options;
+
+    if (fp4_recipe_needs_amax(format, options))
+        own.tensor_amax = fp4_from_bits(kernels->amax(row, dtype, cols));
+    return fp4_make_recipe(format, &own);
+}

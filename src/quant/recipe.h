@@ -14,4 +14,9 @@ bool fp4_recipe_needs_amax(const fp4_format_row *format, const fp4_quantize_opti
 /* The options have been checked. Here a tensor_amax of 0 means a tensor of zeros. */
 fp4_recipe fp4_make_recipe(const fp4_format_row *format, const fp4_quantize_options *options);
 
+/* For a row with a tensor scale of its own, which is measured if the options leave it open. */
+fp4_recipe fp4_make_row_recipe(const fp4_format_row *format, const fp4_quantize_options *options,
+                               const fp4_kernels *kernels, const uint8_t *row, fp4_dtype dtype,
+                               size_t cols);
+
 #endif

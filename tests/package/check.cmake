@@ -91,16 +91,9 @@ else()
     list_symbols("A-TV-Z" ${archive})
     expect_no_names_but("fp4_.*" "symbols without the prefix")
 
-    # No printing, exiting or threads; and allocation from one file alone.
+    # No printing, exiting or threads.
     list_symbols("U" ${archive})
-    list(LENGTH names before)
-    list(FILTER names EXCLUDE REGEX "^(calloc|free)$")
-    list(LENGTH names after)
-    math(EXPR allocating "${before} - ${after}")
-    if(NOT allocating EQUAL 2)
-        message(FATAL_ERROR "${allocating} references to calloc and free")
-    endif()
-    expect_no_names_but("fp4_.*|_.*(cpu|stack_chk|GLOBAL_OFFSET).*|_*mem(cpy|set)(_chk)?|strcmp|fe[gs]etenv|fmaxf|rintf|log10"
+    expect_no_names_but("fp4_.*|_.*(cpu|stack_chk|GLOBAL_OFFSET).*|_*mem(cpy|set)(_chk)?|[cm]alloc|free|strcmp|fe[gs]etenv|fmax?f|rintf|log10"
                         "unexpected dependencies")
 
     run(${NM} --format=sysv ${archive})

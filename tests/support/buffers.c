@@ -42,3 +42,22 @@ void guarded_free(guarded buffer)
 {
     assert_int_equal(munmap(buffer.mapping, buffer.mapping_size), 0);
 }
+
+strided strided_new(size_t rows, size_t row_bytes, size_t gap)
+{
+    const size_t size = rows > 0 ? rows * (row_bytes + gap) - gap : 0;
+
+    return (strided){guarded_filled(size, 0xFF), rows, row_bytes, row_bytes + gap};
+}
+
+uint8_t *row_of(strided m, size_t row)
+{
+    return m.buffer.data + row * m.stride;
+}
+
+void assert_gaps_untouched(strided m)
+{
+    for (size_t row = 0; row + 1 < m.rows; row++)
+        for (size_t i = m.row_bytes; i < m.stride; i++)
+            assert_int_equal(row_of(m, row)[i], 0xFF);
+}

@@ -19,4 +19,16 @@ guarded guarded_filled(size_t size, uint8_t byte);
 void guarded_make_read_only(guarded buffer);
 void guarded_free(guarded buffer);
 
+/* Rows in guarded memory. All of it starts as bytes of 0xFF, which are NaN in every type. */
+typedef struct strided {
+    guarded buffer;
+    size_t rows;
+    size_t row_bytes;
+    size_t stride;
+} strided;
+
+strided strided_new(size_t rows, size_t row_bytes, size_t gap);
+uint8_t *row_of(strided m, size_t row);
+void assert_gaps_untouched(strided m);
+
 #endif

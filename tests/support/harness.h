@@ -43,6 +43,9 @@ fp4_backend backend_under_test(void);
 /* Asserts whose kernels the library last fetched. See spy.c. */
 void assert_last_backend(fp4_backend backend);
 
+/* While set, malloc and calloc fail. Returns whether this build can do that. */
+bool refuse_allocations(bool refuse);
+
 uint32_t bits_of(float value);
 float float_of(uint32_t bits);
 

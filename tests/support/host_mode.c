@@ -35,6 +35,7 @@ static unsigned entered;
 
 void enter_host_mode(host_mode mode)
 {
+    refuse_allocations(true);
     feclearexcept(FE_ALL_EXCEPT);
     if (mode == HOST_UPWARD)
         fesetround(FE_UPWARD);
@@ -48,6 +49,7 @@ void enter_host_mode(host_mode mode)
 
 void leave_host_mode(void)
 {
+    refuse_allocations(false);
     const unsigned found = control_word();
 
     fesetenv(FE_DFL_ENV);

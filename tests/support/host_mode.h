@@ -12,6 +12,7 @@ typedef enum host_mode {
     HOST_MODE_COUNT
 } host_mode;
 
+/* Allocations fail as well until it is left, since no call made in between should need one. */
 void enter_host_mode(host_mode mode);
 
 /* Asserts that the mode and the exception flags are as entered, and returns to the default. */

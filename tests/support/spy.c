@@ -1,7 +1,7 @@
 /*
  * Backends give the same bits, so results cannot show which one ran. With TEST_SPY, the linker
- * sends the library's requests for kernels through here. Other builds (a shared library, another
- * linker) can only assert that the backend exists.
+ * sends the library's requests for kernels, and for memory, through here. Other builds (a shared
+ * library, another linker) can only assert that the backend exists.
  */
 #include "support/harness.h"
 
@@ -10,6 +10,7 @@
 #include "kernel/kernels.h"
 
 static const fp4_kernels *last_kernels;
+static bool is_refusing;
 
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names */
 fp4_status __real_fp4_select_kernels(const fp4_kernels **kernels, fp4_backend backend);
@@ -21,6 +22,21 @@ fp4_status __wrap_fp4_select_kernels(const fp4_kernels **kernels, fp4_backend ba
 
     last_kernels = *kernels;
     return status;
+}
+
+void *__real_malloc(size_t size);
+void *__wrap_malloc(size_t size);
+void *__real_calloc(size_t count, size_t size);
+void *__wrap_calloc(size_t count, size_t size);
+
+void *__wrap_malloc(size_t size)
+{
+    return is_refusing ? NULL : __real_malloc(size);
+}
+
+void *__wrap_calloc(size_t count, size_t size)
+{
+    return is_refusing ? NULL : __real_calloc(count, size);
 }
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 
@@ -36,7 +52,18 @@ void assert_last_backend(fp4_backend backend)
     assert_int_equal(last_kernels->dequantize == scalar->dequantize, is_scalar);
     assert_int_equal(last_kernels->encode == scalar->encode, is_scalar);
     assert_int_equal(last_kernels->decode == scalar->decode, is_scalar);
+    assert_int_equal(last_kernels->widen == scalar->widen, is_scalar);
+    assert_int_equal(last_kernels->to_int8 == scalar->to_int8, is_scalar);
+    assert_int_equal(last_kernels->interleave == scalar->interleave, is_scalar);
+    assert_int_equal(last_kernels->multiply == scalar->multiply, is_scalar);
+    assert_int_equal(last_kernels->sum_rows == scalar->sum_rows, is_scalar);
     last_kernels = NULL;
+}
+
+bool refuse_allocations(bool refuse)
+{
+    is_refusing = refuse;
+    return true;
 }
 
 #else
@@ -44,6 +71,12 @@ void assert_last_backend(fp4_backend backend)
 void assert_last_backend(fp4_backend backend)
 {
     assert_true(fp4_backend_available(backend));
+}
+
+bool refuse_allocations(bool refuse)
+{
+    (void)refuse;
+    return false;
 }
 
 #endif

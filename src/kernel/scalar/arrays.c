@@ -28,3 +28,9 @@ void fp4_scalar_decode(float *values, const uint8_t *codes, size_t count, const 
     for (size_t i = 0; i < count; i++)
         values[i] = fp4_minifloat_decode(type, codes[i]);
 }
+
+void fp4_scalar_widen(float *dst, const uint8_t *src, fp4_dtype dtype, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        dst[i] = fp4_load_value(src, dtype, i);
+}

@@ -15,7 +15,7 @@ void fp4_scalar_dequantize(uint8_t *dst, fp4_dtype dtype, fp4_blocks src, size_t
         const uint8_t scale_byte = *src.scales++;
         const float scale = fp4_scale_value(format, scale_byte) * decoding->tensor_scale;
         const bool second = scale_byte & fp4_second_grid_flag(format);
-        const float *grid = fp4_grid_values[second ? format->second_grid : format->grid];
+        const float *grid = fp4_grid_values[fp4_block_grid(format, scale_byte)];
         const float step = second ? fp4_second_grid_step(format) : 1;
 
         for (size_t i = start; i < fp4_min_size(start + block_size, count); i++) {

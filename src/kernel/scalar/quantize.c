@@ -105,7 +105,7 @@ static float squared_error(const block *in, const candidate *stored, const fp4_r
 {
     const fp4_format_row *format = recipe->format;
     const bool second = stored->scale & fp4_second_grid_flag(format);
-    const float *grid = fp4_grid_values[second ? format->second_grid : format->grid];
+    const float *grid = fp4_grid_values[fp4_block_grid(format, stored->scale)];
     const float step = second ? fp4_second_grid_step(format) : 1;
     const float scale = fp4_scale_value(format, stored->scale);
     float squares[FP4_MAX_BLOCK_SIZE] = {0};

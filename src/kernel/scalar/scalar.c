@@ -7,4 +7,9 @@ const fp4_kernels fp4_scalar_kernels = {
     .dequantize = fp4_scalar_dequantize,
     .encode = fp4_scalar_encode,
     .decode = fp4_scalar_decode,
+    .widen = fp4_scalar_widen,
+    .to_int8 = fp4_scalar_to_int8,
+    .interleave = fp4_scalar_interleave,
+    .multiply = fp4_scalar_multiply,
+    .sum_rows = fp4_scalar_sum_rows,
 };

@@ -9,6 +9,13 @@ fp4_quantize_kernel fp4_scalar_quantize;
 fp4_dequantize_kernel fp4_scalar_dequantize;
 fp4_encode_kernel fp4_scalar_encode;
 fp4_decode_kernel fp4_scalar_decode;
+fp4_widen_kernel fp4_scalar_widen;
+fp4_int8_kernel fp4_scalar_to_int8;
+fp4_interleave_kernel fp4_scalar_interleave;
+fp4_multiply_kernel fp4_scalar_multiply;
+fp4_sum_rows_kernel fp4_scalar_sum_rows;
+
+#define FP4_INT8_MAX 127.0F
 
 /* A block's squared error, summed as PyTorch sums on AVX2: into eight lanes, then across them. */
 FP4_INLINE float fp4_sum_squares(const float *squares, size_t count)

@@ -24,16 +24,31 @@ FP4_INLINE void write_vector(uint8_t *dst, vint bits, bool stream)
         vi_store(dst, bits);
 }
 
-FP4_INLINE void dequantize_block(uint8_t *dst, bool stream, const uint8_t *codes,
-                                 const float grid[16], vfloat scale, variant v)
+/* The value of each code, on the first grid and on the second. */
+FP4_INLINE void fill_grids(float grids[2][16], variant v)
+{
+    for (size_t i = 0; i < 16; i++) {
+        grids[0][i] = fp4_grid_values[v.format->grid][i];
+        if (has_second_grid(v))
+            grids[1][i] =
+                fp4_grid_values[v.format->second_grid][i] * fp4_second_grid_step(v.format);
+    }
+}
+
+FP4_INLINE vfloat decode_vector(const uint8_t *codes, const float grid[16], vfloat scale, variant v)
 {
     const bool is_symmetric = v.format->grid == FP4_GRID_E2M1 && !has_second_grid(v);
 
+    return vf_mul(vf_look_up_nibbles(grid, codes, is_symmetric), scale);
+}
+
+FP4_INLINE void dequantize_block(uint8_t *dst, bool stream, const uint8_t *codes,
+                                 const float grid[16], vfloat scale, variant v)
+{
     FP4_UNROLL
     for (size_t i = 0; i < block_size(v); i += 2 * LANES, codes += LANES) {
-        const vfloat first = vf_mul(vf_look_up_nibbles(grid, codes, is_symmetric), scale);
-        const vfloat second =
-            vf_mul(vf_look_up_nibbles(grid, codes + LANES / 2, is_symmetric), scale);
+        const vfloat first = decode_vector(codes, grid, scale, v);
+        const vfloat second = decode_vector(codes + LANES / 2, grid, scale, v);
         uint8_t *out = dst + i * fp4_dtype_size(v.dtype);
 
         if (v.dtype == FP4_F32) {
@@ -54,12 +69,7 @@ FP4_INLINE void dequantize_groups(uint8_t *dst, bool stream, fp4_blocks src, siz
     const fp4_minifloat *scale_type = fp4_scale_type(v.format);
     float grids[2][16];
 
-    for (size_t i = 0; i < 16; i++) {
-        grids[0][i] = fp4_grid_values[v.format->grid][i];
-        if (has_second_grid(v))
-            grids[1][i] =
-                fp4_grid_values[v.format->second_grid][i] * fp4_second_grid_step(v.format);
-    }
+    fill_grids(grids, v);
     for (size_t g = 0; g < groups; g++) {
         const vint codes = vi_and_not(vi_load_bytes(src.scales), vi_splat(flag));
         float scales[LANES];

@@ -1,6 +1,7 @@
 /*
  * What an instruction set must define for the kernels in this folder. Before including this, its
- * header defines LANES and two types of that many 32-bit lanes: vfloat and vint.
+ * header defines LANES; two types of that many 32-bit lanes, vfloat and vint; how many REGISTERS
+ * there are for them; and DOT_IN_HALVES.
  *
  * Prefixes say how lanes are read: vf_ as floats, vi_ as 32-bit integers, vb_ as bytes. Integer
  * comparisons, minima and maxima are signed. A mask is a vint whose lanes are all ones or all
@@ -67,11 +68,28 @@ FP4_INLINE vfloat vf_look_up_4(const float table[4], vint index); /* by the low 
 FP4_INLINE vfloat vf_look_up_nibbles(const float table[16], const uint8_t *nibbles,
                                      bool is_symmetric);
 
+/* Bytes, in sets of 16 that do not mix. */
+FP4_INLINE vint vb_repeat(const uint8_t bytes[16]);
+FP4_INLINE vint vb_look_up(vint table, vint index); /* indexes of 0 to 15 */
+FP4_INLINE vint vb_interleave_low(vint a, vint b);  /* a[0], b[0], ... a[7], b[7] */
+FP4_INLINE vint vb_interleave_high(vint a, vint b);
+
+/*
+ * Dot products of each lane's four bytes: `small` ones of 0 to 127 by signed ones. With
+ * DOT_IN_HALVES a lane keeps two wrapping 16-bit sums, one for each pair of bytes, and each must be
+ * in range by the time of vi_dot_total().
+ */
+FP4_INLINE vint vi_dot_add(vint dot, vint small, vint signed_bytes);
+FP4_INLINE vint vi_dot_join(vint a, vint b); /* the sum of two unfinished ones */
+FP4_INLINE vint vi_dot_total(vint dot);
+
 /* Memory. Each load reads just LANES values. */
 FP4_INLINE vint vi_load(const void *src);
 FP4_INLINE vint vi_load_bytes(const void *src); /* unsigned */
 FP4_INLINE vfloat vf_load_bf16(const void *src);
 FP4_INLINE vfloat vf_load_f16(const void *src);
+/* Lane i of words[j] becomes the j-th four bytes at src + i * stride. */
+FP4_INLINE void vi_load_columns(vint words[4], const uint8_t *src, size_t stride);
 FP4_INLINE void vi_store(void *dst, vint a);
 FP4_INLINE void vi_store_bytes(void *dst, vint a); /* lanes of 0 to 255 */
 FP4_INLINE void prefetch(uintptr_t address);       /* any address, valid or not */
@@ -102,6 +120,14 @@ FP4_INLINE vint vb_to_nibbles(vint first, vint second); /* bytes of 0 to 15, low
 FP4_INLINE vfloat vf_load(const void *src)
 {
     return vf_from_bits(vi_load(src));
+}
+
+FP4_INLINE vint vi_load_splat(const void *src)
+{
+    float word; /* compilers broadcast a float straight from memory, and an integer not always */
+
+    memcpy(&word, src, sizeof word);
+    return vi_bits(vf_splat(word));
 }
 
 FP4_INLINE void vf_store(void *dst, vfloat a)

@@ -9,12 +9,14 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define LANES ((size_t)8)
+#define LANES         ((size_t)8)
+#define REGISTERS     ((size_t)16)
+#define DOT_IN_HALVES true
 
 typedef __m256 vfloat;
 typedef __m256i vint;
 
-/* The declarations need the three names above. */
+/* The declarations need the names above. */
 #include "kernel/simd/primitives.h"
 
 /* clang-format off */
@@ -56,6 +58,11 @@ FP4_INLINE vint   vb_splat(int8_t a)                  { return _mm256_set1_epi8(
 FP4_INLINE vint   vb_sub(vint a, vint b)              { return _mm256_sub_epi8(a, b); }
 FP4_INLINE vint   vb_max(vint a, vint b)              { return _mm256_max_epi8(a, b); }
 FP4_INLINE vint   vb_greater(vint a, vint b)          { return _mm256_cmpgt_epi8(a, b); }
+FP4_INLINE vint   vb_look_up(vint table, vint index)  { return _mm256_shuffle_epi8(table, index); }
+FP4_INLINE vint   vb_interleave_low(vint a, vint b)   { return _mm256_unpacklo_epi8(a, b); }
+FP4_INLINE vint   vb_interleave_high(vint a, vint b)  { return _mm256_unpackhi_epi8(a, b); }
+FP4_INLINE vint   vi_dot_join(vint a, vint b)         { return _mm256_add_epi16(a, b); }
+FP4_INLINE vint   vi_dot_total(vint dot)              { return _mm256_madd_epi16(dot, _mm256_set1_epi16(1)); }
 
 FP4_INLINE vint   vi_load(const void *src)            { return _mm256_loadu_si256(src); }
 FP4_INLINE void   vi_store(void *dst, vint a)         { _mm256_storeu_si256(dst, a); }
@@ -191,6 +198,35 @@ FP4_INLINE vfloat vf_look_up_nibbles(const float table[16], const uint8_t *nibbl
     return _mm256_blendv_ps(vf_from_bits(vi_permute(vi_load(table), index)),
                             vf_from_bits(vi_permute(vi_load(table + 8), index)),
                             vf_from_bits(on_top));
+}
+
+FP4_INLINE vint vb_repeat(const uint8_t bytes[16])
+{
+    return _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)bytes));
+}
+
+FP4_INLINE vint vi_dot_add(vint dot, vint small, vint signed_bytes)
+{
+    return _mm256_add_epi16(dot, _mm256_maddubs_epi16(small, signed_bytes));
+}
+
+FP4_INLINE void vi_load_columns(vint words[4], const uint8_t *src, size_t stride)
+{
+    vint rows[4];
+
+    FP4_UNROLL
+    for (size_t i = 0; i < 4; i++)
+        rows[i] = _mm256_loadu2_m128i((const void *)(src + (i + 4) * stride),
+                                      (const void *)(src + i * stride));
+
+    const vint low[2] = {_mm256_unpacklo_epi32(rows[0], rows[1]),
+                         _mm256_unpacklo_epi32(rows[2], rows[3])};
+    const vint high[2] = {_mm256_unpackhi_epi32(rows[0], rows[1]),
+                          _mm256_unpackhi_epi32(rows[2], rows[3])};
+    words[0] = _mm256_unpacklo_epi64(low[0], low[1]);
+    words[1] = _mm256_unpackhi_epi64(low[0], low[1]);
+    words[2] = _mm256_unpacklo_epi64(high[0], high[1]);
+    words[3] = _mm256_unpackhi_epi64(high[0], high[1]);
 }
 
 FP4_INLINE bool can_stream_to(const void *dst)

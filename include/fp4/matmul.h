@@ -1,0 +1,127 @@
+/*
+ * Products with quantized matrices.
+ *
+ * An output depends on its own row of activations and its own row of weights alone, so its bits are
+ * the same in any batch. NaN or Inf among the activations gives FP4_ERROR_NOT_FINITE. An invalid
+ * block scale makes NaN of every output that it has a part in.
+ */
+#ifndef FP4_MATMUL_H
+#define FP4_MATMUL_H
+
+#include <fp4/execution.h>
+#include <fp4/quantize.h>
+#include <fp4/status.h>
+#include <fp4/tensor.h>
+#include <fp4/weights.h>
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+FP4_BEGIN_DECLS
+
+/* What a product makes of its activations. */
+typedef enum fp4_activation_kind {
+    FP4_ACT_FLOAT = 0,    /* float32: no quantization error */
+    FP4_ACT_INT8 = 1,     /* int8, with a float32 scale for each 32 values: the fast path */
+    FP4_ACT_QUANTIZED = 2 /* activation_format, as fp4_quantize() would store them: W4A4 */
+} fp4_activation_kind;
+
+typedef struct fp4_matmul_options {
+    /* The activations. */
+    fp4_activation_kind activations;
+    fp4_dtype dtype; /* of x */
+    size_t x_stride; /* bytes from one row of x to the next; 0 means dense */
+
+    /* For FP4_ACT_QUANTIZED only. The format need not be that of the weights. */
+    fp4_format activation_format;
+    fp4_scale_rule activation_rule;
+    float activation_scale; /* a fixed tensor scale; with 0, each row gets its own */
+
+    /* The result. */
+    size_t y_stride;   /* bytes from one row of y to the next; 0 means dense */
+    const float *bias; /* NULL, or one value for each row of the weights, added to the product */
+    bool accumulate;   /* add all that to what y holds */
+
+    /* Memory for this call alone; fp4_matmul_workspace() says how much. With NULL, it allocates. */
+    void *workspace;
+    size_t workspace_bytes;
+
+    fp4_backend backend;
+    fp4_parallel_for parallel_for;
+} fp4_matmul_options;
+
+/* The workspace for up to m rows of up to `cols` activations, of the kind that the options name. */
+FP4_API fp4_status fp4_matmul_workspace(size_t *bytes, size_t m, size_t cols,
+                                        const fp4_matmul_options *options);
+
+/* y[m][rows] = x[m][cols] times the transpose of weights[rows][cols]. */
+FP4_API fp4_status fp4_matmul(float *y, const void *x, size_t m, const fp4_weights *weights,
+                              const fp4_matmul_options *options);
+
+/*
+ * fp4_matmul() in two steps: to use the same activations with several weights, to split the outputs
+ * among threads yourself, or to use only the filled rows of a cache. The bits are the same.
+ */
+
+typedef struct fp4_activations fp4_activations;
+
+/*
+ * Converts x[m][cols], as the options for the activations say. The result lives in the workspace,
+ * which is required here and must stay where it is; there is nothing to free. It suits any weights
+ * with as many columns, on any backend, and threads may share it. On failure *activations is NULL.
+ */
+FP4_API fp4_status fp4_activations_prepare(const fp4_activations **activations, const void *x,
+                                           size_t m, size_t cols,
+                                           const fp4_matmul_options *options);
+
+/*
+ * Writes the columns of y that belong to a range of the weights' rows. y and the bias are those of
+ * the whole product, so threads pass the same ones; a given y_stride need only cover the range.
+ * Ranges that start at a multiple of FP4_MATMUL_ROW_STEP waste no work. The options for the
+ * activations and the workspace are not used.
+ */
+FP4_API fp4_status fp4_matmul_rows(float *y, const fp4_activations *activations,
+                                   const fp4_weights *weights, size_t first_row, size_t row_count,
+                                   const fp4_matmul_options *options);
+
+#define FP4_MATMUL_ROW_STEP 32
+
+/* A mixture of experts, and each token's choices among them. */
+typedef struct fp4_routing {
+    fp4_weights *const *experts; /* of one shape, each with its own format and tensor scale */
+    size_t expert_count;
+    const int32_t *choices; /* [m][choices_per_token]: indexes into `experts` */
+    size_t choices_per_token;
+    bool input_per_choice; /* x has a row for each choice, as for a down projection */
+} fp4_routing;
+
+/*
+ * y[m][choices_per_token][rows]: each of m tokens times each expert that it chose, with the bits
+ * that fp4_matmul() gives. x is [m][cols], or [m][choices_per_token][cols] with input_per_choice.
+ * A bias is [expert_count][rows]. The workspace is that for m * choices_per_token rows. The weights
+ * of an expert that no token chose are not read.
+ */
+FP4_API fp4_status fp4_matmul_experts(float *y, const void *x, size_t m, const fp4_routing *routing,
+                                      const fp4_matmul_options *options);
+
+typedef struct fp4_weighted_sum_options {
+    size_t x_stride; /* bytes from one row of x to the next; 0 means dense */
+    size_t y_stride; /* likewise */
+    /* Go on from what y holds. Pages of rows, taken in order, then give the bits of one call. */
+    bool accumulate;
+    fp4_backend backend;
+    fp4_parallel_for parallel_for;
+} fp4_weighted_sum_options;
+
+/*
+ * y[m][cols] = x[m][rows] times tensor[rows][cols]: m weighted sums of the tensor's rows, as
+ * attention takes of its values. Each output is a chain of fused multiply-adds down a column of
+ * what fp4_dequantize() gives.
+ */
+FP4_API fp4_status fp4_weighted_sum(float *y, const float *x, size_t m, const fp4_tensor *tensor,
+                                    const fp4_weighted_sum_options *options);
+
+FP4_END_DECLS
+
+#endif

@@ -1,0 +1,50 @@
+/* A quantized matrix, made ready for products. Packed or borrowed, it gives the same results. */
+#ifndef FP4_WEIGHTS_H
+#define FP4_WEIGHTS_H
+
+#include <fp4/execution.h>
+#include <fp4/status.h>
+#include <fp4/tensor.h>
+
+#include <stddef.h>
+
+FP4_BEGIN_DECLS
+
+/* Products only read it, so threads may share one. Its layout is no file format. */
+typedef struct fp4_weights fp4_weights;
+
+typedef struct fp4_pack_options {
+    fp4_backend backend; /* that does the packing; any backend can use the result */
+} fp4_pack_options;
+
+/*
+ * Copies a tensor into the layout that multiplies fastest. The tensor may then be freed. The copy
+ * takes at most 2% more than the tensor, and 320 bytes. On failure *weights is NULL.
+ */
+FP4_API fp4_status fp4_weights_pack(fp4_weights **weights, const fp4_tensor *tensor,
+                                    const fp4_pack_options *options);
+
+/*
+ * Uses a tensor's memory in place, which must outlive *weights and may be read-only. This call
+ * reads none of it, and a product reads only the rows that it is asked for, so others may be filled
+ * in later. The fields of *tensor, tensor_scale among them, are copied now. On failure *weights is
+ * NULL.
+ */
+FP4_API fp4_status fp4_weights_borrow(fp4_weights **weights, const fp4_tensor *tensor);
+
+/* `weights` may be NULL. */
+FP4_API void fp4_weights_free(fp4_weights *weights);
+
+typedef struct fp4_weights_info {
+    fp4_format format;
+    size_t rows;
+    size_t cols;
+    size_t bytes; /* that were allocated for it */
+} fp4_weights_info;
+
+/* Valid as long as `weights` is; NULL if that is NULL. */
+FP4_API const fp4_weights_info *fp4_weights_describe(const fp4_weights *weights);
+
+FP4_END_DECLS
+
+#endif

@@ -1,0 +1,101 @@
+/*
+ * The definition of the products. An output takes one fused multiply-add for each block, from the
+ * first block to the last. docs/products.md has the same in prose.
+ */
+#include "kernel/scalar/scalar.h"
+
+#include "base/size.h"
+
+#include <math.h>
+
+/* One step of one row of a panel. */
+typedef struct weight_step {
+    size_t block_size;
+    int8_t values[FP4_STEP];
+    float scales[2]; /* of each half */
+} weight_step;
+
+static weight_step read_weights(const fp4_panel *panel, size_t step, size_t row)
+{
+    const fp4_format_row *format = panel->format;
+    weight_step w = {.block_size = format->info.block_size};
+
+    for (size_t i = 0; i < FP4_STEP; i++) {
+        const size_t col = step * FP4_STEP + i;
+        const uint8_t scale = panel->scales[col / w.block_size * FP4_PANEL_ROWS + row];
+        const uint8_t *word = panel->codes + col / 8 * FP4_CODE_LINE + row * FP4_CODE_WORD;
+        const unsigned code = (unsigned)word[i % 8 / 2] >> (i % 2 * 4) & 0xF;
+
+        w.values[i] = fp4_grid_integers[fp4_block_grid(format, scale)][code];
+        if (i % FP4_HALF_STEP == 0)
+            w.scales[i / FP4_HALF_STEP] = fp4_integer_scale(format, scale);
+    }
+    return w;
+}
+
+static float add_floats(float sum, const weight_step *w, const float *x)
+{
+    for (size_t first = 0; first < FP4_STEP; first += w->block_size) {
+        float dot = (float)w->values[first] * x[first];
+
+        for (size_t i = first + 1; i < first + w->block_size; i++)
+            dot = fmaf((float)w->values[i], x[i], dot);
+        sum = fmaf(dot, w->scales[first / FP4_HALF_STEP], sum);
+    }
+    return sum;
+}
+
+/* A block ends wherever either operand's scale changes. */
+static float add_integers(float sum, const weight_step *w, const fp4_integers x[2], size_t x_block)
+{
+    const size_t block = fp4_min_size(w->block_size, x_block);
+
+    for (size_t first = 0; first < FP4_STEP; first += block) {
+        const size_t half = first / FP4_HALF_STEP;
+        int32_t dot = 0;
+
+        for (size_t i = first; i < first + block; i++)
+            dot +=
+                w->values[i] * x[i / FP4_HALF_STEP].values[fp4_integer_position(i % FP4_HALF_STEP)];
+        sum = fmaf((float)dot, w->scales[half] * x[half].scale, sum);
+    }
+    return sum;
+}
+
+void fp4_scalar_multiply(fp4_sums *sums, const fp4_panel *weights, fp4_batch x)
+{
+    const float *floats = x.steps;
+    const fp4_integers *integers = x.steps;
+
+    for (size_t step = 0; step < weights->steps; step++) {
+        for (size_t out = 0; out < FP4_PANEL_ROWS; out++) {
+            const weight_step w = read_weights(weights, step, out);
+
+            for (size_t row = 0, at = step * x.rows; row < x.rows; row++, at++)
+                sums[row][out] =
+                    x.integer_block
+                        ? add_integers(sums[row][out], &w, integers + 2 * at, x.integer_block)
+                        : add_floats(sums[row][out], &w, floats + FP4_STEP * at);
+        }
+    }
+}
+
+void fp4_scalar_sum_rows(float (*sums)[FP4_SUM_COLS], const fp4_weighting *job)
+{
+    const fp4_view *tensor = job->tensor;
+    const size_t count = job->blocks * tensor->format->info.block_size;
+    float values[FP4_SUM_COLS];
+
+    for (size_t row = 0; row < tensor->rows; row++) {
+        const fp4_decoding decoding = {tensor->format, fp4_view_tensor_scale(tensor, row), false};
+
+        fp4_scalar_dequantize((uint8_t *)values, FP4_F32, fp4_view_blocks(tensor, row, job->col),
+                              count, &decoding);
+        for (size_t i = 0; i < job->m; i++) {
+            const float weight = fp4_load_value(job->x + i * job->x_stride, FP4_F32, row);
+
+            for (size_t col = 0; col < count; col++)
+                sums[i][col] = fmaf(weight, values[col], sums[i][col]);
+        }
+    }
+}

@@ -1,0 +1,34 @@
+/* The definition of what is done to a product's operands beforehand. */
+#include "kernel/scalar/scalar.h"
+
+#include <math.h>
+
+void fp4_scalar_to_int8(int8_t *values, float *scales, const float *src, size_t steps)
+{
+    for (size_t step = 0; step < steps; step++, src += FP4_STEP, values += FP4_STEP) {
+        const uint32_t amax = fp4_scalar_amax((const uint8_t *)src, FP4_F32, FP4_STEP);
+        const float scale = fp4_from_bits(amax) / FP4_INT8_MAX;
+
+        scales[step] = scale;
+        for (size_t i = 0; i < FP4_STEP; i++) {
+            /* A subnormal scale can be rounded far enough down to need the clamp. */
+            const float y = scale == 0 ? 0 : src[i] / scale;
+            values[i] = (int8_t)rintf(fabsf(y) > FP4_INT8_MAX ? copysignf(FP4_INT8_MAX, y) : y);
+        }
+    }
+}
+
+FP4_INLINE void interleave(uint8_t *dst, fp4_byte_rows src, size_t unit)
+{
+    for (size_t at = 0; at < src.bytes; at += unit)
+        for (size_t row = 0; row < src.rows; row++)
+            memcpy(dst + at * FP4_PANEL_ROWS + row * unit, src.data + row * src.stride + at, unit);
+}
+
+void fp4_scalar_interleave(uint8_t *dst, fp4_byte_rows src, size_t unit)
+{
+    if (unit == FP4_CODE_WORD)
+        interleave(dst, src, FP4_CODE_WORD);
+    else
+        interleave(dst, src, 1);
+}

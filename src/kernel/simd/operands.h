@@ -1,0 +1,96 @@
+/* What is done to a product's operands beforehand. */
+#ifndef FP4_KERNEL_SIMD_OPERANDS_H
+#define FP4_KERNEL_SIMD_OPERANDS_H
+
+#include "base/size.h"
+#include "kernel/simd/group.h"
+
+FP4_INLINE void widen(float *dst, const uint8_t *src, fp4_dtype dtype, size_t count)
+{
+    const size_t whole = count - count % LANES;
+
+    for (size_t i = 0; i < whole; i += LANES)
+        vf_store(dst + i, load_values(src, i, (variant){.dtype = dtype}));
+    fp4_scalar_widen(dst + whole, src + whole * fp4_dtype_size(dtype), dtype, count - whole);
+}
+
+static void simd_widen(float *dst, const uint8_t *src, fp4_dtype dtype, size_t count)
+{
+    if (dtype == FP4_F32)
+        memcpy(dst, src, count * sizeof *dst);
+    else if (dtype == FP4_BF16)
+        widen(dst, src, FP4_BF16, count);
+    else
+        widen(dst, src, FP4_F16, count);
+}
+
+static void simd_to_int8(int8_t *values, float *scales, const float *src, size_t steps)
+{
+    for (size_t step = 0; step < steps; step++) {
+        vint max = vi_splat(0);
+
+        FP4_UNROLL
+        for (size_t i = 0; i < FP4_STEP; i += LANES)
+            max = vi_max(max, vi_magnitude(vf_load(src + step * FP4_STEP + i)));
+        scales[step] = fp4_from_bits(vi_reduce_max(max)) / FP4_INT8_MAX;
+    }
+    for (size_t step = 0; step < steps; step++, src += FP4_STEP, values += FP4_STEP) {
+        /* Values under a zero scale are so small that they round to zero as they are. */
+        const vfloat scale = vf_splat(scales[step] == 0 ? 1 : scales[step]);
+
+        FP4_UNROLL
+        for (size_t i = 0; i < FP4_STEP; i += LANES) {
+            const vint y = vi_from_float(vf_div(vf_load(src + i), scale));
+            const vint clamped =
+                vi_max(vi_min(y, vi_splat(INT8_MAX)), vi_splat((uint32_t)-INT8_MAX));
+            vi_store_bytes(values + i, vi_and(clamped, vi_splat(0xFF)));
+        }
+    }
+}
+
+#define COLUMNS_BYTES ((size_t)16) /* that vi_load_columns() takes of each row */
+
+FP4_INLINE void interleave_columns(uint8_t *dst, const uint8_t *src, size_t stride, size_t unit)
+{
+    vint words[4];
+
+    vi_load_columns(words, src, stride);
+    FP4_UNROLL
+    for (size_t at = 0; at < COLUMNS_BYTES; at += unit) {
+        if (unit == FP4_CODE_WORD)
+            vi_store(dst + at * FP4_PANEL_ROWS, words[at / 4]);
+        else
+            vi_store_bytes(dst + at * FP4_PANEL_ROWS,
+                           vi_and(vi_right(words[at / 4], (uint32_t)at % 4 * 8), vi_splat(0xFF)));
+    }
+}
+
+FP4_INLINE void interleave(uint8_t *dst, fp4_byte_rows src, size_t unit)
+{
+    const size_t rows = src.rows - src.rows % LANES;
+    const size_t bytes = src.bytes - src.bytes % COLUMNS_BYTES;
+
+    for (size_t row = 0; row < rows; row += LANES)
+        for (size_t at = 0; at < bytes; at += COLUMNS_BYTES)
+            interleave_columns(dst + at * FP4_PANEL_ROWS + row * unit,
+                               src.data + row * src.stride + at, src.stride, unit);
+    if (bytes < src.bytes)
+        fp4_scalar_interleave(
+            dst + bytes * FP4_PANEL_ROWS,
+            (fp4_byte_rows){src.data + bytes, src.stride, rows, src.bytes - bytes}, unit);
+    if (rows < src.rows)
+        fp4_scalar_interleave(
+            dst + rows * unit,
+            (fp4_byte_rows){src.data + rows * src.stride, src.stride, src.rows - rows, src.bytes},
+            unit);
+}
+
+static void simd_interleave(uint8_t *dst, fp4_byte_rows src, size_t unit)
+{
+    if (unit == FP4_CODE_WORD)
+        interleave(dst, src, FP4_CODE_WORD);
+    else
+        interleave(dst, src, 1);
+}
+
+#endif

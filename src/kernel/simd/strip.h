@@ -1,0 +1,121 @@
+/*
+ * Decodes a panel's weights for products. A strip is LANES of its rows over one step. All that
+ * products know of formats is here.
+ */
+#ifndef FP4_KERNEL_SIMD_STRIP_H
+#define FP4_KERNEL_SIMD_STRIP_H
+
+#include "kernel/simd/group.h"
+
+#define PANEL_STRIPS (FP4_PANEL_ROWS / LANES)
+#define STEP_WORDS   (FP4_STEP / 8) /* of codes, in each row */
+
+typedef struct strip {
+    const fp4_format_row *format; /* a constant */
+    const uint8_t *codes;
+    const uint8_t *scales;
+} strip;
+
+FP4_INLINE strip strip_of(const fp4_panel *panel, size_t step, size_t index,
+                          const fp4_format_row *format)
+{
+    return (strip){format, panel->codes + step * FP4_STEP_CODE_BYTES + index * sizeof(vint),
+                   panel->scales + step * fp4_step_scale_bytes(format) + index * LANES};
+}
+
+/* `col` counts within the step. */
+FP4_INLINE vint strip_scale_bytes(strip s, size_t col)
+{
+    return vi_load_bytes(s.scales + col / s.format->info.block_size * FP4_PANEL_ROWS);
+}
+
+FP4_INLINE vint on_second_grid(strip s, size_t col)
+{
+    return vi_greater(strip_scale_bytes(s, col), vi_splat(fp4_second_grid_flag(s.format) - 1));
+}
+
+/*
+ * fp4_integer_scale(), for valid scales. Shifted into place, a code is a float of the right
+ * significand, subnormal or not. The product that brings in the unit also corrects its exponent.
+ */
+FP4_INLINE vfloat strip_scales(strip s, size_t col)
+{
+    const fp4_minifloat *type = fp4_scale_type(s.format);
+    const float rebias = fp4_from_bits((2 * FP4_F32_BIAS - type->bias) << FP4_F32_MANTISSA_BITS);
+    vint bits =
+        vi_left(vi_and_not(strip_scale_bytes(s, col), vi_splat(fp4_second_grid_flag(s.format))),
+                FP4_F32_MANTISSA_BITS - type->mantissa_bits);
+    vfloat unit = vf_splat(fp4_integer_unit(s.format, false) * rebias);
+
+    if (type->has_no_zero)
+        bits = vi_max(bits, vi_splat(FP4_E8M0_LEAST));
+    if (s.format->second_grid != FP4_GRID_NONE)
+        unit = vf_select(on_second_grid(s, col),
+                         vf_splat(fp4_integer_unit(s.format, true) * rebias), unit);
+    return vf_mul(vf_from_bits(bits), unit);
+}
+
+/* What to look up for a code. A grid's integers have so few bits that two bytes hold each float. */
+typedef enum table {
+    TABLE_OFFSET_INTEGER,
+    TABLE_FLOAT_TOP_BYTE,
+    TABLE_FLOAT_NEXT_BYTE
+} table;
+
+FP4_INLINE vint load_table(fp4_grid grid, table which)
+{
+    uint8_t bytes[16];
+
+    FP4_UNROLL
+    for (size_t code = 0; code < 16; code++) {
+        const int8_t value = fp4_grid_integers[grid][code];
+        const uint32_t bits = fp4_to_bits(value) >> (which == TABLE_FLOAT_TOP_BYTE ? 24 : 16);
+
+        bytes[code] =
+            (uint8_t)(which == TABLE_OFFSET_INTEGER ? (uint32_t)(value + FP4_WEIGHT_OFFSET) : bits);
+    }
+    return vb_repeat(bytes);
+}
+
+/* For the low or the high nibble of each byte. `second` masks the bytes on the second grid. */
+FP4_INLINE vint look_up(vint codes, size_t nibble, vint second, table which, strip s)
+{
+    const vint index = vi_and(nibble ? vi_right(codes, 4) : codes, vb_splat(0xF));
+    const vint first = vb_look_up(load_table(s.format->grid, which), index);
+
+    if (s.format->second_grid == FP4_GRID_NONE)
+        return first;
+    return vi_select(second, vb_look_up(load_table(s.format->second_grid, which), index), first);
+}
+
+/* The step's values from 4 * index on, in the order of fp4_integer_position(), plus the offset. */
+FP4_INLINE vint strip_integers(strip s, size_t index)
+{
+    return look_up(vi_load(s.codes + index / 2 * FP4_CODE_LINE), index % 2,
+                   on_second_grid(s, 4 * index), TABLE_OFFSET_INTEGER, s);
+}
+
+/* The step's eight values from 8 * word on. */
+FP4_INLINE void strip_floats(vfloat values[8], strip s, size_t word)
+{
+    /* Interleaving spreads eight bytes over four lanes, so each row first gives two to either half.
+     */
+    static const uint8_t by_pairs[16] = {0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15};
+    const vint codes = vb_look_up(vi_load(s.codes + word * FP4_CODE_LINE), vb_repeat(by_pairs));
+    const vint second = vb_look_up(on_second_grid(s, 8 * word), vb_repeat(by_pairs));
+
+    FP4_UNROLL
+    for (size_t nibble = 0; nibble < 2; nibble++) {
+        const vint top = look_up(codes, nibble, second, TABLE_FLOAT_TOP_BYTE, s);
+        const vint next = look_up(codes, nibble, second, TABLE_FLOAT_NEXT_BYTE, s);
+        const vint pairs[2] = {vb_interleave_low(next, top), vb_interleave_high(next, top)};
+
+        FP4_UNROLL
+        for (size_t i = 0; i < 2; i++) {
+            values[4 * i + nibble] = vf_from_bits(vi_left(pairs[i], 16));
+            values[4 * i + 2 + nibble] = vf_from_bits(vi_and(pairs[i], vi_splat(0xFFFF0000)));
+        }
+    }
+}
+
+#endif

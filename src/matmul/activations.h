@@ -1,0 +1,59 @@
+/* Activations, sorted into batches within a workspace. */
+#ifndef FP4_MATMUL_ACTIVATIONS_H
+#define FP4_MATMUL_ACTIVATIONS_H
+
+#include <fp4/matmul.h>
+
+#include "base/size.h"
+#include "kernel/operands.h"
+
+/* A batch's sums for one panel have to stay in the first-level cache. */
+#define FP4_MAX_BATCH_ROWS ((size_t)96)
+
+/* One row of activations on its way to one row of the result. */
+typedef struct fp4_slot {
+    size_t output; /* the row of y */
+    size_t group;
+} fp4_slot;
+
+/* Consecutive slots that make a batch. */
+typedef struct fp4_slot_group {
+    size_t first_slot;
+    size_t rows;
+    size_t expert; /* 0 if there is only one matrix */
+} fp4_slot_group;
+
+struct fp4_activations {
+    size_t rows;
+    size_t cols;
+    size_t integer_block; /* as in fp4_batch */
+    size_t step_bytes;
+    fp4_slot *slots;
+    fp4_slot_group *groups;
+    size_t group_count;
+    uint8_t *data;
+};
+
+/* Copies the options, with an allocated workspace if they have none. The caller frees *allocation.
+ */
+fp4_status fp4_ensure_workspace(fp4_matmul_options *settings, void **allocation, size_t rows,
+                                size_t cols, const fp4_matmul_options *options);
+
+/* Checks the options and the workspace, and sets up *activations in it, with no slots filled in. */
+fp4_status fp4_activations_place(fp4_activations **activations, size_t rows, size_t cols,
+                                 const fp4_matmul_options *options);
+
+/* Groups the next `count` slots, for one expert. */
+void fp4_activations_group(fp4_activations *activations, size_t count, size_t expert);
+
+/* Where a step of a group's batch begins. */
+static inline uint8_t *fp4_activations_step(const fp4_activations *activations,
+                                            const fp4_slot_group *group, size_t step)
+{
+    const size_t steps = fp4_divide_up(activations->cols, FP4_STEP);
+
+    return activations->data +
+           (group->first_slot * steps + step * group->rows) * activations->step_bytes;
+}
+
+#endif

@@ -1,0 +1,34 @@
+/* Products with one matrix. */
+#include <fp4/matmul.h>
+
+#include "base/try.h"
+#include "matmul/product.h"
+
+#include <stdlib.h>
+
+fp4_status fp4_matmul_rows(float *y, const fp4_activations *activations, const fp4_weights *weights,
+                           size_t first_row, size_t row_count, const fp4_matmul_options *options)
+{
+    if (!activations || !weights)
+        return FP4_ERROR_NULL_POINTER;
+    return fp4_multiply((fp4_product){y, activations, &weights, first_row, row_count},
+                        options ? options : &(fp4_matmul_options){0});
+}
+
+fp4_status fp4_matmul(float *y, const void *x, size_t m, const fp4_weights *weights,
+                      const fp4_matmul_options *options)
+{
+    const fp4_activations *activations;
+    fp4_matmul_options settings;
+    void *allocation;
+
+    if (!weights)
+        return FP4_ERROR_NULL_POINTER;
+    FP4_TRY(fp4_ensure_workspace(&settings, &allocation, m, weights->info.cols, options));
+
+    fp4_status status = fp4_activations_prepare(&activations, x, m, weights->info.cols, &settings);
+    if (status == FP4_OK)
+        status = fp4_matmul_rows(y, activations, weights, 0, weights->info.rows, &settings);
+    free(allocation);
+    return status;
+}

@@ -1,0 +1,173 @@
+#include "matmul/weights.h"
+
+#include "base/size.h"
+#include "base/try.h"
+
+#include <stdlib.h>
+
+/* A row with an odd number of half steps is padded. That stays under 2% from this length on. */
+#define MIN_COLS_TO_PAD (50 * FP4_HALF_STEP)
+#define PREFETCH_BYTES  8192
+
+_Static_assert(sizeof(fp4_weights) + FP4_CACHE_LINE <= 320, "weights.h promises as much");
+
+fp4_panel fp4_weights_panel(const fp4_weights *weights, size_t row)
+{
+    const fp4_format_row *format = weights->plain.format;
+    const size_t code_bytes = weights->steps * FP4_STEP_CODE_BYTES;
+    const size_t scale_bytes = weights->steps * fp4_step_scale_bytes(format);
+    const uint8_t *codes = weights->panel_codes + row / FP4_PANEL_ROWS * code_bytes;
+    const uint8_t *scales = weights->panel_scales + row / FP4_PANEL_ROWS * scale_bytes;
+
+    return (fp4_panel){format,
+                       codes,
+                       scales,
+                       weights->steps,
+                       (uintptr_t)codes + PREFETCH_BYTES,
+                       (uintptr_t)scales + PREFETCH_BYTES / 8};
+}
+
+void fp4_pack_panel(uint8_t *codes, uint8_t *scales, const fp4_view *rows, size_t first_step,
+                    size_t steps, const fp4_kernels *kernels)
+{
+    const fp4_format_row *format = rows->format;
+    const size_t step_blocks = FP4_STEP / format->info.block_size;
+    const size_t blocks =
+        fp4_min_size(steps * step_blocks, rows->row_blocks - first_step * step_blocks);
+    const fp4_blocks src = fp4_view_blocks(rows, 0, first_step * FP4_STEP);
+
+    if (rows->rows < FP4_PANEL_ROWS || blocks < steps * step_blocks) {
+        memset(codes, 0, steps * FP4_STEP_CODE_BYTES);
+        memset(scales, 0, steps * fp4_step_scale_bytes(format));
+    }
+    kernels->interleave(codes,
+                        (fp4_byte_rows){src.codes, rows->codes_stride, rows->rows,
+                                        blocks * fp4_block_bytes(format)},
+                        FP4_CODE_WORD);
+    kernels->interleave(scales,
+                        (fp4_byte_rows){src.scales, rows->scales_stride, rows->rows, blocks}, 1);
+}
+
+/* Weights that borrow `view`, with room for `extra` bytes after them. NULL if out of memory. */
+static fp4_weights *new_weights(const fp4_view *view, size_t extra)
+{
+    const size_t bytes = sizeof(fp4_weights) + extra;
+    fp4_weights *weights = malloc(bytes);
+
+    if (weights)
+        *weights = (fp4_weights){
+            .info = {view->format->format, view->rows, view->cols, bytes},
+            .steps = fp4_divide_up(view->cols, FP4_STEP),
+            .plain = *view,
+            .whole = {.format = view->format,
+                      .rows = view->rows,
+                      .tensor_scale = view->tensor_scale,
+                      .row_scales = view->row_scales},
+        };
+    return weights;
+}
+
+fp4_status fp4_weights_borrow(fp4_weights **weights, const fp4_tensor *tensor)
+{
+    fp4_view view;
+
+    if (!weights)
+        return FP4_ERROR_NULL_POINTER;
+    *weights = NULL;
+    FP4_TRY(fp4_view_tensor(&view, tensor));
+    if (!view.row_scales)
+        FP4_TRY(fp4_view_check_scales(&view));
+    *weights = new_weights(&view, 0);
+    return *weights ? FP4_OK : FP4_ERROR_OUT_OF_MEMORY;
+}
+
+/* Kernels spend nothing on invalid scales, which only the path for plain rows looks for. */
+static size_t count_packed_rows(const fp4_tensor *tensor, const fp4_view *view)
+{
+    const size_t stored_cols = view->row_blocks * view->format->info.block_size;
+    const bool pads_too_much = stored_cols % FP4_STEP != 0 && stored_cols < MIN_COLS_TO_PAD;
+
+    if (stored_cols == 0 || pads_too_much || fp4_tensor_validate(tensor, NULL) != FP4_OK)
+        return 0;
+    return view->rows - view->rows % FP4_PANEL_ROWS;
+}
+
+/* Moves the borrowed rows that make whole panels into `memory`, and returns where they end. */
+static uint8_t *take_panels(fp4_weights *weights, size_t rows, uint8_t *memory,
+                            const fp4_kernels *kernels)
+{
+    const size_t code_bytes = weights->steps * FP4_STEP_CODE_BYTES;
+    const size_t scale_bytes = weights->steps * fp4_step_scale_bytes(weights->plain.format);
+    const size_t panels = rows / FP4_PANEL_ROWS;
+
+    weights->packed_rows = rows;
+    weights->panel_codes = memory;
+    weights->panel_scales = memory + panels * code_bytes;
+    for (size_t i = 0; i < panels; i++) {
+        const fp4_view panel = fp4_view_rows(weights->plain, i * FP4_PANEL_ROWS, FP4_PANEL_ROWS);
+
+        fp4_pack_panel(weights->panel_codes + i * code_bytes,
+                       weights->panel_scales + i * scale_bytes, &panel, 0, weights->steps, kernels);
+    }
+    weights->plain = fp4_view_rows(weights->plain, rows, weights->plain.rows - rows);
+    return weights->panel_scales + panels * scale_bytes;
+}
+
+/* Points `rows` at a dense copy of them in `memory`. */
+static void take_plain_rows(fp4_view *rows, uint8_t *memory)
+{
+    const fp4_view borrowed = *rows;
+
+    rows->row_scales = NULL;
+    rows->codes_stride = rows->row_blocks * fp4_block_bytes(rows->format);
+    rows->scales_stride = rows->row_blocks;
+    rows->codes = memory;
+    rows->scales = memory + rows->rows * rows->codes_stride;
+    for (size_t row = 0; rows->cols > 0 && row < rows->rows; row++)
+        fp4_copy_blocks(fp4_view_blocks(rows, row, 0), fp4_view_blocks(&borrowed, row, 0),
+                        rows->row_blocks, rows->format);
+}
+
+fp4_status fp4_weights_pack(fp4_weights **weights, const fp4_tensor *tensor,
+                            const fp4_pack_options *options)
+{
+    const fp4_kernels *kernels;
+    fp4_view view;
+
+    if (!weights)
+        return FP4_ERROR_NULL_POINTER;
+    *weights = NULL;
+    FP4_TRY(fp4_view_tensor(&view, tensor));
+    FP4_TRY(fp4_view_check_scales(&view));
+    FP4_TRY(fp4_select_kernels(&kernels, options ? options->backend : FP4_BACKEND_AUTO));
+
+    /* This is within 2% of memory that the tensor occupies, so none of it overflows. */
+    const size_t packed_rows = count_packed_rows(tensor, &view);
+    const size_t step_bytes = FP4_STEP_CODE_BYTES + fp4_step_scale_bytes(view.format);
+    const size_t panel_bytes =
+        packed_rows / FP4_PANEL_ROWS * fp4_divide_up(view.cols, FP4_STEP) * step_bytes;
+    const size_t plain_bytes =
+        (view.rows - packed_rows) * view.row_blocks * (fp4_block_bytes(view.format) + 1);
+    const size_t row_scale_bytes = view.row_scales ? view.rows * sizeof(float) : 0;
+    fp4_weights *own =
+        new_weights(&view, row_scale_bytes + FP4_CACHE_LINE + panel_bytes + plain_bytes);
+
+    if (!own)
+        return FP4_ERROR_OUT_OF_MEMORY;
+    if (view.row_scales)
+        own->whole.row_scales = memcpy(own + 1, view.row_scales, row_scale_bytes);
+    uint8_t *memory = fp4_align((uint8_t *)(own + 1) + row_scale_bytes);
+    take_plain_rows(&own->plain, take_panels(own, packed_rows, memory, kernels));
+    *weights = own;
+    return FP4_OK;
+}
+
+void fp4_weights_free(fp4_weights *weights)
+{
+    free(weights);
+}
+
+const fp4_weights_info *fp4_weights_describe(const fp4_weights *weights)
+{
+    return weights ? &weights->info : NULL;
+}

@@ -1,0 +1,30 @@
+/* What fp4_weights holds. */
+#ifndef FP4_MATMUL_WEIGHTS_H
+#define FP4_MATMUL_WEIGHTS_H
+
+#include <fp4/weights.h>
+
+#include "kernel/kernels.h"
+
+/*
+ * The first packed_rows rows are whole panels. The others are stored plainly, and each product
+ * packs them as it goes: all rows of borrowed weights, and the last few of packed ones.
+ */
+struct fp4_weights {
+    fp4_weights_info info;
+    size_t steps;
+    size_t packed_rows;
+    uint8_t *panel_codes;
+    uint8_t *panel_scales;
+    fp4_view plain;
+    fp4_view whole; /* for the tensor scales of all rows; it has no columns */
+};
+
+/* `row` starts a packed panel. */
+fp4_panel fp4_weights_panel(const fp4_weights *weights, size_t row);
+
+/* Lays out some steps of up to a panel of rows. What `rows` lacks of that becomes zeros. */
+void fp4_pack_panel(uint8_t *codes, uint8_t *scales, const fp4_view *rows, size_t first_step,
+                    size_t steps, const fp4_kernels *kernels);
+
+#endif

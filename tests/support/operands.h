@@ -1,0 +1,44 @@
+/* Operands for products, and what docs/products.md says their product is. */
+#ifndef TESTS_OPERANDS_H
+#define TESTS_OPERANDS_H
+
+#include <fp4/fp4.h>
+
+#include "support/buffers.h"
+#include "support/random.h"
+
+/* Any codes, in the padding too, under any valid scales of a range, in read-only guarded memory. */
+typedef struct random_weights {
+    fp4_tensor tensor;
+    strided codes;
+    strided scales;
+} random_weights;
+
+random_weights random_weights_new(fp4_format format, size_t rows, size_t cols, rng *r);
+void random_weights_free(random_weights w);
+
+fp4_format random_format(rng *r);
+
+/* Sets the options that say what activations become. */
+void choose_activations(fp4_matmul_options *options, rng *r);
+
+/* Gaussian values, whose size changes along a row. The caller frees them. */
+float *random_floats(size_t count, rng *r);
+
+/* A row as a product sees it: value i is numbers[i] * scales[i / block] * tensor_scale. */
+typedef struct operand {
+    size_t cols;
+    size_t block;
+    float *numbers; /* padded with zeros to a multiple of 32 */
+    float *scales;  /* NULL for float activations */
+    float tensor_scale;
+} operand;
+
+operand operand_of_weights(const fp4_tensor *w, size_t row);
+operand operand_of_activations(const float *x, size_t cols, const fp4_matmul_options *options);
+void operand_free(operand o);
+
+/* Before any bias. */
+float defined_product(operand w, operand x);
+
+#endif

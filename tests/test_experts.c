@@ -1,0 +1,133 @@
+/* A mixture of experts gives, for each choice, what the product is defined to be. */
+#include "support/harness.h"
+#include "support/operands.h"
+#include "support/pool.h"
+
+#include <stdlib.h>
+
+typedef struct mixture {
+    size_t experts;
+    size_t tokens;
+    size_t per_token;
+    size_t rows;
+    size_t cols;
+} mixture;
+
+static void check_outputs(const float *y, const float *x, mixture shape, const random_weights *w,
+                          const fp4_routing *routing, const fp4_matmul_options *options)
+{
+    for (size_t i = 0; i < shape.tokens * shape.per_token; i++) {
+        const size_t expert = (size_t)routing->choices[i];
+        const size_t input = routing->input_per_choice ? i : i / shape.per_token;
+        const operand token = operand_of_activations(x + input * shape.cols, shape.cols, options);
+
+        for (size_t row = 0; row < shape.rows; row++) {
+            const operand weights = operand_of_weights(&w[expert].tensor, row);
+
+            assert_same_float(y[i * shape.rows + row],
+                              defined_product(weights, token) +
+                                  options->bias[expert * shape.rows + row]);
+            operand_free(weights);
+        }
+        operand_free(token);
+    }
+}
+
+/* No token chooses every third expert. */
+static void check_mixture(mixture shape, rng *r)
+{
+    const size_t count = shape.tokens * shape.per_token;
+    random_weights *w = calloc(shape.experts, sizeof *w);
+    fp4_weights **experts = calloc(shape.experts, sizeof(fp4_weights *));
+    int32_t *choices = calloc(count + 1, sizeof *choices);
+    float *bias = random_floats(shape.experts * shape.rows, r);
+    const fp4_routing routing = {experts, shape.experts, choices, shape.per_token,
+                                 random_below(r, 2)};
+    float *x = random_floats((routing.input_per_choice ? count : shape.tokens) * shape.cols, r);
+    const guarded y = guarded_filled(count * shape.rows * sizeof(float), 0xFF);
+    fp4_matmul_options options = {.bias = bias, .backend = backend_under_test()};
+    size_t tasks = 0;
+
+    for (size_t i = 0; i < shape.experts; i++) {
+        w[i] = random_weights_new(random_format(r), shape.rows, shape.cols, r);
+        assert_ok(random_below(r, 2) ? fp4_weights_pack(&experts[i], &w[i].tensor, NULL)
+                                     : fp4_weights_borrow(&experts[i], &w[i].tensor));
+    }
+    for (size_t i = 0; i < count; i++) {
+        const size_t expert = random_below(r, shape.experts);
+        choices[i] = (int32_t)(expert - (expert % 3 == 2));
+    }
+    choose_activations(&options, r);
+    if (random_below(r, 2))
+        options.parallel_for = two_threads(&tasks);
+    assert_ok(fp4_matmul_workspace(&options.workspace_bytes, count, shape.cols, &options));
+    const guarded workspace = guarded_filled(options.workspace_bytes, 0xFF);
+    options.workspace = random_below(r, 2) ? workspace.data : NULL;
+
+    refuse_allocations(options.workspace != NULL);
+    const fp4_status status =
+        fp4_matmul_experts((void *)y.data, x, shape.tokens, &routing, &options);
+    refuse_allocations(false);
+    assert_runs_on(options.backend, status);
+    check_outputs((void *)y.data, x, shape, w, &routing, &options);
+
+    for (size_t i = 0; i < shape.experts; i++) {
+        fp4_weights_free(experts[i]);
+        random_weights_free(w[i]);
+    }
+    guarded_free(workspace);
+    guarded_free(y);
+    free(x);
+    free(bias);
+    free(choices);
+    free(experts);
+    free(w);
+}
+
+TEST(each_choice_is_a_product)
+{
+    static const mixture shapes[] = {
+        {8, 1, 4, 70, 200},  {8, 4, 2, 33, 96}, {1, 5, 3, 32, 64}, {3, 150, 2, 34, 40},
+        {600, 50, 8, 3, 32}, {4, 0, 2, 8, 32},  {4, 3, 0, 8, 32},
+    };
+    rng r = {1};
+
+    for (size_t i = 0; i < 6 * COUNT_OF(shapes); i++)
+        check_mixture(shapes[i / 6], &r);
+}
+
+TEST(an_expert_without_tokens_is_never_read)
+{
+    const guarded page = guarded_new(0); /* whose data is the unreadable page */
+    uint8_t codes[8] = {0x22};
+    uint8_t scale = 0x38;
+    const fp4_tensor tensors[] = {
+        {FP4_NVFP4, 1, 16, page.data, page.data, .row_scales = (void *)page.data},
+        {FP4_NVFP4, 1, 16, codes, &scale, .tensor_scale = 0.5F},
+    };
+    fp4_weights *experts[2];
+    const fp4_routing routing = {experts, 2, (const int32_t[]){1}, 1, false};
+    const float x[16] = {3, 4};
+    float y;
+
+    for (size_t i = 0; i < 2; i++)
+        assert_ok(fp4_weights_borrow(&experts[i], &tensors[i]));
+    assert_runs_on(backend_under_test(),
+                   fp4_matmul_experts(&y, x, 1, &routing,
+                                      &(fp4_matmul_options){.backend = backend_under_test()}));
+    assert_same_float(y, 3.5F);
+    for (size_t i = 0; i < 2; i++)
+        fp4_weights_free(experts[i]);
+    guarded_free(page);
+}
+
+int main(int argc, char **argv)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(each_choice_is_a_product),
+        cmocka_unit_test(an_expert_without_tokens_is_never_read),
+    };
+
+    choose_backend(argc, argv);
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

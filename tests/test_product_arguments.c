@@ -1,0 +1,253 @@
+/* What weights cost and promise; and that a product with a bad argument says so, and writes
+ * nothing. */
+#include "support/harness.h"
+#include "support/operands.h"
+
+#include <math.h>
+#include <string.h>
+
+#define M    ((size_t)3)
+#define ROWS ((size_t)40)
+#define COLS ((size_t)64)
+
+static float x[M][COLS];
+static float y[M * ROWS * COLS];
+static uint8_t workspace[8192];
+static fp4_tensor tensor;
+static fp4_weights *weights;
+
+static int set_up(void **state)
+{
+    (void)state;
+    memset(x, 0, sizeof x);
+    memset(y, 0x55, sizeof y);
+    return fp4_tensor_alloc(&tensor, FP4_NVFP4, ROWS, COLS) ||
+           fp4_weights_pack(&weights, &tensor, NULL);
+}
+
+/* Fails the test if anything was written. */
+static int tear_down(void **state)
+{
+    (void)state;
+    fp4_weights_free(weights);
+    fp4_tensor_free(&tensor);
+    for (size_t i = 0; i < COUNT_OF(y); i++)
+        assert_int_equal(bits_of(y[i]), 0x55555555);
+    return 0;
+}
+
+static void assert_options_refused(const fp4_matmul_options *options, fp4_status expected)
+{
+    const fp4_routing routing = {&weights, 1, (const int32_t[M]){0}, 1, false};
+
+    assert_status(fp4_matmul(y, x, M, weights, options), expected);
+    assert_status(fp4_matmul_experts(y, x, M, &routing, options), expected);
+}
+
+#define assert_refused(expected, ...)                                                              \
+    assert_options_refused(&(fp4_matmul_options){__VA_ARGS__}, expected)
+
+TEST(bad_options)
+{
+    assert_refused(FP4_ERROR_UNKNOWN_ACTIVATIONS, .activations = 3);
+    assert_refused(FP4_ERROR_UNKNOWN_DTYPE, .dtype = 3);
+    assert_refused(FP4_ERROR_BACKEND_UNAVAILABLE, .backend = 99);
+    assert_refused(FP4_ERROR_SHORT_STRIDE, .x_stride = COLS);
+    assert_refused(FP4_ERROR_SHORT_STRIDE, .y_stride = ROWS);
+    assert_refused(FP4_ERROR_SIZE_OVERFLOW, .y_stride = SIZE_MAX / 2);
+    assert_refused(FP4_ERROR_UNUSED_ACTIVATION_OPTIONS, .activation_format = FP4_NVFP4);
+    assert_refused(FP4_ERROR_UNUSED_ACTIVATION_OPTIONS, FP4_ACT_INT8, .activation_scale = 1);
+    assert_refused(FP4_ERROR_UNKNOWN_FORMAT, .activations = FP4_ACT_QUANTIZED);
+    assert_refused(FP4_ERROR_RULE_MISMATCH, FP4_ACT_QUANTIZED, .activation_format = FP4_IF4,
+                   .activation_rule = FP4_SCALE_EVEN);
+    assert_refused(FP4_ERROR_BAD_TENSOR_SCALE, FP4_ACT_QUANTIZED, .activation_format = FP4_IF4,
+                   .activation_scale = -1);
+}
+
+TEST(activations_that_are_not_finite)
+{
+    for (size_t i = 0; i < 2; i++) {
+        x[M - 1][COLS - 1] = i ? NAN : -INFINITY;
+        assert_refused(FP4_ERROR_NOT_FINITE, .activations = FP4_ACT_FLOAT);
+        assert_refused(FP4_ERROR_NOT_FINITE, .activations = FP4_ACT_INT8);
+        assert_refused(FP4_ERROR_NOT_FINITE, FP4_ACT_QUANTIZED, .activation_format = FP4_MXFP4);
+        assert_status(fp4_weighted_sum(y, &x[M - 1][COLS - ROWS], 1, &tensor, NULL),
+                      FP4_ERROR_NOT_FINITE);
+    }
+}
+
+TEST(workspaces)
+{
+    const fp4_activations *activations;
+    size_t bytes;
+
+    assert_ok(fp4_matmul_workspace(&bytes, M, COLS, NULL));
+    assert_refused(FP4_ERROR_SHORT_WORKSPACE, .workspace = workspace, .workspace_bytes = bytes - 1);
+    assert_status(fp4_activations_prepare(&activations, x, M, COLS, NULL),
+                  FP4_ERROR_SHORT_WORKSPACE);
+    assert_null(activations);
+    assert_status(fp4_matmul_workspace(&bytes, 1, SIZE_MAX, NULL), FP4_ERROR_SIZE_OVERFLOW);
+    assert_status(fp4_matmul(y, x, SIZE_MAX / 8, weights, NULL), FP4_ERROR_SIZE_OVERFLOW);
+}
+
+TEST(out_of_memory)
+{
+    fp4_weights *other;
+
+    if (!refuse_allocations(true))
+        skip();
+    const fp4_status statuses[] = {fp4_matmul(y, x, M, weights, NULL),
+                                   fp4_weights_pack(&other, &tensor, NULL),
+                                   fp4_weights_borrow(&other, &tensor)};
+    refuse_allocations(false);
+    for (size_t i = 0; i < COUNT_OF(statuses); i++)
+        assert_status(statuses[i], FP4_ERROR_OUT_OF_MEMORY);
+}
+
+TEST(shapes_and_ranges)
+{
+    const fp4_matmul_options options = {.workspace = workspace,
+                                        .workspace_bytes = sizeof workspace};
+    const fp4_activations *activations;
+
+    assert_ok(fp4_activations_prepare(&activations, x, M, COLS - 1, &options));
+    assert_status(fp4_matmul_rows(y, activations, weights, 0, ROWS, NULL),
+                  FP4_ERROR_SHAPE_MISMATCH);
+    assert_ok(fp4_activations_prepare(&activations, x, M, COLS, &options));
+    assert_status(fp4_matmul_rows(y, activations, weights, 1, ROWS, NULL), FP4_ERROR_ROW_RANGE);
+    assert_status(fp4_matmul_rows(y, activations, weights, 1, SIZE_MAX, NULL), FP4_ERROR_ROW_RANGE);
+    assert_ok(fp4_matmul_rows(y, activations, weights, ROWS, 0, NULL));
+    assert_status(fp4_dequantize_chosen(y, FP4_F32, &tensor, (const int32_t[]){0, ROWS}, 2, NULL),
+                  FP4_ERROR_ROW_RANGE);
+    assert_status(fp4_dequantize_chosen(y, FP4_F32, &tensor, (const int32_t[]){0, -1}, 2, NULL),
+                  FP4_ERROR_ROW_RANGE);
+    assert_status(fp4_tensor_slice(&(fp4_tensor){0}, &tensor, ROWS, 1), FP4_ERROR_ROW_RANGE);
+}
+
+TEST(routes_that_lead_nowhere)
+{
+    fp4_weights *experts[] = {weights, NULL};
+    int32_t choices[] = {0, 1};
+    fp4_routing routing = {experts, 1, choices, 2, false};
+    fp4_tensor shorter;
+
+    assert_status(fp4_matmul_experts(y, x, 1, &routing, NULL), FP4_ERROR_EXPERT_INDEX);
+    choices[1] = -1;
+    assert_status(fp4_matmul_experts(y, x, 1, &routing, NULL), FP4_ERROR_EXPERT_INDEX);
+    routing.expert_count = 2;
+    assert_status(fp4_matmul_experts(y, x, 1, &routing, NULL), FP4_ERROR_NULL_POINTER);
+    assert_ok(fp4_tensor_slice(&shorter, &tensor, 0, ROWS - 1));
+    assert_ok(fp4_weights_borrow(&experts[1], &shorter));
+    assert_status(fp4_matmul_experts(y, x, 1, &routing, NULL), FP4_ERROR_SHAPE_MISMATCH);
+    fp4_weights_free(experts[1]);
+}
+
+TEST(null_pointers)
+{
+    const fp4_status null = FP4_ERROR_NULL_POINTER;
+    fp4_weights *other = weights;
+
+    assert_status(fp4_weights_pack(NULL, &tensor, NULL), null);
+    assert_status(fp4_weights_pack(&other, NULL, NULL), null);
+    assert_null(other);
+    assert_status(fp4_weights_borrow(NULL, &tensor), null);
+    assert_status(fp4_weights_borrow(&other, NULL), null);
+    assert_null(fp4_weights_describe(NULL));
+    assert_status(fp4_matmul(NULL, x, M, weights, NULL), null);
+    assert_status(fp4_matmul(y, NULL, M, weights, NULL), null);
+    assert_status(fp4_matmul(y, x, M, NULL, NULL), null);
+    assert_status(fp4_matmul_rows(y, NULL, weights, 0, 1, NULL), null);
+    assert_status(fp4_matmul_workspace(NULL, M, COLS, NULL), null);
+    assert_status(fp4_activations_prepare(NULL, x, M, COLS, NULL), null);
+    assert_status(fp4_matmul_experts(y, x, M, NULL, NULL), null);
+    assert_status(fp4_matmul_experts(y, x, M, &(fp4_routing){&weights, 1, NULL, 1, false}, NULL),
+                  null);
+    assert_status(fp4_weighted_sum(NULL, x[0], 1, &tensor, NULL), null);
+    assert_status(fp4_weighted_sum(y, NULL, 1, &tensor, NULL), null);
+    assert_status(fp4_weighted_sum(y, x[0], 1, NULL, NULL), null);
+    assert_status(fp4_dequantize_chosen(y, FP4_F32, &tensor, NULL, 1, NULL), null);
+    assert_status(fp4_tensor_slice(NULL, &tensor, 0, 1), null);
+    assert_ok(fp4_matmul(NULL, NULL, 0, weights, NULL));
+}
+
+TEST(bad_row_scales)
+{
+    const fp4_status bad = FP4_ERROR_BAD_TENSOR_SCALE;
+    float row_scales[ROWS] = {1};
+    fp4_weights *other;
+
+    tensor.row_scales = row_scales;
+    assert_status(fp4_tensor_validate(&tensor, NULL), bad);
+    assert_status(fp4_dequantize(y, FP4_F32, &tensor, NULL), bad);
+    assert_status(fp4_dequantize_chosen(y, FP4_F32, &tensor, (const int32_t[]){0, 1}, 2, NULL),
+                  bad);
+    assert_status(fp4_weighted_sum(y, x[0], 1, &tensor, NULL), bad);
+    assert_status(fp4_weights_pack(&other, &tensor, NULL), bad);
+    assert_ok(fp4_weights_borrow(&other, &tensor));
+    assert_status(fp4_matmul(y, x, M, other, NULL), bad);
+    fp4_weights_free(other);
+}
+
+TEST(packing_costs_at_most_two_percent)
+{
+    rng r = {1};
+
+    for (size_t cols = 0; cols < 1100; cols += 1 + random_below(&r, 9)) {
+        const random_weights w =
+            random_weights_new(random_format(&r), 100 + random_below(&r, 200), cols, &r);
+        const size_t rows = w.tensor.rows;
+        const size_t stored = rows * (w.codes.row_bytes + w.scales.row_bytes +
+                                      (w.tensor.row_scales ? sizeof(float) : 0));
+        fp4_weights *packed;
+
+        assert_ok(fp4_weights_pack(&packed, &w.tensor, NULL));
+        const fp4_weights_info *info = fp4_weights_describe(packed);
+        assert_true(info->format == w.tensor.format && info->rows == rows && info->cols == cols);
+        assert_in_range(info->bytes, stored, stored + stored / 50 + 320);
+        fp4_weights_free(packed);
+        random_weights_free(w);
+    }
+}
+
+TEST(packed_weights_outlive_their_tensor)
+{
+    rng r = {2};
+    float *ones = x[0];
+
+    for (size_t i = 0; i < COLS; i++)
+        ones[i] = 1;
+    for (int i = 0; i < 8; i++) {
+        const random_weights w = random_weights_new(FP4_NVFP4, ROWS, COLS, &r);
+        float results[2][ROWS];
+        fp4_weights *packed;
+
+        assert_ok(fp4_weights_pack(&packed, &w.tensor, NULL));
+        assert_ok(fp4_matmul(results[0], ones, 1, packed, NULL));
+        if (w.tensor.row_scales)
+            memset(w.tensor.row_scales, 0, ROWS * sizeof(float));
+        random_weights_free(w);
+        assert_ok(fp4_matmul(results[1], ones, 1, packed, NULL));
+        assert_memory_equal(results[0], results[1], sizeof results[0]);
+        fp4_weights_free(packed);
+    }
+}
+
+#define WRITES_NOTHING(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        WRITES_NOTHING(bad_options),
+        WRITES_NOTHING(activations_that_are_not_finite),
+        WRITES_NOTHING(workspaces),
+        WRITES_NOTHING(out_of_memory),
+        WRITES_NOTHING(shapes_and_ranges),
+        WRITES_NOTHING(routes_that_lead_nowhere),
+        WRITES_NOTHING(null_pointers),
+        WRITES_NOTHING(bad_row_scales),
+        cmocka_unit_test(packing_costs_at_most_two_percent),
+        cmocka_unit_test(packed_weights_outlive_their_tensor),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
