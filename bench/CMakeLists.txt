@@ -5,8 +5,10 @@ if(NOT OpenMP_C_FOUND)
 endif()
 
 set(FP4_BENCH_GGML "" CACHE PATH "Where a native build of ggml is installed, to time beside libfp4")
+set(FP4_BENCH_IK "" CACHE PATH "The same for ik_llama.cpp")
 
 add_library(bench_support STATIC machine.c support.c)
+set_target_properties(bench_support PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_compile_definitions(bench_support PUBLIC _DEFAULT_SOURCE)
 target_link_libraries(bench_support PUBLIC fp4::fp4 OpenMP::OpenMP_C ${FP4_LIBM})
 
@@ -19,10 +21,43 @@ set_source_files_properties(machine.c PROPERTIES
 add_executable(bench_quantize quantize.c)
 target_link_libraries(bench_quantize PRIVATE bench_support)
 
+add_executable(bench_runtime runtime.c)
+target_link_libraries(bench_runtime PRIVATE bench_support)
+
+# Links `target` with the named libraries of the peer installed under `prefix`.
+function(link_peer target prefix)
+    target_include_directories(${target} SYSTEM PRIVATE ${prefix}/include)
+    foreach(name ${ARGN})
+        find_library(${name}_file ${name} PATHS ${prefix} PATH_SUFFIXES lib lib64
+                     NO_DEFAULT_PATH NO_CACHE REQUIRED)
+        target_link_libraries(${target} PRIVATE ${${name}_file})
+    endforeach()
+endfunction()
+
 if(FP4_BENCH_GGML)
-    find_library(ggml_base ggml-base PATHS ${FP4_BENCH_GGML} PATH_SUFFIXES lib lib64
-                 NO_DEFAULT_PATH NO_CACHE REQUIRED)
     target_compile_definitions(bench_quantize PRIVATE WITH_GGML)
-    target_include_directories(bench_quantize SYSTEM PRIVATE ${FP4_BENCH_GGML}/include)
-    target_link_libraries(bench_quantize PRIVATE ${ggml_base})
+    link_peer(bench_quantize ${FP4_BENCH_GGML} ggml-base)
 endif()
+
+if(NOT OPENBLAS_FOUND)
+    fp4_report_missing("the product benchmark" "pkg-config and libopenblas-dev")
+    return()
+endif()
+add_executable(bench_matmul matmul.c contenders.c)
+target_link_libraries(bench_matmul PRIVATE bench_support PkgConfig::OPENBLAS ${CMAKE_DL_LIBS})
+
+function(add_peer name)
+    set(module "")
+    if(FP4_BENCH_${name})
+        add_library(peer_${name} MODULE peer.c)
+        target_compile_definitions(peer_${name} PRIVATE PEER_IS_${name})
+        target_link_libraries(peer_${name} PRIVATE bench_support)
+        link_peer(peer_${name} ${FP4_BENCH_${name}} ${ARGN})
+        add_dependencies(bench_matmul peer_${name})
+        set(module $<TARGET_FILE:peer_${name}>)
+    endif()
+    target_compile_definitions(bench_matmul PRIVATE ${name}_MODULE="${module}")
+endfunction()
+
+add_peer(GGML ggml-base ggml-cpu)
+add_peer(IK ggml)

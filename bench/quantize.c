@@ -180,9 +180,11 @@ static void run_serial(call c)
     else if (c.work->operation == MEMSET)
         memset(output_of(c), 1, count * sizeof(float));
     else if (c.work->operation == ENCODE)
-        check(fp4_encode(e4m3, FP4_E4M3, input_of(c), count, NULL));
+        check(fp4_encode(e4m3, FP4_E4M3, input_of(c), count,
+                         &(fp4_encode_options){.backend = chosen_backend()}));
     else if (c.work->operation == DECODE)
-        check(fp4_decode(output_of(c), e4m3, FP4_E4M3, count, NULL));
+        check(fp4_decode(output_of(c), e4m3, FP4_E4M3, count,
+                         &(fp4_decode_options){chosen_backend()}));
 #ifdef WITH_GGML
     else
         run_ggml(c);
@@ -202,8 +204,9 @@ static void run(call c, int threads)
 {
     const operation op = c.work->operation;
     const fp4_parallel_for pool = thread_pool(&threads);
-    const fp4_quantize_options to = {c.work->rule, op == QUANTIZE ? 5 : 0, .parallel_for = pool};
-    const fp4_dequantize_options from = {.parallel_for = pool};
+    const fp4_quantize_options to = {c.work->rule, op == QUANTIZE ? 5 : 0,
+                                     .backend = chosen_backend(), .parallel_for = pool};
+    const fp4_dequantize_options from = {.backend = chosen_backend(), .parallel_for = pool};
     fp4_tensor w = c.pools->tensors[c.work->format];
 
     w.rows = c.rows;
@@ -273,13 +276,12 @@ static double rate_of(const double rates[COUNT_OF(works)], const char *name)
     return 0;
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
     static double rates[COUNT_OF(settings)][COUNT_OF(works)];
     static pools p;
 
-    print_setting();
-    fflush(stdout);
+    start_benchmark(argc, argv);
     fill_pools(&p);
     for (size_t s = 0; s < COUNT_OF(settings); s++)
         measure(rates[s], &settings[s], &p);

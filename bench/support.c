@@ -14,22 +14,29 @@ double now_in_seconds(void)
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
+size_t copies_beyond_cache(size_t bytes_each)
+{
+    return (BEYOND_CACHE_BYTES + bytes_each - 1) / bytes_each;
+}
+
+void fail(const char *cause)
+{
+    fprintf(stderr, "benchmark failed: %s\n", cause);
+    exit(EXIT_FAILURE);
+}
+
 void check(fp4_status status)
 {
-    if (status != FP4_OK) {
-        fprintf(stderr, "benchmark failed: %s\n", fp4_status_message(status));
-        exit(EXIT_FAILURE);
-    }
+    if (status != FP4_OK)
+        fail(fp4_status_message(status));
 }
 
 void *allocate(size_t size)
 {
     void *memory = malloc(size);
 
-    if (!memory) {
-        fprintf(stderr, "benchmark failed: cannot allocate %zu MB\n", size >> 20);
-        exit(EXIT_FAILURE);
-    }
+    if (!memory)
+        fail("out of memory");
     return memset(memory, 1, size);
 }
 
@@ -81,7 +88,35 @@ fp4_parallel_for thread_pool(int *threads)
     return (fp4_parallel_for){*threads > 1 ? run_with_openmp : NULL, threads};
 }
 
-void print_setting(void)
+static fp4_backend backend;
+
+fp4_backend chosen_backend(void)
+{
+    return backend;
+}
+
+fp4_matmul_options product_options(fp4_activation_kind activations, fp4_format format)
+{
+    static char workspace[32 << 20];
+
+    return (fp4_matmul_options){
+        .activations = activations,
+        .activation_format = activations == FP4_ACT_QUANTIZED ? format : 0,
+        .workspace = workspace,
+        .workspace_bytes = sizeof workspace,
+        .backend = backend,
+    };
+}
+
+static fp4_backend backend_named(const char *name)
+{
+    for (fp4_backend b = FP4_BACKEND_SCALAR; fp4_backend_name(b); b++)
+        if (strcmp(name, fp4_backend_name(b)) == 0 && fp4_backend_available(b))
+            return b;
+    fail("the only argument is a backend that this machine can run, such as avx2");
+}
+
+void start_benchmark(int argc, char **argv)
 {
     FILE *cpuinfo = fopen("/proc/cpuinfo", "r");
     char line[256];
@@ -92,6 +127,7 @@ void print_setting(void)
             break;
     if (cpuinfo)
         fclose(cpuinfo);
-    printf("%s; compiler %s; %s backend\n", cpu, __VERSION__,
-           fp4_backend_name(fp4_backend_default()));
+    backend = argc > 1 ? backend_named(argc == 2 ? argv[1] : "") : fp4_backend_default();
+    printf("%s; compiler %s; %s backend\n", cpu, __VERSION__, fp4_backend_name(backend));
+    fflush(stdout);
 }

@@ -9,7 +9,11 @@
 /* Cycling through this much defeats any cache. */
 #define BEYOND_CACHE_BYTES ((size_t)256 << 20)
 
+size_t copies_beyond_cache(size_t bytes_each);
+
 double now_in_seconds(void);
+
+_Noreturn void fail(const char *cause);
 
 /* These two exit on failure. */
 void check(fp4_status status);
@@ -21,7 +25,11 @@ void fill_gaussian(void *dst, fp4_dtype dtype, size_t count);
 /* OpenMP's threads; for one thread, none. */
 fp4_parallel_for thread_pool(int *threads);
 
-/* One line: the CPU, the compiler and the backend. */
-void print_setting(void);
+/* Takes the backend to time from the arguments, and prints it with the CPU and the compiler. */
+void start_benchmark(int argc, char **argv);
+fp4_backend chosen_backend(void);
+
+/* With that backend and a workspace. FP4_ACT_QUANTIZED is to `format`. */
+fp4_matmul_options product_options(fp4_activation_kind activations, fp4_format format);
 
 #endif
