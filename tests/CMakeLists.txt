@@ -10,7 +10,8 @@ endif()
 option(FP4_TEST_WITH_CXX "Run the tests that use outside projects and CUDA's headers" ON)
 option(FP4_TEST_EXHAUSTIVE "Add tests over all 2^32 floats, labelled 'exhaustive'" OFF)
 
-set(simd_backends avx2)
+set(simd_backends avx2 avx512)
+set(product_backends scalar ${simd_backends} avx2-base avx512-base)
 
 add_library(test_support STATIC
     support/buffers.c
@@ -62,8 +63,8 @@ add_test_program(not_finite BACKENDS scalar ${simd_backends})
 add_test_program(pitfalls BACKENDS scalar ${simd_backends})
 add_test_program(experts BACKENDS scalar ${simd_backends})
 add_test_program(product_arguments)
-add_test_program(product_pitfalls BACKENDS scalar ${simd_backends})
-add_test_program(products BACKENDS scalar ${simd_backends} LIBRARIES PkgConfig::OPENBLAS)
+add_test_program(product_pitfalls BACKENDS ${product_backends})
+add_test_program(products BACKENDS ${product_backends} LIBRARIES PkgConfig::OPENBLAS)
 add_test_program(rows BACKENDS scalar ${simd_backends})
 add_test_program(quotients BACKENDS ${simd_backends} SWEEPS)
 add_test_program(rounding BACKENDS scalar ${simd_backends} SWEEPS)

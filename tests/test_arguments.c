@@ -94,10 +94,11 @@ TEST(formats_have_names_and_sizes)
 
 TEST(the_default_backend_is_the_best_available)
 {
-    const fp4_backend best =
-        fp4_backend_available(FP4_BACKEND_AVX2) ? FP4_BACKEND_AVX2 : FP4_BACKEND_SCALAR;
+    fp4_backend best = FP4_BACKEND_AVX512;
     fp4_tensor w = fresh(FP4_NVFP4);
 
+    while (!fp4_backend_available(best))
+        best--;
     assert_int_equal(fp4_backend_default(), best);
     assert_runs_on(best, fp4_quantize(&w, ones, FP4_F32, NULL));
     assert_runs_on(best, fp4_dequantize(restored, FP4_F32, &w, NULL));

@@ -12,7 +12,12 @@ FP4_BEGIN_DECLS
 typedef enum fp4_backend {
     FP4_BACKEND_AUTO = 0,   /* the fastest that is available */
     FP4_BACKEND_SCALAR = 1, /* portable C: the reference */
-    FP4_BACKEND_AVX2 = 2    /* x86-64 with AVX2, FMA and F16C */
+    /* These use the CPU's extensions for dot products, if it has any. */
+    FP4_BACKEND_AVX2 = 2,   /* x86-64 with AVX2, FMA and F16C; AVX-VNNI */
+    FP4_BACKEND_AVX512 = 3, /* with AVX-512 F, BW and VL too; VNNI */
+    /* These hold back from them, so that one machine can test what older ones run. */
+    FP4_BACKEND_AVX2_BASE = 4,
+    FP4_BACKEND_AVX512_BASE = 5
 } fp4_backend;
 
 /* What FP4_BACKEND_AUTO stands for on this machine. */
@@ -24,7 +29,7 @@ FP4_API fp4_backend fp4_backend_default(void);
  */
 FP4_API bool fp4_backend_available(fp4_backend backend);
 
-/* "auto", "scalar" or "avx2"; NULL for a number that is no backend. */
+/* In lower case, such as "avx2" or "avx2-base"; NULL for a number that is no backend. */
 FP4_API const char *fp4_backend_name(fp4_backend backend);
 
 /* One piece of a call's work. */

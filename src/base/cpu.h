@@ -2,19 +2,14 @@
 #ifndef FP4_BASE_CPU_H
 #define FP4_BASE_CPU_H
 
-#include <stdbool.h>
+enum {
+    FP4_CPU_AVX2 = 1 << 0, /* with FMA and F16C */
+    FP4_CPU_AVX_VNNI = 1 << 1,
+    FP4_CPU_AVX512 = 1 << 2, /* F, BW and VL */
+    FP4_CPU_AVX512_VNNI = 1 << 3
+};
 
-#ifdef FP4_X86_64
-/*
- * CPUID traps to the hypervisor in a virtual machine, and the library has no global to cache it in,
- * so this reads the copy that the compiler's runtime keeps. That copy also reflects whether the
- * system saves the wide registers. F16C predates AVX2 and FMA on every maker's CPUs.
- */
-static inline bool fp4_cpu_has_avx2(void)
-{
-    __builtin_cpu_init(); /* in case a constructor calls us before the runtime's own has run */
-    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-}
-#endif
+/* A set of the above. Cheap enough for every call. */
+unsigned fp4_cpu_features(void);
 
 #endif

@@ -95,7 +95,7 @@ typedef struct fp4_weighting {
 typedef void fp4_sum_rows_kernel(float (*sums)[FP4_SUM_COLS], const fp4_weighting *job);
 
 typedef struct fp4_kernels {
-    fp4_backend backend;
+    fp4_backend backend; /* the narrowest that selects these */
     fp4_amax_kernel *amax;
     fp4_quantize_kernel *quantize;
     fp4_dequantize_kernel *dequantize;
@@ -110,6 +110,13 @@ typedef struct fp4_kernels {
 
 extern const fp4_kernels fp4_scalar_kernels;
 extern const fp4_kernels fp4_avx2_kernels;
+extern const fp4_kernels fp4_avx2_vnni_kernels;
+extern const fp4_kernels fp4_avx512_kernels;
+extern const fp4_kernels fp4_avx512_vnni_kernels;
+
+/* An extension for dot products changes this kernel alone. */
+fp4_multiply_kernel fp4_avx2_vnni_multiply;
+fp4_multiply_kernel fp4_avx512_vnni_multiply;
 
 fp4_status fp4_select_kernels(const fp4_kernels **kernels, fp4_backend backend);
 

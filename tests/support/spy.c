@@ -9,6 +9,8 @@
 
 #include "kernel/kernels.h"
 
+#include <string.h>
+
 static const fp4_kernels *last_kernels;
 static bool is_refusing;
 
@@ -46,7 +48,10 @@ void assert_last_backend(fp4_backend backend)
     const bool is_scalar = backend == FP4_BACKEND_SCALAR;
 
     assert_non_null(last_kernels);
-    assert_int_equal(last_kernels->backend, backend);
+    /* A CPU with no extension for dot products gets the base kernels of what was asked for. */
+    const char *ran = fp4_backend_name(last_kernels->backend);
+    const size_t length = strlen(fp4_backend_name(backend));
+    assert_true(strncmp(ran, fp4_backend_name(backend), length) == 0);
     assert_int_equal(last_kernels->amax == scalar->amax, is_scalar);
     assert_int_equal(last_kernels->quantize == scalar->quantize, is_scalar);
     assert_int_equal(last_kernels->dequantize == scalar->dequantize, is_scalar);

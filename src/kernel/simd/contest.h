@@ -96,7 +96,7 @@ FP4_INLINE void open_contest(contest *out, vfloat amax, const fp4_recipe *recipe
 /* From a group's start. Over a block, this gives each magnitude once, though not in order. */
 FP4_INLINE vfloat load_magnitudes(const uint8_t *src, size_t index, variant v)
 {
-    if (v.dtype != FP4_BF16)
+    if (v.dtype != FP4_BF16 || unquantized_block_bytes(v) < sizeof(vint))
         return vf_abs(load_values(src, index, v));
 
     /* The mask keeps every second value. Loading one value early gives the others with no shift. */

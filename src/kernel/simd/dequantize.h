@@ -42,23 +42,37 @@ FP4_INLINE vfloat decode_vector(const uint8_t *codes, const float grid[16], vflo
     return vf_mul(vf_look_up_nibbles(grid, codes, is_symmetric), scale);
 }
 
-FP4_INLINE void dequantize_block(uint8_t *dst, bool stream, const uint8_t *codes,
-                                 const float grid[16], vfloat scale, variant v)
+FP4_INLINE void write_two_vectors(uint8_t *dst, bool stream, const vfloat values[2], variant v)
 {
-    FP4_UNROLL
-    for (size_t i = 0; i < block_size(v); i += 2 * LANES, codes += LANES) {
-        const vfloat first = decode_vector(codes, grid, scale, v);
-        const vfloat second = decode_vector(codes + LANES / 2, grid, scale, v);
-        uint8_t *out = dst + i * fp4_dtype_size(v.dtype);
+    if (v.dtype == FP4_F32) {
+        write_vector(dst, vi_bits(values[0]), stream);
+        write_vector(dst + sizeof(vint), vi_bits(values[1]), stream);
+    } else if (v.dtype == FP4_BF16) {
+        write_vector(dst, vi_narrow(round_to_bf16(values[0]), round_to_bf16(values[1])), stream);
+    } else {
+        write_vector(dst, vf_narrow_to_f16(values[0], values[1]), stream);
+    }
+}
 
-        if (v.dtype == FP4_F32) {
-            write_vector(out, vi_bits(first), stream);
-            write_vector(out + sizeof(vint), vi_bits(second), stream);
-        } else if (v.dtype == FP4_BF16) {
-            write_vector(out, vi_narrow(round_to_bf16(first), round_to_bf16(second)), stream);
-        } else {
-            write_vector(out, vf_narrow_to_f16(first, second), stream);
-        }
+/* The fewest blocks that make whole pairs of vectors. */
+FP4_INLINE size_t span_blocks(variant v)
+{
+    return fp4_divide_up(2 * LANES, block_size(v));
+}
+
+FP4_INLINE void dequantize_span(uint8_t *dst, bool stream, fp4_blocks src, const float *scales,
+                                float grids[2][16], variant v)
+{
+    vfloat values[2];
+
+    FP4_UNROLL
+    for (size_t i = 0; i < span_blocks(v) * block_size(v); i += LANES) {
+        const size_t block = i / block_size(v);
+        const float *grid = grids[(src.scales[block] & fp4_second_grid_flag(v.format)) != 0];
+
+        values[i / LANES % 2] = decode_vector(src.codes + i / 2, grid, vf_splat(scales[block]), v);
+        if (i / LANES % 2 == 1)
+            write_two_vectors(dst + (i - LANES) * fp4_dtype_size(v.dtype), stream, values, v);
     }
 }
 
@@ -76,11 +90,10 @@ FP4_INLINE void dequantize_groups(uint8_t *dst, bool stream, fp4_blocks src, siz
 
         vf_store(scales, vf_mul(vf_from_bits(minifloat_decode_magnitude(scale_type, codes)),
                                 vf_splat(tensor_scale)));
-        for (size_t i = 0; i < LANES; i++) {
-            dequantize_block(dst, stream, src.codes, grids[(*src.scales & flag) != 0],
-                             vf_splat(scales[i]), v);
-            dst += unquantized_block_bytes(v);
-            src = fp4_blocks_after(src, 1, v.format);
+        for (size_t i = 0; i < LANES; i += span_blocks(v)) {
+            dequantize_span(dst, stream, src, scales + i, grids, v);
+            dst += span_blocks(v) * unquantized_block_bytes(v);
+            src = fp4_blocks_after(src, span_blocks(v), v.format);
         }
     }
 }

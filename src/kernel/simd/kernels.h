@@ -12,12 +12,12 @@
 #include "kernel/simd/quantize.h"
 #include "kernel/simd/sum_rows.h"
 
-#define SIMD_KERNELS(which)                                                                        \
+#define SIMD_KERNELS(which, multiplier)                                                            \
     {                                                                                              \
         .backend = (which), .amax = simd_amax, .quantize = simd_quantize,                          \
         .dequantize = simd_dequantize, .encode = simd_encode, .decode = simd_decode,               \
         .widen = simd_widen, .to_int8 = simd_to_int8, .interleave = simd_interleave,               \
-        .multiply = simd_multiply, .sum_rows = simd_sum_rows,                                      \
+        .multiply = (multiplier), .sum_rows = simd_sum_rows,                                       \
     }
 
 #endif

@@ -1,7 +1,7 @@
 /*
  * What an instruction set must define for the kernels in this folder. Before including this, its
- * header defines LANES; two types of that many 32-bit lanes, vfloat and vint; how many REGISTERS
- * there are for them; and DOT_IN_HALVES.
+ * header defines LANES; two types of that many 32-bit lanes, vfloat and vint; and how many
+ * REGISTERS there are for them.
  *
  * Prefixes say how lanes are read: vf_ as floats, vi_ as 32-bit integers, vb_ as bytes. Integer
  * comparisons, minima and maxima are signed. A mask is a vint whose lanes are all ones or all
@@ -75,9 +75,9 @@ FP4_INLINE vint vb_interleave_low(vint a, vint b);  /* a[0], b[0], ... a[7], b[7
 FP4_INLINE vint vb_interleave_high(vint a, vint b);
 
 /*
- * Dot products of each lane's four bytes: `small` ones of 0 to 127 by signed ones. With
- * DOT_IN_HALVES a lane keeps two wrapping 16-bit sums, one for each pair of bytes, and each must be
- * in range by the time of vi_dot_total().
+ * Dot products of each lane's four bytes: `small` ones of 0 to 127 by signed ones. If the header
+ * defines DOT_IN_HALVES as true, a lane keeps two wrapping 16-bit sums, one for each pair of bytes,
+ * and each must be in range by the time of vi_dot_total().
  */
 FP4_INLINE vint vi_dot_add(vint dot, vint small, vint signed_bytes);
 FP4_INLINE vint vi_dot_join(vint a, vint b); /* the sum of two unfinished ones */
@@ -143,6 +143,13 @@ FP4_INLINE vint vi_magnitude(vfloat a)
 FP4_INLINE vfloat vf_abs(vfloat a)
 {
     return vf_from_bits(vi_magnitude(a));
+}
+
+FP4_INLINE vint vi_combine(fold how, vint a, vint b)
+{
+    if (how == FOLD_ADD_FLOATS)
+        return vi_bits(vf_add(vf_from_bits(a), vf_from_bits(b)));
+    return how == FOLD_MAX ? vi_max(a, b) : vi_max_halves(a, b);
 }
 
 FP4_INLINE vfloat vf_negate(vfloat a)

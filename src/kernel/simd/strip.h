@@ -5,7 +5,8 @@
 #ifndef FP4_KERNEL_SIMD_STRIP_H
 #define FP4_KERNEL_SIMD_STRIP_H
 
-#include "kernel/simd/group.h"
+#include "kernel/kernels.h"
+#include "kernel/simd/primitives.h"
 
 #define PANEL_STRIPS (FP4_PANEL_ROWS / LANES)
 #define STEP_WORDS   (FP4_STEP / 8) /* of codes, in each row */

@@ -9,9 +9,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define LANES         ((size_t)8)
-#define REGISTERS     ((size_t)16)
-#define DOT_IN_HALVES true
+#define LANES     ((size_t)8)
+#define REGISTERS ((size_t)16)
 
 typedef __m256 vfloat;
 typedef __m256i vint;
@@ -61,13 +60,10 @@ FP4_INLINE vint   vb_greater(vint a, vint b)          { return _mm256_cmpgt_epi8
 FP4_INLINE vint   vb_look_up(vint table, vint index)  { return _mm256_shuffle_epi8(table, index); }
 FP4_INLINE vint   vb_interleave_low(vint a, vint b)   { return _mm256_unpacklo_epi8(a, b); }
 FP4_INLINE vint   vb_interleave_high(vint a, vint b)  { return _mm256_unpackhi_epi8(a, b); }
-FP4_INLINE vint   vi_dot_join(vint a, vint b)         { return _mm256_add_epi16(a, b); }
-FP4_INLINE vint   vi_dot_total(vint dot)              { return _mm256_madd_epi16(dot, _mm256_set1_epi16(1)); }
 
 FP4_INLINE vint   vi_load(const void *src)            { return _mm256_loadu_si256(src); }
 FP4_INLINE void   vi_store(void *dst, vint a)         { _mm256_storeu_si256(dst, a); }
 FP4_INLINE vint   vi_load_bytes(const void *src)      { return _mm256_cvtepu8_epi32(_mm_loadl_epi64(src)); }
-FP4_INLINE void   prefetch(uintptr_t address)         { _mm_prefetch((const char *)address, _MM_HINT_T0); }
 /* clang-format on */
 
 FP4_INLINE vint vi_in_order(vint a)
@@ -130,13 +126,6 @@ FP4_INLINE vfloat vf_load_f16(const void *src)
     return _mm256_cvtph_ps(_mm_loadu_si128(src));
 }
 
-FP4_INLINE vint combine(fold how, vint a, vint b)
-{
-    if (how == FOLD_ADD_FLOATS)
-        return vi_bits(vf_add(vf_from_bits(a), vf_from_bits(b)));
-    return how == FOLD_MAX ? vi_max(a, b) : vi_max_halves(a, b);
-}
-
 /* A transposition that halves the data at each step. Blends spare the shuffle ports. */
 FP4_INLINE vint vi_fold_each(const vint v[LANES], fold how)
 {
@@ -145,14 +134,14 @@ FP4_INLINE vint vi_fold_each(const vint v[LANES], fold how)
 
     FP4_UNROLL
     for (size_t i = 0; i < 4; i++)
-        twos[i] = combine(how, _mm256_unpacklo_epi32(v[2 * i], v[2 * i + 1]),
-                          _mm256_unpackhi_epi32(v[2 * i], v[2 * i + 1]));
+        twos[i] = vi_combine(how, _mm256_unpacklo_epi32(v[2 * i], v[2 * i + 1]),
+                             _mm256_unpackhi_epi32(v[2 * i], v[2 * i + 1]));
     FP4_UNROLL
     for (size_t i = 0; i < 2; i++)
-        fours[i] = combine(how, _mm256_blend_epi32(twos[2 * i], twos[2 * i + 1], 0xCC),
-                           _mm256_alignr_epi8(twos[2 * i + 1], twos[2 * i], 8));
-    return combine(how, _mm256_blend_epi32(fours[0], fours[1], 0xF0),
-                   _mm256_permute2x128_si256(fours[0], fours[1], 0x21));
+        fours[i] = vi_combine(how, _mm256_blend_epi32(twos[2 * i], twos[2 * i + 1], 0xCC),
+                              _mm256_alignr_epi8(twos[2 * i + 1], twos[2 * i], 8));
+    return vi_combine(how, _mm256_blend_epi32(fours[0], fours[1], 0xF0),
+                      _mm256_permute2x128_si256(fours[0], fours[1], 0x21));
 }
 
 FP4_INLINE vfloat vf_look_up_4(const float table[4], vint index)
@@ -205,10 +194,41 @@ FP4_INLINE vint vb_repeat(const uint8_t bytes[16])
     return _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)bytes));
 }
 
+#ifdef FP4_VNNI
+#define DOT_IN_HALVES false
+
 FP4_INLINE vint vi_dot_add(vint dot, vint small, vint signed_bytes)
 {
-    return _mm256_add_epi16(dot, _mm256_maddubs_epi16(small, signed_bytes));
+    return _mm256_dpbusd_avx_epi32(dot, small, signed_bytes);
 }
+
+FP4_INLINE vint vi_dot_join(vint a, vint b)
+{
+    return vi_add(a, b);
+}
+
+FP4_INLINE vint vi_dot_total(vint dot)
+{
+    return dot;
+}
+#else
+#define DOT_IN_HALVES true
+
+FP4_INLINE vint vi_dot_add(vint dot, vint small, vint signed_bytes)
+{
+    return vi_dot_join(dot, _mm256_maddubs_epi16(small, signed_bytes));
+}
+
+FP4_INLINE vint vi_dot_join(vint a, vint b)
+{
+    return _mm256_add_epi16(a, b);
+}
+
+FP4_INLINE vint vi_dot_total(vint dot)
+{
+    return _mm256_madd_epi16(dot, _mm256_set1_epi16(1));
+}
+#endif
 
 FP4_INLINE void vi_load_columns(vint words[4], const uint8_t *src, size_t stride)
 {
@@ -229,21 +249,12 @@ FP4_INLINE void vi_load_columns(vint words[4], const uint8_t *src, size_t stride
     words[3] = _mm256_unpackhi_epi64(high[0], high[1]);
 }
 
-FP4_INLINE bool can_stream_to(const void *dst)
-{
-    return (uintptr_t)dst % 16 == 0;
-}
-
-/* By halves, because malloc aligns to 16 bytes only. */
 FP4_INLINE void vi_stream(void *dst, vint a)
 {
     _mm_stream_si128(dst, low_half(a));
     _mm_stream_si128((__m128i *)dst + 1, high_half(a));
 }
 
-FP4_INLINE void finish_streaming(void)
-{
-    _mm_sfence();
-}
+#include "kernel/x86/memory.h"
 
 #endif

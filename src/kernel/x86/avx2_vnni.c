@@ -1,0 +1,10 @@
+/* The AVX2 products again, with VNNI's dot product. */
+#define FP4_VNNI
+#include "kernel/x86/avx2.h"
+
+#include "kernel/simd/multiply.h"
+
+void fp4_avx2_vnni_multiply(fp4_sums *sums, const fp4_panel *weights, fp4_batch x)
+{
+    simd_multiply(sums, weights, x);
+}
