@@ -35,7 +35,7 @@
 
 /* Unrolls the next loop, whose count is constant, so that arrays of vectors stay in registers. */
 #if defined(__clang__)
-#define FP4_UNROLL _Pragma("unroll")
+#define FP4_UNROLL _Pragma("clang loop unroll(full)")
 #elif defined(__GNUC__)
 #define FP4_UNROLL _Pragma("GCC unroll 32")
 #else

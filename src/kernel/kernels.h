@@ -63,8 +63,12 @@ typedef void fp4_decode_kernel(float *values, const uint8_t *codes, size_t count
 
 typedef void fp4_widen_kernel(float *dst, const uint8_t *src, fp4_dtype dtype, size_t count);
 
-/* Whole steps of finite values to int8, in their own order, with a scale for each step. */
+/* Whole steps of finite values to int8, in their own order, with a scale for each half. */
 typedef void fp4_int8_kernel(int8_t *values, float *scales, const float *src, size_t steps);
+
+/* Steps of integers in their own order, with a scale for each half, into one row of a batch. */
+typedef void fp4_arrange_kernel(fp4_integers *dst, size_t batch_rows, const int8_t *values,
+                                const float *scales, size_t steps);
 
 /* Rows of bytes, to go into a panel. */
 typedef struct fp4_byte_rows {
@@ -103,6 +107,7 @@ typedef struct fp4_kernels {
     fp4_decode_kernel *decode;
     fp4_widen_kernel *widen;
     fp4_int8_kernel *to_int8;
+    fp4_arrange_kernel *arrange;
     fp4_interleave_kernel *interleave;
     fp4_multiply_kernel *multiply;
     fp4_sum_rows_kernel *sum_rows;

@@ -78,6 +78,14 @@ typedef struct fp4_integers {
     int16_t start_halves[2]; /* the same, for the first two of every four values and for the rest */
 } fp4_integers;
 
+FP4_INLINE void fp4_finish_integers(fp4_integers *out, float scale, int32_t low, int32_t high)
+{
+    out->scale = scale;
+    out->start = low + high;
+    out->start_halves[0] = (int16_t)low;
+    out->start_halves[1] = (int16_t)high;
+}
+
 /* Of each eight, the even values come first, to meet the low nibbles of a word of codes. */
 FP4_INLINE size_t fp4_integer_position(size_t index)
 {

@@ -23,8 +23,8 @@ typedef struct chunk {
     const uint8_t *src;
     size_t count;
     size_t steps;
-    uint8_t *dst;
-    size_t dst_stride; /* from one step to the next */
+    void *dst; /* the row's place in the first of these steps */
+    size_t batch_rows;
 } chunk;
 
 static fp4_quantize_options quantizing_of(const fp4_matmul_options *options)
@@ -53,26 +53,6 @@ fp4_status fp4_check_conversion(size_t *integer_block, const fp4_matmul_options 
     return fp4_check_recipe_options(format, &quantizing);
 }
 
-static void store_integers(fp4_integers *restrict dst, const int8_t *restrict values, float scale)
-{
-    int sums[2] = {0, 0};
-
-    FP4_UNROLL
-    for (size_t i = 0; i < FP4_HALF_STEP; i++) {
-        dst->values[fp4_integer_position(i)] = values[i];
-        sums[fp4_integer_position(i) % 4 / 2] += values[i];
-    }
-    dst->scale = scale;
-    dst->start = -FP4_WEIGHT_OFFSET * (sums[0] + sums[1]);
-    dst->start_halves[0] = (int16_t)(-FP4_WEIGHT_OFFSET * sums[0]);
-    dst->start_halves[1] = (int16_t)(-FP4_WEIGHT_OFFSET * sums[1]);
-}
-
-static fp4_integers *half_step_of(chunk c, size_t half)
-{
-    return (fp4_integers *)(void *)(c.dst + half / 2 * c.dst_stride) + half % 2;
-}
-
 static void widen_and_pad(float *values, chunk c, const conversion *job)
 {
     job->kernels->widen(values, c.src, job->layout.dtype, c.count);
@@ -85,19 +65,18 @@ static void to_floats(chunk c, const conversion *job)
 
     widen_and_pad(values, c, job);
     for (size_t step = 0; step < c.steps; step++)
-        memcpy(c.dst + step * c.dst_stride, values + step * FP4_STEP, FP4_STEP * sizeof(float));
+        memcpy((float *)c.dst + step * c.batch_rows * FP4_STEP, values + step * FP4_STEP, FP4_STEP * sizeof(float));
 }
 
 static void to_int8(chunk c, const conversion *job)
 {
     float values[CHUNK_VALUES];
     int8_t integers[CHUNK_VALUES];
-    float scales[CHUNK_STEPS];
+    float scales[2 * CHUNK_STEPS];
 
     widen_and_pad(values, c, job);
     job->kernels->to_int8(integers, scales, values, c.steps);
-    for (size_t half = 0; half < 2 * c.steps; half++)
-        store_integers(half_step_of(c, half), integers + half * FP4_HALF_STEP, scales[half / 2]);
+    job->kernels->arrange(c.dst, c.batch_rows, integers, scales, c.steps);
 }
 
 static void to_format(chunk c, const conversion *job, const fp4_recipe *recipe)
@@ -105,21 +84,22 @@ static void to_format(chunk c, const conversion *job, const fp4_recipe *recipe)
     const fp4_format_row *format = job->format;
     const size_t block_halves = format->info.block_size / FP4_HALF_STEP;
     uint8_t codes[CHUNK_VALUES / 2] = {0};
-    uint8_t scales[2 * CHUNK_STEPS] = {0};
+    uint8_t scale_bytes[2 * CHUNK_STEPS] = {0};
+    int8_t integers[CHUNK_VALUES];
+    float scales[2 * CHUNK_STEPS];
 
-    job->kernels->quantize((fp4_blocks){codes, scales}, c.src, job->layout.dtype, c.count, recipe);
+    job->kernels->quantize((fp4_blocks){codes, scale_bytes}, c.src, job->layout.dtype, c.count, recipe);
     for (size_t half = 0; half < 2 * c.steps; half++) {
-        const uint8_t scale = scales[half / block_halves];
+        const uint8_t scale = scale_bytes[half / block_halves];
         const int8_t *grid = fp4_grid_integers[fp4_block_grid(format, scale)];
         const uint8_t *pairs = codes + half * FP4_HALF_STEP / 2;
-        int8_t integers[FP4_HALF_STEP];
 
+        scales[half] = fp4_integer_scale(format, scale) * recipe->tensor_scale;
         FP4_UNROLL
         for (size_t i = 0; i < FP4_HALF_STEP; i++)
-            integers[i] = grid[pairs[i / 2] >> (i % 2 * 4) & 0xF];
-        store_integers(half_step_of(c, half), integers,
-                       fp4_integer_scale(format, scale) * recipe->tensor_scale);
+            integers[half * FP4_HALF_STEP + i] = grid[pairs[i / 2] >> (i % 2 * 4) & 0xF];
     }
+    job->kernels->arrange(c.dst, c.batch_rows, integers, scales, c.steps);
 }
 
 static uint32_t convert_run(const void *context, fp4_run run)
@@ -149,7 +129,7 @@ static uint32_t convert_run(const void *context, fp4_run run)
             .steps = fp4_divide_up(count, FP4_STEP),
             .dst = fp4_activations_step(all, group, col / FP4_STEP) +
                    (run.row - group->first_slot) * all->step_bytes,
-            .dst_stride = group->rows * all->step_bytes,
+            .batch_rows = group->rows,
         };
 
         if (job->kind == FP4_ACT_FLOAT)

@@ -59,6 +59,7 @@ void assert_last_backend(fp4_backend backend)
     assert_int_equal(last_kernels->decode == scalar->decode, is_scalar);
     assert_int_equal(last_kernels->widen == scalar->widen, is_scalar);
     assert_int_equal(last_kernels->to_int8 == scalar->to_int8, is_scalar);
+    assert_int_equal(last_kernels->arrange == scalar->arrange, is_scalar);
     assert_int_equal(last_kernels->interleave == scalar->interleave, is_scalar);
     assert_int_equal(last_kernels->multiply == scalar->multiply, is_scalar);
     assert_int_equal(last_kernels->sum_rows == scalar->sum_rows, is_scalar);

@@ -9,6 +9,7 @@ const fp4_kernels fp4_scalar_kernels = {
     .decode = fp4_scalar_decode,
     .widen = fp4_scalar_widen,
     .to_int8 = fp4_scalar_to_int8,
+    .arrange = fp4_scalar_arrange,
     .interleave = fp4_scalar_interleave,
     .multiply = fp4_scalar_multiply,
     .sum_rows = fp4_scalar_sum_rows,

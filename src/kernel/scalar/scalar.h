@@ -11,6 +11,7 @@ fp4_encode_kernel fp4_scalar_encode;
 fp4_decode_kernel fp4_scalar_decode;
 fp4_widen_kernel fp4_scalar_widen;
 fp4_int8_kernel fp4_scalar_to_int8;
+fp4_arrange_kernel fp4_scalar_arrange;
 fp4_interleave_kernel fp4_scalar_interleave;
 fp4_multiply_kernel fp4_scalar_multiply;
 fp4_sum_rows_kernel fp4_scalar_sum_rows;

@@ -32,11 +32,11 @@ static void simd_to_int8(int8_t *values, float *scales, const float *src, size_t
         FP4_UNROLL
         for (size_t i = 0; i < FP4_STEP; i += LANES)
             max = vi_max(max, vi_magnitude(vf_load(src + step * FP4_STEP + i)));
-        scales[step] = fp4_from_bits(vi_reduce_max(max)) / FP4_INT8_MAX;
+        scales[2 * step] = scales[2 * step + 1] = fp4_from_bits(vi_reduce_max(max)) / FP4_INT8_MAX;
     }
     for (size_t step = 0; step < steps; step++, src += FP4_STEP, values += FP4_STEP) {
         /* Values under a zero scale are so small that they round to zero as they are. */
-        const vfloat scale = vf_splat(scales[step] == 0 ? 1 : scales[step]);
+        const vfloat scale = vf_splat(scales[2 * step] == 0 ? 1 : scales[2 * step]);
 
         FP4_UNROLL
         for (size_t i = 0; i < FP4_STEP; i += LANES) {
@@ -46,6 +46,36 @@ static void simd_to_int8(int8_t *values, float *scales, const float *src, size_t
             vi_store_bytes(values + i, vi_and(clamped, vi_splat(0xFF)));
         }
     }
+}
+
+#define VECTOR_HALVES (LANES / 4) /* half steps of int8 in a vector */
+
+static void simd_arrange(fp4_integers *dst, size_t batch_rows, const int8_t *values,
+                         const float *scales, size_t steps)
+{
+    static const uint8_t evens_first[16] = {0, 2, 4, 6, 1, 3, 5, 7, 8, 10, 12, 14, 9, 11, 13, 15};
+    static const uint8_t swap_eights[16] = {8, 9, 10, 11, 12, 13, 14, 15, 0, 1, 2, 3, 4, 5, 6, 7};
+    const size_t whole = steps - steps % fp4_divide_up(VECTOR_HALVES, 2);
+
+    for (size_t first = 0; first < 2 * whole; first += VECTOR_HALVES) {
+        const vint natural = vi_load(values + first * FP4_HALF_STEP);
+        /* In their own order, lanes alternate between the values of start_halves[0] and [1]. */
+        const vint fours = vi_dot_total(vi_dot_add(vi_splat(0), vb_splat(FP4_WEIGHT_OFFSET), natural));
+        int8_t arranged[VECTOR_HALVES][FP4_HALF_STEP];
+        int32_t starts[VECTOR_HALVES][4];
+
+        vi_store(arranged, vb_look_up(natural, vb_repeat(evens_first)));
+        vi_store(starts, vi_sub(vi_sub(vi_splat(0), fours), vb_look_up(fours, vb_repeat(swap_eights))));
+        FP4_UNROLL
+        for (size_t i = 0; i < VECTOR_HALVES; i++) {
+            fp4_integers *out = dst + (first + i) / 2 * 2 * batch_rows + (first + i) % 2;
+
+            memcpy(out->values, arranged[i], FP4_HALF_STEP);
+            fp4_finish_integers(out, scales[first + i], starts[i][0], starts[i][1]);
+        }
+    }
+    if (whole < steps)
+        fp4_scalar_arrange(dst + 2 * whole * batch_rows, batch_rows, values + whole * FP4_STEP, scales + 2 * whole, steps - whole);
 }
 
 #define COLUMNS_BYTES ((size_t)16) /* that vi_load_columns() takes of each row */

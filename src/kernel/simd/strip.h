@@ -56,37 +56,37 @@ FP4_INLINE vfloat strip_scales(strip s, size_t col)
     return vf_mul(vf_from_bits(bits), unit);
 }
 
-/* What to look up for a code. A grid's integers have so few bits that two bytes hold each float. */
+/* Forms of fp4_grid_integers. They have so few bits that as floats, two bytes hold each. */
 typedef enum table {
     TABLE_OFFSET_INTEGER,
     TABLE_FLOAT_TOP_BYTE,
     TABLE_FLOAT_NEXT_BYTE
 } table;
 
-FP4_INLINE vint load_table(fp4_grid grid, table which)
-{
-    uint8_t bytes[16];
-
-    FP4_UNROLL
-    for (size_t code = 0; code < 16; code++) {
-        const int8_t value = fp4_grid_integers[grid][code];
-        const uint32_t bits = fp4_to_bits(value) >> (which == TABLE_FLOAT_TOP_BYTE ? 24 : 16);
-
-        bytes[code] =
-            (uint8_t)(which == TABLE_OFFSET_INTEGER ? (uint32_t)(value + FP4_WEIGHT_OFFSET) : bits);
-    }
-    return vb_repeat(bytes);
-}
+/* clang-format off */
+static const uint8_t tables[][3][16] = {
+    [FP4_GRID_E2M1] = {
+        {12,   13,   14,   15,   16,   18,   20,   24,   12,   11,   10,   9,    8,    6,    4,    0},
+        {0x00, 0x3F, 0x40, 0x40, 0x40, 0x40, 0x41, 0x41, 0x00, 0xBF, 0xC0, 0xC0, 0xC0, 0xC0, 0xC1, 0xC1},
+        {0x00, 0x80, 0x00, 0x40, 0x80, 0xC0, 0x00, 0x40, 0x00, 0x80, 0x00, 0x40, 0x80, 0xC0, 0x00, 0x40},
+    },
+    [FP4_GRID_INT4] = {
+        {12,   13,   14,   15,   16,   17,   18,   19,   4,    5,    6,    7,    8,    9,    10,   11},
+        {0x00, 0x3F, 0x40, 0x40, 0x40, 0x40, 0x40, 0x40, 0xC1, 0xC0, 0xC0, 0xC0, 0xC0, 0xC0, 0xC0, 0xBF},
+        {0x00, 0x80, 0x00, 0x40, 0x80, 0xA0, 0xC0, 0xE0, 0x00, 0xE0, 0xC0, 0xA0, 0x80, 0x40, 0x00, 0x80},
+    },
+};
+/* clang-format on */
 
 /* For the low or the high nibble of each byte. `second` masks the bytes on the second grid. */
 FP4_INLINE vint look_up(vint codes, size_t nibble, vint second, table which, strip s)
 {
     const vint index = vi_and(nibble ? vi_right(codes, 4) : codes, vb_splat(0xF));
-    const vint first = vb_look_up(load_table(s.format->grid, which), index);
+    const vint first = vb_look_up(vb_repeat(tables[s.format->grid][which]), index);
 
     if (s.format->second_grid == FP4_GRID_NONE)
         return first;
-    return vi_select(second, vb_look_up(load_table(s.format->second_grid, which), index), first);
+    return vi_select(second, vb_look_up(vb_repeat(tables[s.format->second_grid][which]), index), first);
 }
 
 /* The step's values from 4 * index on, in the order of fp4_integer_position(), plus the offset. */
