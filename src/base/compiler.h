@@ -33,6 +33,12 @@
 #define FP4_NOINLINE static __attribute__((noinline))
 #endif
 
+#ifdef __GNUC__
+#define FP4_PREFETCH_TO_WRITE(address) __builtin_prefetch(address, 1, 2)
+#else
+#define FP4_PREFETCH_TO_WRITE(address) (void)(address)
+#endif
+
 /* Unrolls the next loop, whose count is constant, so that arrays of vectors stay in registers. */
 #if defined(__clang__)
 #define FP4_UNROLL _Pragma("clang loop unroll(full)")

@@ -65,7 +65,8 @@ static void to_floats(chunk c, const conversion *job)
 
     widen_and_pad(values, c, job);
     for (size_t step = 0; step < c.steps; step++)
-        memcpy((float *)c.dst + step * c.batch_rows * FP4_STEP, values + step * FP4_STEP, FP4_STEP * sizeof(float));
+        memcpy((float *)c.dst + step * c.batch_rows * FP4_STEP, values + step * FP4_STEP,
+               FP4_STEP * sizeof(float));
 }
 
 static void to_int8(chunk c, const conversion *job)
@@ -88,7 +89,8 @@ static void to_format(chunk c, const conversion *job, const fp4_recipe *recipe)
     int8_t integers[CHUNK_VALUES];
     float scales[2 * CHUNK_STEPS];
 
-    job->kernels->quantize((fp4_blocks){codes, scale_bytes}, c.src, job->layout.dtype, c.count, recipe);
+    job->kernels->quantize((fp4_blocks){codes, scale_bytes}, c.src, job->layout.dtype, c.count,
+                           recipe);
     for (size_t half = 0; half < 2 * c.steps; half++) {
         const uint8_t scale = scale_bytes[half / block_halves];
         const int8_t *grid = fp4_grid_integers[fp4_block_grid(format, scale)];

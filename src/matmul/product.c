@@ -83,10 +83,27 @@ static void multiply_plain_rows(tile *t, const fp4_weights *weights, const job *
             t->tensor_scales[row] = fp4_from_bits(FP4_F32_NAN);
 }
 
+static uint8_t *outputs_of(const tile *t, size_t row, const job *j)
+{
+    const fp4_slot *slots = j->product.x->slots + t->group->first_slot;
+
+    return (uint8_t *)(j->product.y + t->first_row) + slots[row].output * j->y_stride;
+}
+
+/* A tile writes a little of many rows, which no hardware sees coming. */
+static void prefetch_outputs(const tile *t, const job *j)
+{
+    for (size_t row = 0; row < t->group->rows; row++) {
+        const uint8_t *y = outputs_of(t, row, j);
+
+        FP4_PREFETCH_TO_WRITE(y + t->row_count * sizeof(float) / 2 - 1);
+        FP4_PREFETCH_TO_WRITE(y + t->row_count * sizeof(float) - 1);
+    }
+}
+
 /* Adding -0 changes no value, not even a zero, so it stands in for what was not asked for. */
 FP4_INLINE void write_outputs(const tile *t, size_t count, const job *j)
 {
-    const fp4_slot *slots = j->product.x->slots + t->group->first_slot;
     const size_t all_rows = j->product.experts[0]->info.rows;
     fp4_sums bias;
     fp4_sums before;
@@ -97,7 +114,7 @@ FP4_INLINE void write_outputs(const tile *t, size_t count, const job *j)
         before[i] = -0.0F;
     }
     for (size_t row = 0; row < t->group->rows; row++) {
-        uint8_t *y = (uint8_t *)(j->product.y + t->first_row) + slots[row].output * j->y_stride;
+        uint8_t *y = outputs_of(t, row, j);
         const float *sums = t->sums[row] + t->first_lane;
 
         if (j->accumulate)
@@ -119,6 +136,7 @@ static void multiply_tile(tile *t, size_t end, const job *j)
     for (size_t i = 0; i < t->row_count; i++)
         t->tensor_scales[i] = fp4_view_tensor_scale(&weights->whole, t->first_row + i);
     memset(t->sums, 0, t->group->rows * sizeof(fp4_sums));
+    prefetch_outputs(t, j);
 
     if (is_packed) {
         const fp4_panel panel = fp4_weights_panel(weights, t->first_row - t->first_lane);

@@ -60,12 +60,14 @@ static void simd_arrange(fp4_integers *dst, size_t batch_rows, const int8_t *val
     for (size_t first = 0; first < 2 * whole; first += VECTOR_HALVES) {
         const vint natural = vi_load(values + first * FP4_HALF_STEP);
         /* In their own order, lanes alternate between the values of start_halves[0] and [1]. */
-        const vint fours = vi_dot_total(vi_dot_add(vi_splat(0), vb_splat(FP4_WEIGHT_OFFSET), natural));
+        const vint fours =
+            vi_dot_total(vi_dot_add(vi_splat(0), vb_splat(FP4_WEIGHT_OFFSET), natural));
         int8_t arranged[VECTOR_HALVES][FP4_HALF_STEP];
         int32_t starts[VECTOR_HALVES][4];
 
         vi_store(arranged, vb_look_up(natural, vb_repeat(evens_first)));
-        vi_store(starts, vi_sub(vi_sub(vi_splat(0), fours), vb_look_up(fours, vb_repeat(swap_eights))));
+        vi_store(starts,
+                 vi_sub(vi_sub(vi_splat(0), fours), vb_look_up(fours, vb_repeat(swap_eights))));
         FP4_UNROLL
         for (size_t i = 0; i < VECTOR_HALVES; i++) {
             fp4_integers *out = dst + (first + i) / 2 * 2 * batch_rows + (first + i) % 2;
@@ -75,7 +77,8 @@ static void simd_arrange(fp4_integers *dst, size_t batch_rows, const int8_t *val
         }
     }
     if (whole < steps)
-        fp4_scalar_arrange(dst + 2 * whole * batch_rows, batch_rows, values + whole * FP4_STEP, scales + 2 * whole, steps - whole);
+        fp4_scalar_arrange(dst + 2 * whole * batch_rows, batch_rows, values + whole * FP4_STEP,
+                           scales + 2 * whole, steps - whole);
 }
 
 #define COLUMNS_BYTES ((size_t)16) /* that vi_load_columns() takes of each row */

@@ -86,7 +86,8 @@ FP4_INLINE vint look_up(vint codes, size_t nibble, vint second, table which, str
 
     if (s.format->second_grid == FP4_GRID_NONE)
         return first;
-    return vi_select(second, vb_look_up(vb_repeat(tables[s.format->second_grid][which]), index), first);
+    return vi_select(second, vb_look_up(vb_repeat(tables[s.format->second_grid][which]), index),
+                     first);
 }
 
 /* The step's values from 4 * index on, in the order of fp4_integer_position(), plus the offset. */

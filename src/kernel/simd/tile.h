@@ -1,15 +1,17 @@
 /*
- * Multiplies one step of decoded weights by a batch. A tile is TILE_STRIPS strips by as many rows
- * of activations as the registers hold. Nothing here depends on the format.
+ * Multiplies one step of decoded weights by a batch. A tile is TILE_STRIPS strips by some rows of
+ * activations. Nothing here depends on the format.
  */
 #ifndef FP4_KERNEL_SIMD_TILE_H
 #define FP4_KERNEL_SIMD_TILE_H
 
 #include "kernel/simd/strip.h"
 
-#define TILE_STRIPS       ((size_t)2)
-#define INTEGER_TILE_ROWS ((size_t)2)
-#define FLOAT_TILE_ROWS   (REGISTERS * 3 / 8)
+#define TILE_STRIPS     ((size_t)2)
+#define FLOAT_TILE_ROWS ((size_t)(REGISTERS < 32 ? 6 : 8))
+
+/* Activations outgrow the second-level cache, and a tile does not read them in order. */
+#define FLOAT_PREFETCH_BYTES 3072
 
 typedef struct integer_strips {
     vint values[FP4_STEP / 4][TILE_STRIPS];
@@ -43,98 +45,90 @@ FP4_INLINE vfloat add_dot(vfloat sum, vint dot, vfloat weight_scales, const fp4_
     return vf_fma(vf_from_int(vi_dot_total(dot)), vf_mul(weight_scales, vf_splat(x->scale)), sum);
 }
 
-FP4_INLINE void integer_tile(float *sums, const integer_strips *w, const fp4_integers *x,
-                             size_t rows, size_t block)
+/* One row. The next ones are independent of it, so the CPU overlaps them unaided. */
+FP4_INLINE void integer_tile(float *sums, const integer_strips *w, const fp4_integers x[2],
+                             size_t block)
 {
     FP4_UNROLL
     for (size_t first = 0; first < FP4_STEP; first += block) {
         const size_t half = first / FP4_HALF_STEP;
-        vint dots[INTEGER_TILE_ROWS][TILE_STRIPS];
+        vint dots[TILE_STRIPS];
 
+        FP4_UNROLL
+        for (size_t s = 0; s < TILE_STRIPS; s++)
+            dots[s] = start_dot(x, first, block);
         FP4_UNROLL
         for (size_t i = first / 4; i < (first + block) / 4; i++) {
-            FP4_UNROLL
-            for (size_t row = 0; row < rows; row++) {
-                const vint four = four_integers(x + 2 * row, i);
+            const vint four = four_integers(x, i);
 
-                FP4_UNROLL
-                for (size_t s = 0; s < TILE_STRIPS; s++)
-                    dots[row][s] = vi_in_order(vi_dot_add(
-                        i == first / 4 ? start_dot(x + 2 * row, first, block) : dots[row][s],
-                        w->values[i][s], four));
-            }
+            FP4_UNROLL
+            for (size_t s = 0; s < TILE_STRIPS; s++)
+                dots[s] = vi_in_order(vi_dot_add(dots[s], w->values[i][s], four));
         }
         FP4_UNROLL
-        for (size_t i = 0; i < rows * TILE_STRIPS; i++) {
-            const size_t row = i / TILE_STRIPS;
-            const size_t s = i % TILE_STRIPS;
-            float *sum = sums + row * FP4_PANEL_ROWS + s * LANES;
-
-            vf_store(sum,
-                     add_dot(vf_load(sum), dots[row][s], w->scales[half][s], x + 2 * row + half));
-        }
+        for (size_t s = 0; s < TILE_STRIPS; s++)
+            vf_store(sums + s * LANES,
+                     add_dot(vf_load(sums + s * LANES), dots[s], w->scales[half][s], &x[half]));
     }
 }
 
-FP4_INLINE void integer_tiles(float *restrict sums, const integer_strips *restrict w,
-                              const fp4_integers *restrict x, size_t rows, size_t block)
+FP4_INLINE void multiply_integers(float *sums, const integer_strips *w, const fp4_integers *x,
+                                  size_t rows, size_t block)
 {
-    size_t row = 0;
-
-    for (; row + INTEGER_TILE_ROWS <= rows; row += INTEGER_TILE_ROWS)
-        integer_tile(sums + row * FP4_PANEL_ROWS, w, x + 2 * row, INTEGER_TILE_ROWS, block);
-    for (; row < rows; row++)
-        integer_tile(sums + row * FP4_PANEL_ROWS, w, x + 2 * row, 1, block);
+    for (size_t row = 0; row < rows; row++) {
+        if (block == FP4_STEP)
+            integer_tile(sums + row * FP4_PANEL_ROWS, w, x + 2 * row, FP4_STEP);
+        else
+            integer_tile(sums + row * FP4_PANEL_ROWS, w, x + 2 * row, FP4_HALF_STEP);
+    }
 }
 
-FP4_NOINLINE void multiply_integers(float *sums, const integer_strips *w, const fp4_integers *x,
-                                    size_t rows, size_t block)
-{
-    if (block == FP4_STEP)
-        integer_tiles(sums, w, x, rows, FP4_STEP);
-    else
-        integer_tiles(sums, w, x, rows, FP4_HALF_STEP);
-}
-
+/* One block, from `first` on. */
 FP4_INLINE void float_tile(float *sums, const float_strips *w, const float *x, size_t rows,
-                           size_t block)
+                           size_t first, size_t block)
 {
-    for (size_t first = 0; first < FP4_STEP; first += block) {
-        vfloat dots[FLOAT_TILE_ROWS * TILE_STRIPS];
+    vfloat dots[FLOAT_TILE_ROWS * TILE_STRIPS];
 
+    FP4_UNROLL
+    for (size_t row = 0; row < rows; row++)
+        prefetch((uintptr_t)(x + row * FP4_STEP + first) + FLOAT_PREFETCH_BYTES);
+    FP4_UNROLL
+    for (size_t i = 0; i < rows * TILE_STRIPS; i++)
+        dots[i] = vf_mul(w->values[first][i % TILE_STRIPS],
+                         vf_splat(x[i / TILE_STRIPS * FP4_STEP + first]));
+    for (size_t col = first + 1; col < first + block; col++) {
         FP4_UNROLL
         for (size_t i = 0; i < rows * TILE_STRIPS; i++)
-            dots[i] = vf_mul(w->values[first][i % TILE_STRIPS],
-                             vf_splat(x[i / TILE_STRIPS * FP4_STEP + first]));
-        for (size_t col = first + 1; col < first + block; col++) {
-            FP4_UNROLL
-            for (size_t i = 0; i < rows * TILE_STRIPS; i++)
-                dots[i] = vf_fma(w->values[col][i % TILE_STRIPS],
-                                 vf_splat(x[i / TILE_STRIPS * FP4_STEP + col]), dots[i]);
-        }
-        FP4_UNROLL
-        for (size_t i = 0; i < rows * TILE_STRIPS; i++) {
-            float *sum = sums + i / TILE_STRIPS * FP4_PANEL_ROWS + i % TILE_STRIPS * LANES;
+            dots[i] = vf_fma(w->values[col][i % TILE_STRIPS],
+                             vf_splat(x[i / TILE_STRIPS * FP4_STEP + col]), dots[i]);
+    }
+    FP4_UNROLL
+    for (size_t i = 0; i < rows * TILE_STRIPS; i++) {
+        float *sum = sums + i / TILE_STRIPS * FP4_PANEL_ROWS + i % TILE_STRIPS * LANES;
 
-            vf_store(sum, vf_fma(dots[i], w->scales[first / FP4_HALF_STEP][i % TILE_STRIPS],
-                                 vf_load(sum)));
-        }
+        vf_store(sum,
+                 vf_fma(dots[i], w->scales[first / FP4_HALF_STEP][i % TILE_STRIPS], vf_load(sum)));
     }
 }
 
-FP4_NOINLINE void multiply_floats(float *restrict sums, const float_strips *restrict w,
-                                  const float *restrict x, size_t rows, size_t block)
+/* As many tiles of `height` rows as fit from `row` on. Returns the first row that is left. */
+FP4_INLINE size_t float_tiles(float *sums, const float_strips *w, const float *x, size_t row,
+                              size_t rows, size_t height, size_t block)
 {
-    size_t row = 0;
+    for (; row + height <= rows; row += height)
+        for (size_t first = 0; first < FP4_STEP; first += block)
+            float_tile(sums + row * FP4_PANEL_ROWS, w, x + row * FP4_STEP, height, first, block);
+    return row;
+}
 
-    for (; row + FLOAT_TILE_ROWS <= rows; row += FLOAT_TILE_ROWS)
-        float_tile(sums + row * FP4_PANEL_ROWS, w, x + row * FP4_STEP, FLOAT_TILE_ROWS, block);
-    for (; row + 4 <= rows; row += 4)
-        float_tile(sums + row * FP4_PANEL_ROWS, w, x + row * FP4_STEP, 4, block);
-    for (; row + 2 <= rows; row += 2)
-        float_tile(sums + row * FP4_PANEL_ROWS, w, x + row * FP4_STEP, 2, block);
-    for (; row < rows; row++)
-        float_tile(sums + row * FP4_PANEL_ROWS, w, x + row * FP4_STEP, 1, block);
+FP4_NOINLINE void multiply_floats(float *sums, const float_strips *w, const float *x, size_t rows,
+                                  size_t block)
+{
+    size_t row = float_tiles(sums, w, x, 0, rows, FLOAT_TILE_ROWS, block);
+
+    row = float_tiles(sums, w, x, row, rows, 4, block);
+    row = float_tiles(sums, w, x, row, rows, 2, block);
+    float_tiles(sums, w, x, row, rows, 1, block);
 }
 
 #endif
