@@ -74,8 +74,9 @@ typedef void fp4_arrange_kernel(fp4_integers *dst, size_t batch_rows, const int8
 typedef struct fp4_byte_rows {
     const uint8_t *data;
     size_t stride;
-    size_t rows;  /* up to FP4_PANEL_ROWS */
-    size_t bytes; /* of each */
+    size_t rows;    /* up to FP4_PANEL_ROWS */
+    size_t bytes;   /* of each */
+    uintptr_t next; /* a hint: memory wanted soon, half as much as these; any address */
 } fp4_byte_rows;
 
 /* Lays out codes, in units of FP4_CODE_WORD, or scales, in units of 1. Missing rows are skipped. */

@@ -36,8 +36,9 @@ typedef struct fp4_panel {
     const uint8_t *codes;
     const uint8_t *scales;
     size_t steps;
-    /* Hints: as many codes and scales, wanted soon. They may lie outside any object. */
+    /* Hints: memory wanted soon, to ask for a step at a time. It may lie outside any object. */
     uintptr_t next_codes;
+    size_t next_codes_stride;
     uintptr_t next_scales;
 } fp4_panel;
 

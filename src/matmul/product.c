@@ -62,19 +62,9 @@ static void multiply_plain_rows(tile *t, const fp4_weights *weights, const job *
     uint8_t largest_scales[FP4_PANEL_ROWS] = {0};
 
     for (size_t step = 0; step < weights->steps; step += CHUNK_STEPS) {
-        /* If rows are dense, the next panel's make one stretch of memory, as large as this one. */
-        const fp4_panel panel = {
-            format,
-            codes,
-            scales,
-            fp4_min_size(CHUNK_STEPS, weights->steps - step),
-            .next_codes = (uintptr_t)rows.codes + FP4_PANEL_ROWS * rows.codes_stride +
-                          step * FP4_STEP_CODE_BYTES,
-            .next_scales = (uintptr_t)rows.scales + FP4_PANEL_ROWS * rows.scales_stride +
-                           step * fp4_step_scale_bytes(format),
-        };
+        const size_t steps = fp4_min_size(CHUNK_STEPS, weights->steps - step);
+        const fp4_panel panel = fp4_pack_panel(codes, scales, &rows, step, steps, j->kernels);
 
-        fp4_pack_panel(codes, scales, &rows, step, panel.steps, j->kernels);
         find_largest_scales(largest_scales, &panel);
         multiply_panel(t, &panel, step, j);
     }

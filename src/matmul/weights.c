@@ -24,28 +24,47 @@ fp4_panel fp4_weights_panel(const fp4_weights *weights, size_t row)
                        scales,
                        weights->steps,
                        (uintptr_t)codes + PREFETCH_BYTES,
+                       FP4_STEP_CODE_BYTES,
                        (uintptr_t)scales + PREFETCH_BYTES / 8};
 }
 
-void fp4_pack_panel(uint8_t *codes, uint8_t *scales, const fp4_view *rows, size_t first_step,
-                    size_t steps, const fp4_kernels *kernels)
+/*
+ * If rows are dense, the next panel's are one stretch of memory, and each part of this one asks for
+ * its share. Packing and multiplying ask for half each, so that the bus is never idle.
+ */
+static fp4_byte_rows part_of_rows(const uint8_t *data, size_t stride, size_t rows, size_t offset,
+                                  size_t bytes)
+{
+    return (fp4_byte_rows){data + offset, stride, rows, bytes,
+                           (uintptr_t)data + FP4_PANEL_ROWS * (stride + offset)};
+}
+
+fp4_panel fp4_pack_panel(uint8_t *codes, uint8_t *scales, const fp4_view *rows, size_t first_step,
+                         size_t steps, const fp4_kernels *kernels)
 {
     const fp4_format_row *format = rows->format;
     const size_t step_blocks = FP4_STEP / format->info.block_size;
-    const size_t blocks =
-        fp4_min_size(steps * step_blocks, rows->row_blocks - first_step * step_blocks);
-    const fp4_blocks src = fp4_view_blocks(rows, 0, first_step * FP4_STEP);
+    const size_t block_bytes = fp4_block_bytes(format);
+    const size_t first_block = first_step * step_blocks;
+    const size_t blocks = fp4_min_size(steps * step_blocks, rows->row_blocks - first_block);
+    const fp4_byte_rows plain_codes = part_of_rows(rows->codes, rows->codes_stride, rows->rows,
+                                                   first_block * block_bytes, blocks * block_bytes);
+    const fp4_byte_rows plain_scales =
+        part_of_rows(rows->scales, rows->scales_stride, rows->rows, first_block, blocks);
 
     if (rows->rows < FP4_PANEL_ROWS || blocks < steps * step_blocks) {
         memset(codes, 0, steps * FP4_STEP_CODE_BYTES);
         memset(scales, 0, steps * fp4_step_scale_bytes(format));
     }
-    kernels->interleave(codes,
-                        (fp4_byte_rows){src.codes, rows->codes_stride, rows->rows,
-                                        blocks * fp4_block_bytes(format)},
-                        FP4_CODE_WORD);
-    kernels->interleave(scales,
-                        (fp4_byte_rows){src.scales, rows->scales_stride, rows->rows, blocks}, 1);
+    kernels->interleave(codes, plain_codes, FP4_CODE_WORD);
+    kernels->interleave(scales, plain_scales, 1);
+    return (fp4_panel){format,
+                       codes,
+                       scales,
+                       steps,
+                       plain_codes.next + steps * FP4_STEP_CODE_BYTES / 2,
+                       FP4_STEP_CODE_BYTES / 2,
+                       plain_scales.next};
 }
 
 /* Weights that borrow `view`, with room for `extra` bytes after them. NULL if out of memory. */

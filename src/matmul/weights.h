@@ -24,7 +24,7 @@ struct fp4_weights {
 fp4_panel fp4_weights_panel(const fp4_weights *weights, size_t row);
 
 /* Lays out some steps of up to a panel of rows. What `rows` lacks of that becomes zeros. */
-void fp4_pack_panel(uint8_t *codes, uint8_t *scales, const fp4_view *rows, size_t first_step,
-                    size_t steps, const fp4_kernels *kernels);
+fp4_panel fp4_pack_panel(uint8_t *codes, uint8_t *scales, const fp4_view *rows, size_t first_step,
+                         size_t steps, const fp4_kernels *kernels);
 
 #endif

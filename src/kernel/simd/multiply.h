@@ -15,7 +15,7 @@ FP4_INLINE void prefetch_step(const fp4_panel *panel, size_t step, const fp4_for
 {
     FP4_UNROLL
     for (size_t at = 0; at < FP4_STEP_CODE_BYTES; at += FP4_CACHE_LINE)
-        prefetch(panel->next_codes + step * FP4_STEP_CODE_BYTES + at);
+        prefetch(panel->next_codes + step * panel->next_codes_stride + at);
     prefetch(panel->next_scales + step * fp4_step_scale_bytes(format));
 }
 

@@ -103,19 +103,24 @@ FP4_INLINE void interleave(uint8_t *dst, fp4_byte_rows src, size_t unit)
     const size_t rows = src.rows - src.rows % LANES;
     const size_t bytes = src.bytes - src.bytes % COLUMNS_BYTES;
 
-    for (size_t row = 0; row < rows; row += LANES)
-        for (size_t at = 0; at < bytes; at += COLUMNS_BYTES)
+    for (size_t row = 0; row < rows; row += LANES) {
+        for (size_t at = 0; at < bytes; at += COLUMNS_BYTES) {
+            FP4_UNROLL
+            for (size_t i = 0; i < LANES * COLUMNS_BYTES / 2; i += FP4_CACHE_LINE)
+                prefetch(src.next + (row * src.bytes + at * LANES) / 2 + i);
             interleave_columns(dst + at * FP4_PANEL_ROWS + row * unit,
                                src.data + row * src.stride + at, src.stride, unit);
+        }
+    }
     if (bytes < src.bytes)
         fp4_scalar_interleave(
             dst + bytes * FP4_PANEL_ROWS,
-            (fp4_byte_rows){src.data + bytes, src.stride, rows, src.bytes - bytes}, unit);
+            (fp4_byte_rows){src.data + bytes, src.stride, rows, src.bytes - bytes, 0}, unit);
     if (rows < src.rows)
-        fp4_scalar_interleave(
-            dst + rows * unit,
-            (fp4_byte_rows){src.data + rows * src.stride, src.stride, src.rows - rows, src.bytes},
-            unit);
+        fp4_scalar_interleave(dst + rows * unit,
+                              (fp4_byte_rows){src.data + rows * src.stride, src.stride,
+                                              src.rows - rows, src.bytes, 0},
+                              unit);
 }
 
 static void simd_interleave(uint8_t *dst, fp4_byte_rows src, size_t unit)

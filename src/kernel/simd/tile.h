@@ -10,8 +10,8 @@
 #define TILE_STRIPS     ((size_t)2)
 #define FLOAT_TILE_ROWS ((size_t)(REGISTERS < 32 ? 6 : 8))
 
-/* Activations outgrow the second-level cache, and a tile does not read them in order. */
-#define FLOAT_PREFETCH_BYTES 3072
+/* Activations outgrow the second-level cache. */
+#define ACTIVATION_PREFETCH_BYTES 3072
 
 typedef struct integer_strips {
     vint values[FP4_STEP / 4][TILE_STRIPS];
@@ -76,6 +76,7 @@ FP4_INLINE void multiply_integers(float *sums, const integer_strips *w, const fp
                                   size_t rows, size_t block)
 {
     for (size_t row = 0; row < rows; row++) {
+        prefetch((uintptr_t)(x + 2 * row) + ACTIVATION_PREFETCH_BYTES);
         if (block == FP4_STEP)
             integer_tile(sums + row * FP4_PANEL_ROWS, w, x + 2 * row, FP4_STEP);
         else
@@ -91,7 +92,7 @@ FP4_INLINE void float_tile(float *sums, const float_strips *w, const float *x, s
 
     FP4_UNROLL
     for (size_t row = 0; row < rows; row++)
-        prefetch((uintptr_t)(x + row * FP4_STEP + first) + FLOAT_PREFETCH_BYTES);
+        prefetch((uintptr_t)(x + row * FP4_STEP + first) + ACTIVATION_PREFETCH_BYTES);
     FP4_UNROLL
     for (size_t i = 0; i < rows * TILE_STRIPS; i++)
         dots[i] = vf_mul(w->values[first][i % TILE_STRIPS],
