@@ -134,7 +134,7 @@ static void open_peer(contender_kind *kind, const char *module)
     if (module[0] == '\0')
         return;
 
-    void *handle = dlopen(module, RTLD_NOW | RTLD_LOCAL);
+    void *handle = dlopen(module, RTLD_LAZY | RTLD_LOCAL);
     if (!handle)
         fail(dlerror());
     *kind = *(const contender_kind *)dlsym(handle, "peer_kind");
