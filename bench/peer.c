@@ -12,6 +12,7 @@
 #include <ggml-cpu.h>
 #endif
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -49,12 +50,19 @@ static enum ggml_type type_of(const contender *c)
     return c->format == FP4_MXFP4 ? GGML_TYPE_MXFP4 : GGML_TYPE_NVFP4;
 }
 
+static void log_errors(enum ggml_log_level level, const char *text, void *stream)
+{
+    if (level == GGML_LOG_LEVEL_ERROR)
+        fputs(text, stream);
+}
+
 static ggml_backend_buffer_type_t buffer_type_of(const contender *c)
 {
     ggml_backend_reg_t cpu = ggml_backend_cpu_reg();
     void *address = ggml_backend_reg_get_proc_address(cpu, "ggml_backend_dev_get_extra_bufts");
     ggml_backend_dev_get_extra_bufts_t get_extras;
 
+    ggml_log_set(log_errors, stderr); /* it would announce each tensor that it repacks */
     memcpy(&get_extras, &address, sizeof address);
     ggml_backend_buffer_type_t *extra = get_extras(ggml_backend_reg_dev_get(cpu, 0));
     for (; !c->in_place && *extra; extra++)

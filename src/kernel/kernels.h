@@ -85,6 +85,21 @@ typedef void fp4_interleave_kernel(uint8_t *dst, fp4_byte_rows src, size_t unit)
 /* Adds to one fp4_sums for each row of the batch. Invalid scales give anything. */
 typedef void fp4_multiply_kernel(fp4_sums *sums, const fp4_panel *weights, fp4_batch x);
 
+/* Where a batch's sums go, and what happens to them on the way. */
+typedef struct fp4_outputs {
+    uint8_t *y; /* floats */
+    size_t y_stride;
+    const size_t *y_rows; /* for each row of the batch */
+    size_t rows;
+    size_t first_lane; /* of the sums; the rest is counted from there */
+    size_t count;
+    fp4_sums tensor_scales;
+    fp4_sums bias; /* -0 for none: adding that changes no value, not even a zero */
+    bool accumulate;
+} fp4_outputs;
+
+typedef void fp4_finish_kernel(const fp4_outputs *out, fp4_sums *sums);
+
 /* Weighted sums of all of a tensor's rows, over whole blocks of at most FP4_SUM_COLS columns. */
 #define FP4_SUM_COLS ((size_t)256)
 
@@ -111,6 +126,7 @@ typedef struct fp4_kernels {
     fp4_arrange_kernel *arrange;
     fp4_interleave_kernel *interleave;
     fp4_multiply_kernel *multiply;
+    fp4_finish_kernel *finish;
     fp4_sum_rows_kernel *sum_rows;
 } fp4_kernels;
 

@@ -19,7 +19,7 @@ static fp4_status measure(fp4_activations *shape, size_t *bytes, size_t rows, si
 
     /* At worst each row is a group of its own. The header and the data are aligned. */
     FP4_TRY(fp4_multiply_sizes(&row_bytes, fp4_divide_up(cols, FP4_STEP), shape->step_bytes));
-    FP4_TRY(fp4_add_sizes(&row_bytes, row_bytes, sizeof(fp4_slot) + sizeof(fp4_slot_group)));
+    FP4_TRY(fp4_add_sizes(&row_bytes, row_bytes, 2 * sizeof(size_t) + sizeof(fp4_slot_group)));
     FP4_TRY(fp4_multiply_sizes(&all_rows, rows, row_bytes));
     return fp4_add_sizes(bytes, all_rows, sizeof *shape + 2 * FP4_CACHE_LINE);
 }
@@ -57,8 +57,9 @@ fp4_status fp4_activations_place(fp4_activations **activations, size_t rows, siz
         return FP4_ERROR_SHORT_WORKSPACE;
 
     fp4_activations *placed = (void *)fp4_align(options->workspace);
-    shape.slots = (void *)(placed + 1);
-    shape.groups = (void *)(shape.slots + rows);
+    shape.slot_outputs = (void *)(placed + 1);
+    shape.slot_groups = shape.slot_outputs + rows;
+    shape.groups = (void *)(shape.slot_groups + rows);
     shape.data = fp4_align(shape.groups + rows);
     *placed = shape;
     *activations = placed;
@@ -77,7 +78,7 @@ void fp4_activations_group(fp4_activations *activations, size_t count, size_t ex
 
         activations->groups[activations->group_count] = (fp4_slot_group){slot, rows, expert};
         for (size_t i = 0; i < rows; i++)
-            activations->slots[slot++].group = activations->group_count;
+            activations->slot_groups[slot++] = activations->group_count;
         activations->group_count++;
         count -= rows;
     }
@@ -93,7 +94,7 @@ fp4_status fp4_activations_prepare(const fp4_activations **activations, const vo
     *activations = NULL;
     FP4_TRY(fp4_activations_place(&placed, m, cols, options ? options : &(fp4_matmul_options){0}));
     for (size_t row = 0; row < m; row++)
-        placed->slots[row].output = row;
+        placed->slot_outputs[row] = row;
     fp4_activations_group(placed, m, 0);
     FP4_TRY(fp4_convert(placed, x, 1, options));
     *activations = placed;

@@ -7,16 +7,10 @@
 #include "base/size.h"
 #include "kernel/operands.h"
 
-/* A batch's sums for one panel have to stay in the first-level cache. */
-#define FP4_MAX_BATCH_ROWS ((size_t)96)
+/* Enough to repay decoding the weights; few enough to stay in the second-level cache. */
+#define FP4_MAX_BATCH_ROWS ((size_t)64)
 
-/* One row of activations on its way to one row of the result. */
-typedef struct fp4_slot {
-    size_t output; /* the row of y */
-    size_t group;
-} fp4_slot;
-
-/* Consecutive slots that make a batch. */
+/* A slot is one row of activations on its way to one row of y. Consecutive ones make a batch. */
 typedef struct fp4_slot_group {
     size_t first_slot;
     size_t rows;
@@ -28,7 +22,8 @@ struct fp4_activations {
     size_t cols;
     size_t integer_block; /* as in fp4_batch */
     size_t step_bytes;
-    fp4_slot *slots;
+    size_t *slot_outputs; /* the row of y */
+    size_t *slot_groups;
     fp4_slot_group *groups;
     size_t group_count;
     uint8_t *data;

@@ -108,10 +108,10 @@ static uint32_t convert_run(const void *context, fp4_run run)
 {
     const conversion *job = context;
     const fp4_activations *all = job->dst;
-    const fp4_slot slot = all->slots[run.row];
-    const fp4_slot_group *group = &all->groups[slot.group];
+    const fp4_slot_group *group = &all->groups[all->slot_groups[run.row]];
     const fp4_dtype dtype = job->layout.dtype;
-    const uint8_t *row = job->x + slot.output / job->outputs_per_input * job->layout.stride;
+    const uint8_t *row =
+        job->x + all->slot_outputs[run.row] / job->outputs_per_input * job->layout.stride;
     const size_t end = run.col + run.count;
     const uint32_t amax =
         job->kernels->amax(row + run.col * fp4_dtype_size(dtype), dtype, run.count);

@@ -52,7 +52,7 @@ static size_t sort_window(fp4_activations *x, size_t slot, const fp4_routing *ro
     }
     for (size_t i = 0; i < x->rows; i++)
         if ((size_t)routing->choices[i] - first_expert < width)
-            x->slots[next[(size_t)routing->choices[i] - first_expert]++].output = i;
+            x->slot_outputs[next[(size_t)routing->choices[i] - first_expert]++] = i;
     return slot;
 }
 

@@ -21,11 +21,8 @@ typedef struct job {
 /* One batch by one panel. */
 typedef struct tile {
     _Alignas(FP4_CACHE_LINE) fp4_sums sums[FP4_MAX_BATCH_ROWS];
-    fp4_sums tensor_scales;
+    fp4_outputs out;
     const fp4_slot_group *group;
-    size_t first_row; /* of the weights: the first that is wanted */
-    size_t row_count;
-    size_t first_lane; /* where in the panel that row is */
 } tile;
 
 static void multiply_panel(tile *t, const fp4_panel *panel, size_t first_step, const job *j)
@@ -52,10 +49,9 @@ static void find_largest_scales(uint8_t *restrict largest, const fp4_panel *pane
     }
 }
 
-static void multiply_plain_rows(tile *t, const fp4_weights *weights, const job *j)
+static void multiply_plain_rows(tile *t, const fp4_weights *weights, size_t first, const job *j)
 {
-    const fp4_view rows =
-        fp4_view_rows(weights->plain, t->first_row - weights->packed_rows, t->row_count);
+    const fp4_view rows = fp4_view_rows(weights->plain, first - weights->packed_rows, t->out.count);
     const fp4_format_row *format = rows.format;
     _Alignas(FP4_CACHE_LINE) uint8_t codes[CHUNK_STEPS * FP4_STEP_CODE_BYTES];
     _Alignas(FP4_CACHE_LINE) uint8_t scales[CHUNK_STEPS * 2 * FP4_PANEL_ROWS];
@@ -68,76 +64,48 @@ static void multiply_plain_rows(tile *t, const fp4_weights *weights, const job *
         find_largest_scales(largest_scales, &panel);
         multiply_panel(t, &panel, step, j);
     }
-    for (size_t row = 0; row < t->row_count; row++)
+    for (size_t row = 0; row < rows.rows; row++)
         if (largest_scales[row] > fp4_scale_type(format)->max_code)
-            t->tensor_scales[row] = fp4_from_bits(FP4_F32_NAN);
-}
-
-static uint8_t *outputs_of(const tile *t, size_t row, const job *j)
-{
-    const fp4_slot *slots = j->product.x->slots + t->group->first_slot;
-
-    return (uint8_t *)(j->product.y + t->first_row) + slots[row].output * j->y_stride;
+            t->out.tensor_scales[row] = fp4_from_bits(FP4_F32_NAN);
 }
 
 /* A tile writes a little of many rows, which no hardware sees coming. */
-static void prefetch_outputs(const tile *t, const job *j)
+static void prefetch_outputs(const fp4_outputs *out)
 {
-    for (size_t row = 0; row < t->group->rows; row++) {
-        const uint8_t *y = outputs_of(t, row, j);
+    for (size_t row = 0; row < out->rows; row++) {
+        const uint8_t *y = out->y + out->y_rows[row] * out->y_stride;
 
-        FP4_PREFETCH_TO_WRITE(y + t->row_count * sizeof(float) / 2 - 1);
-        FP4_PREFETCH_TO_WRITE(y + t->row_count * sizeof(float) - 1);
+        FP4_PREFETCH_TO_WRITE(y + out->count * sizeof(float) / 2 - 1);
+        FP4_PREFETCH_TO_WRITE(y + out->count * sizeof(float) - 1);
     }
 }
 
-/* Adding -0 changes no value, not even a zero, so it stands in for what was not asked for. */
-FP4_INLINE void write_outputs(const tile *t, size_t count, const job *j)
-{
-    const size_t all_rows = j->product.experts[0]->info.rows;
-    fp4_sums bias;
-    fp4_sums before;
-    fp4_sums after;
-
-    for (size_t i = 0; i < count; i++) {
-        bias[i] = j->bias ? j->bias[t->group->expert * all_rows + t->first_row + i] : -0.0F;
-        before[i] = -0.0F;
-    }
-    for (size_t row = 0; row < t->group->rows; row++) {
-        uint8_t *y = outputs_of(t, row, j);
-        const float *sums = t->sums[row] + t->first_lane;
-
-        if (j->accumulate)
-            memcpy(before, y, count * sizeof(float));
-        for (size_t i = 0; i < count; i++)
-            after[i] = fp4_with_standard_nan((sums[i] * t->tensor_scales[i] + bias[i]) + before[i]);
-        memcpy(y, after, count * sizeof(float));
-    }
-}
-
-/* Takes as many rows from t->first_row on as one panel has, but none from `end` on. */
-static void multiply_tile(tile *t, size_t end, const job *j)
+/* Takes as many rows from `first` on as one panel has, but none from `end` on. Returns how many. */
+static size_t multiply_tile(tile *t, size_t first, size_t end, const job *j)
 {
     const fp4_weights *weights = j->product.experts[t->group->expert];
-    const bool is_packed = t->first_row < weights->packed_rows;
+    const float *bias = j->bias ? j->bias + t->group->expert * weights->info.rows + first : NULL;
+    const bool is_packed = first < weights->packed_rows;
+    fp4_outputs *out = &t->out;
 
-    t->first_lane = is_packed ? t->first_row % FP4_PANEL_ROWS : 0;
-    t->row_count = fp4_min_size(FP4_PANEL_ROWS - t->first_lane, end - t->first_row);
-    for (size_t i = 0; i < t->row_count; i++)
-        t->tensor_scales[i] = fp4_view_tensor_scale(&weights->whole, t->first_row + i);
-    memset(t->sums, 0, t->group->rows * sizeof(fp4_sums));
-    prefetch_outputs(t, j);
+    out->y = (uint8_t *)(j->product.y + first);
+    out->first_lane = is_packed ? first % FP4_PANEL_ROWS : 0;
+    out->count = fp4_min_size(FP4_PANEL_ROWS - out->first_lane, end - first);
+    for (size_t i = 0; i < out->count; i++) {
+        out->tensor_scales[i] = fp4_view_tensor_scale(&weights->whole, first + i);
+        out->bias[i] = bias ? bias[i] : -0.0F;
+    }
+    prefetch_outputs(out);
+    memset(t->sums, 0, out->rows * sizeof(fp4_sums));
 
     if (is_packed) {
-        const fp4_panel panel = fp4_weights_panel(weights, t->first_row - t->first_lane);
+        const fp4_panel panel = fp4_weights_panel(weights, first - out->first_lane);
         multiply_panel(t, &panel, 0, j);
     } else {
-        multiply_plain_rows(t, weights, j);
+        multiply_plain_rows(t, weights, first, j);
     }
-    if (t->row_count == FP4_PANEL_ROWS) /* a constant, for the compiler to vectorise */
-        write_outputs(t, FP4_PANEL_ROWS, j);
-    else
-        write_outputs(t, t->row_count, j);
+    j->kernels->finish(out, t->sums);
+    return out->count;
 }
 
 /* Tasks divide the rows at multiples of a panel, counted from the one that holds the first. */
@@ -155,9 +123,12 @@ static void run_task(void *argument, size_t index)
     tile t;
 
     t.group = &product.x->groups[index / j->group_tasks];
-    t.first_row = start < product.first_row ? product.first_row : start;
-    for (; t.first_row < end; t.first_row += t.row_count)
-        multiply_tile(&t, end, j);
+    t.out = (fp4_outputs){.y_stride = j->y_stride,
+                          .y_rows = product.x->slot_outputs + t.group->first_slot,
+                          .rows = t.group->rows,
+                          .accumulate = j->accumulate};
+    for (size_t row = start < product.first_row ? product.first_row : start; row < end;)
+        row += multiply_tile(&t, row, end, j);
 }
 
 static fp4_status check_rows(fp4_product product, const fp4_weights *weights)

@@ -62,6 +62,7 @@ void assert_last_backend(fp4_backend backend)
     assert_int_equal(last_kernels->arrange == scalar->arrange, is_scalar);
     assert_int_equal(last_kernels->interleave == scalar->interleave, is_scalar);
     assert_int_equal(last_kernels->multiply == scalar->multiply, is_scalar);
+    assert_int_equal(last_kernels->finish == scalar->finish, is_scalar);
     assert_int_equal(last_kernels->sum_rows == scalar->sum_rows, is_scalar);
     last_kernels = NULL;
 }

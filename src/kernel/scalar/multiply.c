@@ -80,6 +80,21 @@ void fp4_scalar_multiply(fp4_sums *sums, const fp4_panel *weights, fp4_batch x)
     }
 }
 
+void fp4_scalar_finish(const fp4_outputs *out, fp4_sums *sums)
+{
+    for (size_t row = 0; row < out->rows; row++) {
+        uint8_t *y = out->y + out->y_rows[row] * out->y_stride;
+
+        for (size_t i = 0; i < out->count; i++) {
+            float value = sums[row][out->first_lane + i] * out->tensor_scales[i] + out->bias[i];
+
+            if (out->accumulate)
+                value += fp4_load_value(y, FP4_F32, i);
+            fp4_store_value(y, FP4_F32, i, fp4_with_standard_nan(value));
+        }
+    }
+}
+
 void fp4_scalar_sum_rows(float (*sums)[FP4_SUM_COLS], const fp4_weighting *job)
 {
     const fp4_view *tensor = job->tensor;

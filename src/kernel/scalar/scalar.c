@@ -12,5 +12,6 @@ const fp4_kernels fp4_scalar_kernels = {
     .arrange = fp4_scalar_arrange,
     .interleave = fp4_scalar_interleave,
     .multiply = fp4_scalar_multiply,
+    .finish = fp4_scalar_finish,
     .sum_rows = fp4_scalar_sum_rows,
 };

@@ -17,7 +17,8 @@
         .backend = (which), .amax = simd_amax, .quantize = simd_quantize,                          \
         .dequantize = simd_dequantize, .encode = simd_encode, .decode = simd_decode,               \
         .widen = simd_widen, .to_int8 = simd_to_int8, .arrange = simd_arrange,                     \
-        .interleave = simd_interleave, .multiply = (multiplier), .sum_rows = simd_sum_rows,        \
+        .interleave = simd_interleave, .multiply = (multiplier), .finish = simd_finish,            \
+        .sum_rows = simd_sum_rows,                                                                 \
     }
 
 #endif

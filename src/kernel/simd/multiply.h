@@ -22,12 +22,15 @@ FP4_INLINE void prefetch_step(const fp4_panel *panel, size_t step, const fp4_for
 FP4_INLINE vfloat add_integer_block(vfloat sum, strip s, const fp4_integers x[2], size_t first,
                                     size_t block)
 {
-    vint dot = start_dot(x, first, block);
+    vint dot = start_dot(&x[first / FP4_HALF_STEP]);
 
+    if (block == FP4_STEP)
+        dot = vi_dot_join(dot, start_dot(&x[1]));
     FP4_UNROLL
     for (size_t i = first / 4; i < (first + block) / 4; i++)
         dot = vi_in_order(vi_dot_add(dot, strip_integers(s, i), four_integers(x, i)));
-    return add_dot(sum, dot, strip_scales(s, first), x + first / FP4_HALF_STEP);
+    return add_dot(sum, dot,
+                   vf_mul(strip_scales(s, first), vf_splat(x[first / FP4_HALF_STEP].scale)));
 }
 
 FP4_INLINE void add_float_word(vfloat dots[FEW_ROWS], size_t rows, strip s, const float *x,
@@ -151,7 +154,8 @@ FP4_INLINE void multiply_batch(fp4_sums *sums, const fp4_panel *panel, fp4_batch
                                 x.rows, block);
             else
                 multiply_integers(out, &integers, (const fp4_integers *)x.steps + step * x.rows * 2,
-                                  x.rows, fp4_min_size(block, x.integer_block));
+                                  x.rows, fp4_min_size(block, x.integer_block),
+                                  fp4_scale_type(format)->mantissa_bits == 0);
         }
     }
 }

@@ -1,4 +1,4 @@
-/* What is done to a product's operands beforehand. */
+/* What is done to a product's operands beforehand, and to its sums afterwards. */
 #ifndef FP4_KERNEL_SIMD_OPERANDS_H
 #define FP4_KERNEL_SIMD_OPERANDS_H
 
@@ -129,6 +129,30 @@ static void simd_interleave(uint8_t *dst, fp4_byte_rows src, size_t unit)
         interleave(dst, src, FP4_CODE_WORD);
     else
         interleave(dst, src, 1);
+}
+
+static void simd_finish(const fp4_outputs *outputs, fp4_sums *sums)
+{
+    if (outputs->count < FP4_PANEL_ROWS) {
+        fp4_scalar_finish(outputs, sums);
+        return;
+    }
+
+    const fp4_outputs out = *outputs; /* which no store to y can change */
+    for (size_t row = 0; row < out.rows; row++) {
+        uint8_t *y = out.y + out.y_rows[row] * out.y_stride;
+
+        FP4_UNROLL
+        for (size_t i = 0; i < FP4_PANEL_ROWS; i += LANES, y += sizeof(vfloat)) {
+            vfloat value = vf_add(vf_mul(vf_load(sums[row] + i), vf_load(out.tensor_scales + i)),
+                                  vf_load(out.bias + i));
+
+            if (out.accumulate)
+                value = vf_add(value, vf_load(y));
+            vi_store(y, vi_select(vi_greater(vi_magnitude(value), vi_splat(FP4_F32_INF)),
+                                  vi_splat(FP4_F32_NAN), vi_bits(value)));
+        }
+    }
 }
 
 #endif
