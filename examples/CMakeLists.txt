@@ -1,2 +1,10 @@
 add_executable(compare_formats compare_formats.c)
 target_link_libraries(compare_formats PRIVATE fp4::fp4 ${FP4_LIBM})
+
+find_package(Threads QUIET)
+if(CMAKE_USE_PTHREADS_INIT)
+    add_executable(linear_layer linear_layer.c)
+    target_link_libraries(linear_layer PRIVATE fp4::fp4 Threads::Threads ${FP4_LIBM})
+else()
+    fp4_report_missing("the linear layer example" "POSIX threads")
+endif()

@@ -73,9 +73,14 @@ add_test_program(small_stack BACKENDS scalar ${simd_backends})
 add_test_program(vectors BACKENDS scalar ${simd_backends})
 
 if(TARGET compare_formats)
-    add_test(NAME example COMMAND compare_formats)
-    set_tests_properties(example PROPERTIES PASS_REGULAR_EXPRESSION
+    add_test(NAME example.compare_formats COMMAND compare_formats)
+    set_tests_properties(example.compare_formats PROPERTIES PASS_REGULAR_EXPRESSION
         "MXFP4 +4.25 +18.[78].*NVFP4 +4.50 +20.4.*Six +4.50 +21.2.*NVINT4 +4.50 +21.[23].*IF4 +4.50 +22.[01]")
+endif()
+
+if(TARGET linear_layer)
+    add_test(NAME example.linear_layer COMMAND linear_layer)
+    set_tests_properties(example.linear_layer PROPERTIES PASS_REGULAR_EXPRESSION " 20\\.[0-9] dB")
 endif()
 
 if(NOT FP4_TEST_WITH_CXX)

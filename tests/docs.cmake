@@ -5,11 +5,16 @@ set(prelude [[
 #include <fp4/fp4.h>
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
+#define CHECK(call) if ((call) != FP4_OK) fail(#call)
 /* What the snippets take for granted. */
-extern size_t rows, cols, code_bytes, scale_bytes;
-extern float *weights, *restored, multiplier;
+extern size_t rows, cols, code_bytes, scale_bytes, m, thread, threads, capacity, filled;
+extern float *weights, *restored, multiplier, *x, *y, *new_key, *scores;
 extern uint8_t *codes, *scales;
-extern fp4_tensor w;
+extern int32_t *indexes;
+extern fp4_tensor w, key_cache, value_cache;
+extern fp4_weights *layer, **experts;
+extern fp4_matmul_options settings;
 void fail(const char *message);
 ]])
 set(compile ${CC} -std=c11 -Wall -Wextra -Wpedantic -Werror -Wno-unused -Wno-unknown-pragmas

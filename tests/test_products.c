@@ -131,7 +131,7 @@ static void check_bits(trial t, rng *r)
                 expected += t.bias[row];
             if (t.options.accumulate)
                 expected += t.before[i * t.rows + row];
-            if (bits_of(y[i * t.rows + row]) != bits_of(expected))
+            if (bits_of(y[i * t.rows + row]) != (isnan(expected) ? 0x7FC00000 : bits_of(expected)))
                 fail_msg("format %d, activations %d, %zu x %zu x %zu: y[%zu][%zu] is %a, not %a",
                          t.w.tensor.format, t.options.activations, t.m, t.rows, t.cols, i, row,
                          (double)y[i * t.rows + row], (double)expected);
@@ -210,6 +210,28 @@ TEST(tiny_activations)
     }
 }
 
+/* Large batches apply MXFP4's scales by a shortcut, which must stop short of either end of the
+ * range. */
+TEST(scales_of_every_size)
+{
+    rng r = {7};
+
+    for (int i = 0; i < 400; i++) {
+        trial t = trial_new(FP4_MXFP4, 20, 32, 32, &r);
+        const int code = random_between(&r, 0, 250);
+        uint8_t scales[32];
+
+        t.options = (fp4_matmul_options){FP4_ACT_INT8, .backend = backend_under_test()};
+        t.w.tensor.scales = scales;
+        t.w.tensor.scales_stride = 0;
+        for (size_t row = 0; row < t.rows; row++)
+            scales[row] = (uint8_t)(code + random_between(&r, 0, 4));
+        for (size_t j = 0, exponent = random_below(&r, 230); j < t.m * t.cols; j++)
+            t.x[j] = ldexpf(random_gaussian(&r), (int)exponent - 120);
+        check_bits(t, &r);
+    }
+}
+
 /* The activations that a product really uses. For int8 they are within half a step of the input. */
 static void dequantize_activations(double *dst, const trial *t)
 {
@@ -275,9 +297,10 @@ TEST(values_agree_with_dgemm)
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(every_small_size), cmocka_unit_test(random_shapes),
-        cmocka_unit_test(large_batches),    cmocka_unit_test(on_the_callers_threads),
-        cmocka_unit_test(tiny_activations), cmocka_unit_test(values_agree_with_dgemm),
+        cmocka_unit_test(every_small_size),        cmocka_unit_test(random_shapes),
+        cmocka_unit_test(large_batches),           cmocka_unit_test(on_the_callers_threads),
+        cmocka_unit_test(tiny_activations),        cmocka_unit_test(scales_of_every_size),
+        cmocka_unit_test(values_agree_with_dgemm),
     };
 
     choose_backend(argc, argv);

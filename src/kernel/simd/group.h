@@ -72,13 +72,15 @@ FP4_INLINE vfloat block_maxima(const uint8_t *src, variant v)
 {
     vint partial[LANES];
 
-    /* A vector of 16-bit values may be longer than a block. */
+#ifdef WIDE_VECTORS
     if (unquantized_block_bytes(v) < sizeof(vint)) {
         FP4_UNROLL
-        for (size_t block = 0; block < LANES; block++)
-            partial[block] = vi_magnitude(load_values(src, block * LANES, v));
-        return vf_from_bits(vi_fold_each(partial, FOLD_MAX));
+        for (size_t i = 0; i < LANES / 2; i++)
+            partial[i] = magnitudes(vi_load(src + i * sizeof(vint)), v.dtype);
+        return vf_from_bits(
+            widen_larger_half(vi_fold_each_half(partial, FOLD_MAX_HALVES), v.dtype));
     }
+#endif
     FP4_UNROLL
     for (size_t block = 0; block < LANES; block++, src += unquantized_block_bytes(v)) {
         partial[block] = magnitudes(vi_load(src), v.dtype);

@@ -57,6 +57,9 @@ typedef enum fold {
 } fold;
 
 FP4_INLINE vint vi_fold_each(const vint v[LANES], fold how); /* lane i: all of v[i], in any order */
+#ifdef WIDE_VECTORS /* which hold two blocks of 16-bit values */
+FP4_INLINE vint vi_fold_each_half(const vint v[LANES / 2], fold how); /* of v[i / 2] */
+#endif
 FP4_INLINE uint32_t vi_reduce_max(vint a);
 FP4_INLINE bool vi_any(vint mask);
 FP4_INLINE bool vi_all(vint mask);

@@ -16,7 +16,7 @@ typedef struct tile {
     size_t groups;
 } tile;
 
-#define TILE_GROUPS    8
+#define TILE_GROUPS    (64 / LANES)
 #define PREFETCH_BYTES 12288
 
 FP4_INLINE const uint8_t *group_input(tile t, size_t g, variant v)

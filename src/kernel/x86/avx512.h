@@ -9,7 +9,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define LANES     ((size_t)16)
+#define LANES ((size_t)16)
+#define WIDE_VECTORS
 #define REGISTERS ((size_t)32)
 
 typedef __m512 vfloat;
@@ -135,30 +136,49 @@ FP4_INLINE vint vf_narrow_to_f16(vfloat first, vfloat second)
 
 FP4_INLINE vfloat vf_load_bf16(const void *src)
 {
-    return vf_from_bits(vi_left(_mm512_cvtepu16_epi32(_mm256_loadu_si256(src)), 16));
+    const vint into_upper_halves =
+        vi_left(_mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15), 16);
+
+    return vf_from_bits(_mm512_maskz_permutexvar_epi16(
+        0xAAAAAAAA, into_upper_halves, _mm512_castsi256_si512(_mm256_loadu_si256(src))));
 }
 
-/* A transposition that halves the data at each step. */
+/* Lane i of each quarter: all of that quarter of v[i]. Each step of the transposition halves the
+ * data. */
+FP4_INLINE vint fold_quarters(const vint v[4], fold how)
+{
+    const vint low =
+        vi_combine(how, _mm512_unpacklo_epi32(v[0], v[1]), _mm512_unpackhi_epi32(v[0], v[1]));
+    const vint high =
+        vi_combine(how, _mm512_unpacklo_epi32(v[2], v[3]), _mm512_unpackhi_epi32(v[2], v[3]));
+
+    return vi_combine(how, _mm512_unpacklo_epi64(low, high), _mm512_unpackhi_epi64(low, high));
+}
+
 FP4_INLINE vint vi_fold_each(const vint v[LANES], fold how)
 {
-    vint twos[8];
     vint fours[4];
     vint eights[2];
 
     FP4_UNROLL
-    for (size_t i = 0; i < 8; i++)
-        twos[i] = vi_combine(how, _mm512_unpacklo_epi32(v[2 * i], v[2 * i + 1]),
-                             _mm512_unpackhi_epi32(v[2 * i], v[2 * i + 1]));
-    FP4_UNROLL
     for (size_t i = 0; i < 4; i++)
-        fours[i] = vi_combine(how, _mm512_unpacklo_epi64(twos[2 * i], twos[2 * i + 1]),
-                              _mm512_unpackhi_epi64(twos[2 * i], twos[2 * i + 1]));
+        fours[i] = fold_quarters(v + 4 * i, how);
     FP4_UNROLL
     for (size_t i = 0; i < 2; i++)
         eights[i] = vi_combine(how, _mm512_shuffle_i32x4(fours[2 * i], fours[2 * i + 1], 0x88),
                                _mm512_shuffle_i32x4(fours[2 * i], fours[2 * i + 1], 0xDD));
     return vi_combine(how, _mm512_shuffle_i32x4(eights[0], eights[1], 0x88),
                       _mm512_shuffle_i32x4(eights[0], eights[1], 0xDD));
+}
+
+FP4_INLINE vint vi_fold_each_half(const vint v[LANES / 2], fold how)
+{
+    const vint evens = _mm512_setr_epi32(0, 8, 1, 9, 2, 10, 3, 11, 16, 24, 17, 25, 18, 26, 19, 27);
+    const vint first = fold_quarters(v, how);
+    const vint second = fold_quarters(v + 4, how);
+
+    return vi_combine(how, _mm512_permutex2var_epi32(first, evens, second),
+                      _mm512_permutex2var_epi32(first, vi_add(evens, vi_splat(4)), second));
 }
 
 FP4_INLINE vfloat vf_look_up_4(const float table[4], vint index)
