@@ -36,6 +36,7 @@ struct contender {
     fp4_activation_kind activations;
     void *state;
     size_t copies;
+    size_t next_copy;
 };
 
 extern const contender_kind libfp4_kind;

@@ -23,10 +23,12 @@ typedef struct setting {
 static const struct shape {
     size_t rows;
     size_t cols;
+    int rounds;
     setting settings[MAX_SETTINGS]; /* up to the first with no threads */
 } shapes[] = {
     {4096,
      4096,
+     12,
      {{1, 1},
       {2, 1},
       {3, 1},
@@ -39,8 +41,8 @@ static const struct shape {
       {512, 1},
       {1, 2},
       {256, 2}}},
-    {5760, 2880, {{1, 1}, {8, 1}, {256, 1}}},
-    {4096, 14336, {{1, 1}, {8, 1}, {256, 1}}},
+    {5760, 2880, 8, {{1, 1}, {8, 1}, {256, 1}}},
+    {4096, 14336, 5, {{1, 1}, {8, 1}, {256, 1}}},
 };
 
 /* As a contender, this reads as many bytes as NVFP4 weights take. */
@@ -140,33 +142,39 @@ static void open_peer(contender_kind *kind, const char *module)
     *kind = *(const contender_kind *)dlsym(handle, "peer_kind");
 }
 
-/* Seconds for one product, over enough of them to take a few milliseconds. */
+/* The least seconds for one product, out of as many as fit in a short while. */
 static double time_contender(contender *c, const problem *p)
 {
-    static size_t next_copy;
-    size_t calls = 0;
-    double seconds = 0;
+    double least = HUGE_VAL;
 
-    if (p->threads > 1) { /* lets the last pool stop spinning, and wakes this one */
+    if (p->threads > 1) /* lets the last pool stop spinning */
         usleep(100000);
-        c->kind->multiply(c, p, next_copy++ % c->copies);
+    for (double spent = 0; spent < (p->m > 32 ? 0.06 : 0.004);) {
+        const size_t calls =
+            p->m > 32 ? 1 : 4; /* one small product alone can be lucky in the cache */
+        const double start = now_in_seconds();
+
+        for (size_t i = 0; i < calls; i++)
+            c->kind->multiply(c, p, c->next_copy++ % c->copies);
+
+        const double seconds = now_in_seconds() - start;
+        least = fmin(least, seconds / (double)calls);
+        spent += seconds;
     }
-    for (const double start = now_in_seconds(); seconds < 0.004; seconds = now_in_seconds() - start)
-        c->kind->multiply(c, p, (next_copy + calls++) % c->copies);
-    next_copy += calls;
-    return seconds / (double)calls;
+    return least;
 }
 
-/* Each round times every contender once, so that a noisy moment hurts them all alike. */
+/* Times every contender once or a few times in turn, so that a noisy moment hurts them all alike.
+ */
 static void measure(rates best, const problem *p)
 {
     const double work = 2e-9 * (double)(p->m * p->rows * p->cols);
-    const int rounds = p->m > 32 || p->threads > 1 ? 6 : 24;
+    const int turns = p->m > 32 || p->threads > 1 ? 1 : 3;
 
     for (size_t i = 0; i < COUNT_OF(contenders); i++)
         if (contenders[i].kind->plan)
             contenders[i].kind->plan(&contenders[i], p);
-    for (int round = 0; round < rounds; round++)
+    for (int turn = 0; turn < turns; turn++)
         for (size_t i = 0; i < COUNT_OF(contenders); i++)
             if (is_present(&contenders[i]) && (contenders[i].kind != &read_kind || p->m == 1))
                 best[i] = fmax(best[i], work / time_contender(&contenders[i], p));
@@ -201,10 +209,13 @@ static void run_shape(rates *best, const struct shape *shape, problem p)
     for (size_t i = 0; i < COUNT_OF(contenders); i++)
         if (is_present(&contenders[i]))
             contenders[i].kind->load(&contenders[i], &p);
-    for (; s < MAX_SETTINGS && shape->settings[s].threads; s++) {
-        p.m = shape->settings[s].m;
-        p.threads = shape->settings[s].threads;
-        measure(best[s], &p);
+    /* Noise lasts for many seconds, so each setting is visited throughout. */
+    for (int round = 0; round < shape->rounds; round++) {
+        for (s = 0; s < MAX_SETTINGS && shape->settings[s].threads; s++) {
+            p.m = shape->settings[s].m;
+            p.threads = shape->settings[s].threads;
+            measure(best[s], &p);
+        }
     }
     for (size_t i = 0; i < COUNT_OF(contenders); i++)
         if (is_present(&contenders[i]))

@@ -223,7 +223,7 @@ TEST(scales_of_every_size)
 
         t.options = (fp4_matmul_options){FP4_ACT_INT8, .backend = backend_under_test()};
         t.w.tensor.scales = scales;
-        t.w.tensor.scales_stride = 0;
+        t.w.tensor.scales_stride = 1;
         for (size_t row = 0; row < t.rows; row++)
             scales[row] = (uint8_t)(code + random_between(&r, 0, 4));
         for (size_t j = 0, exponent = random_below(&r, 230); j < t.m * t.cols; j++)

@@ -33,78 +33,88 @@ FP4_INLINE vfloat add_integer_block(vfloat sum, strip s, const fp4_integers x[2]
                    vf_mul(strip_scales(s, first), vf_splat(x[first / FP4_HALF_STEP].scale)));
 }
 
-FP4_INLINE void add_float_word(vfloat dots[FEW_ROWS], size_t rows, strip s, const float *x,
-                               size_t word, bool is_first)
+/* Strips and rows take turns, since each one's dot product is a single chain of dependent steps. */
+FP4_INLINE void add_float_words(vfloat dots[FEW_ROWS][TILE_STRIPS], size_t rows,
+                                const float_word words[TILE_STRIPS], const float *x, bool is_first)
 {
-    vfloat values[8];
-
-    strip_floats(values, s, word);
     FP4_UNROLL
     for (size_t i = 0; i < 8 * rows; i++) {
-        const vfloat value = values[i / rows];
-        const vfloat activation = vf_splat(x[i % rows * FP4_STEP + 8 * word + i / rows]);
-        vfloat *dot = &dots[i % rows];
+        const size_t col = i / rows;
+        const size_t row = i % rows;
+        const vfloat activation = vf_splat(x[row * FP4_STEP + col]);
 
-        *dot = is_first && i < rows ? vf_mul(value, activation) : vf_fma(value, activation, *dot);
-        if (i / rows == 7)
-            *dot = vf_from_bits(vi_in_order(vi_bits(*dot)));
-    }
-}
-
-/* Strips take turns, since each one's sum is a single chain of dependent steps. */
-FP4_INLINE void add_float_block(vfloat sums[][PANEL_STRIPS], size_t rows, const fp4_panel *panel,
-                                size_t step, const float *x, size_t first,
-                                const fp4_format_row *format)
-{
-    vfloat dots[PANEL_STRIPS][FEW_ROWS];
-
-    FP4_UNROLL
-    for (size_t col = first; col < first + format->info.block_size; col += 8) {
         FP4_UNROLL
-        for (size_t s = 0; s < PANEL_STRIPS; s++)
-            add_float_word(dots[s], rows, strip_of(panel, step, s, format), x, col / 8,
-                           col == first);
-    }
-    FP4_UNROLL
-    for (size_t i = 0; i < PANEL_STRIPS * rows; i++) {
-        const size_t s = i / rows;
-        vfloat *sum = &sums[i % rows][s];
+        for (size_t s = 0; s < TILE_STRIPS; s++) {
+            const vfloat value = float_of_word(&words[s], col);
+            const vfloat dot = is_first && col == 0 ? vf_mul(value, activation)
+                                                    : vf_fma(value, activation, dots[row][s]);
 
-        *sum =
-            vf_fma(dots[s][i % rows], strip_scales(strip_of(panel, step, s, format), first), *sum);
+            dots[row][s] = vf_from_bits(vi_in_order(vi_bits(dot)));
+        }
     }
 }
 
-/* `count` rows from `row` on: 1 for integers. */
-FP4_INLINE void multiply_few(fp4_sums *sums, const fp4_panel *panel, fp4_batch x, size_t row,
-                             size_t count, bool is_float, const fp4_format_row *format)
+/* One block from `first` on, for the TILE_STRIPS strips from `s` on, whose sums start at `sums`. */
+FP4_INLINE void add_float_block(float *sums, size_t rows, strip s, const float *x, size_t first)
+{
+    vfloat dots[FEW_ROWS][TILE_STRIPS];
+    float_word words[TILE_STRIPS];
+
+    FP4_UNROLL
+    for (size_t col = first; col < first + s.format->info.block_size; col += 8) {
+        FP4_UNROLL
+        for (size_t i = 0; i < TILE_STRIPS; i++)
+            words[i] = strip_floats(strip_after(s, i), col / 8);
+        add_float_words(dots, rows, words, x + col, col == first);
+    }
+    FP4_UNROLL
+    for (size_t i = 0; i < rows * TILE_STRIPS; i++) {
+        float *sum = sums + i / TILE_STRIPS * FP4_PANEL_ROWS + i % TILE_STRIPS * LANES;
+        const vfloat scales = strip_scales(strip_after(s, i % TILE_STRIPS), first);
+
+        vf_store(sum, vf_fma(dots[i / TILE_STRIPS][i % TILE_STRIPS], scales, vf_load(sum)));
+    }
+}
+
+/* `count` rows from `row` on. */
+FP4_INLINE void multiply_float_rows(fp4_sums *sums, const fp4_panel *panel, fp4_batch x, size_t row,
+                                    size_t count, const fp4_format_row *format)
+{
+    for (size_t step = 0; step < panel->steps; step++) {
+        const float *values = (const float *)x.steps + (step * x.rows + row) * FP4_STEP;
+
+        prefetch_step(panel, step, format);
+        for (size_t s = 0; s < PANEL_STRIPS; s += TILE_STRIPS) {
+            FP4_UNROLL
+            for (size_t first = 0; first < FP4_STEP; first += format->info.block_size)
+                add_float_block((float *)(sums + row) + s * LANES, count,
+                                strip_of(panel, step, s, format), values, first);
+        }
+    }
+}
+
+FP4_INLINE void multiply_integer_row(fp4_sums row_sums, const fp4_panel *panel,
+                                     const fp4_integers *x, const fp4_format_row *format)
 {
     const size_t block = format->info.block_size;
-    vfloat own[FEW_ROWS][PANEL_STRIPS];
+    vfloat sums[PANEL_STRIPS];
 
     FP4_UNROLL
-    for (size_t i = 0; i < count * PANEL_STRIPS; i++)
-        own[i / PANEL_STRIPS][i % PANEL_STRIPS] =
-            vf_load(sums[row + i / PANEL_STRIPS] + i % PANEL_STRIPS * LANES);
-    for (size_t step = 0, at = row; step < panel->steps; step++, at += x.rows) {
+    for (size_t s = 0; s < PANEL_STRIPS; s++)
+        sums[s] = vf_load(row_sums + s * LANES);
+    for (size_t step = 0; step < panel->steps; step++, x += 2) {
         prefetch_step(panel, step, format);
         FP4_UNROLL
         for (size_t first = 0; first < FP4_STEP; first += block) {
-            if (is_float) {
-                add_float_block(own, count, panel, step, (const float *)x.steps + at * FP4_STEP,
-                                first, format);
-                continue;
-            }
             FP4_UNROLL
             for (size_t s = 0; s < PANEL_STRIPS; s++)
-                own[0][s] = add_integer_block(own[0][s], strip_of(panel, step, s, format),
-                                              (const fp4_integers *)x.steps + 2 * at, first, block);
+                sums[s] =
+                    add_integer_block(sums[s], strip_of(panel, step, s, format), x, first, block);
         }
     }
     FP4_UNROLL
-    for (size_t i = 0; i < count * PANEL_STRIPS; i++)
-        vf_store(sums[row + i / PANEL_STRIPS] + i % PANEL_STRIPS * LANES,
-                 own[i / PANEL_STRIPS][i % PANEL_STRIPS]);
+    for (size_t s = 0; s < PANEL_STRIPS; s++)
+        vf_store(row_sums + s * LANES, sums[s]);
 }
 
 FP4_INLINE void decode_integers(integer_strips *out, size_t index, strip s)
@@ -119,12 +129,11 @@ FP4_INLINE void decode_integers(integer_strips *out, size_t index, strip s)
 FP4_INLINE void decode_floats(float_strips *out, size_t index, strip s)
 {
     for (size_t word = 0; word < STEP_WORDS; word++) {
-        vfloat values[8];
+        const float_word values = strip_floats(s, word);
 
-        strip_floats(values, s, word);
         FP4_UNROLL
         for (size_t i = 0; i < 8; i++)
-            out->values[8 * word + i][index] = values[i];
+            out->values[8 * word + i][index] = float_of_word(&values, i);
     }
     out->scales[0][index] = strip_scales(s, 0);
     out->scales[1][index] = strip_scales(s, FP4_HALF_STEP);
@@ -166,16 +175,16 @@ FP4_INLINE void multiply(fp4_sums *sums, const fp4_panel *weights, fp4_batch x,
     const fp4_panel panel = *weights; /* which no store can change */
 
     if (x.integer_block >= format->info.block_size && x.rows == 1) {
-        multiply_few(sums, &panel, x, 0, 1, false, format);
+        multiply_integer_row(sums[0], &panel, x.steps, format);
     } else if (x.integer_block != 0) {
         multiply_batch(sums, &panel, x, false, format);
     } else if (x.rows > FEW_ROWS + 1) {
         multiply_batch(sums, &panel, x, true, format);
     } else {
         if (x.rows >= FEW_ROWS)
-            multiply_few(sums, &panel, x, 0, FEW_ROWS, true, format);
+            multiply_float_rows(sums, &panel, x, 0, FEW_ROWS, format);
         if (x.rows != FEW_ROWS)
-            multiply_few(sums, &panel, x, x.rows - 1, 1, true, format);
+            multiply_float_rows(sums, &panel, x, x.rows - 1, 1, format);
     }
 }
 

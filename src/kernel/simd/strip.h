@@ -17,11 +17,18 @@ typedef struct strip {
     const uint8_t *scales;
 } strip;
 
+FP4_INLINE strip strip_after(strip s, size_t count)
+{
+    return (strip){s.format, s.codes + count * sizeof(vint), s.scales + count * LANES};
+}
+
 FP4_INLINE strip strip_of(const fp4_panel *panel, size_t step, size_t index,
                           const fp4_format_row *format)
 {
-    return (strip){format, panel->codes + step * FP4_STEP_CODE_BYTES + index * sizeof(vint),
-                   panel->scales + step * fp4_step_scale_bytes(format) + index * LANES};
+    const strip first = {format, panel->codes + step * FP4_STEP_CODE_BYTES,
+                         panel->scales + step * fp4_step_scale_bytes(format)};
+
+    return strip_after(first, index);
 }
 
 /* `col` counts within the step. */
@@ -97,27 +104,36 @@ FP4_INLINE vint strip_integers(strip s, size_t index)
                    on_second_grid(s, 4 * index), TABLE_OFFSET_INTEGER, s);
 }
 
-/* The step's eight values from 8 * word on. */
-FP4_INLINE void strip_floats(vfloat values[8], strip s, size_t word)
+/* Eight values of each row, as the upper halves of floats: two to a lane. */
+typedef struct float_word {
+    vint pairs[2][2]; /* by the values' nibble; then the first two such values, or the last two */
+} float_word;
+
+/* The step's values from 8 * word on. */
+FP4_INLINE float_word strip_floats(strip s, size_t word)
 {
-    /* Interleaving spreads eight bytes over four lanes, so each row first gives two to either half.
-     */
+    /* Interleaving spreads eight bytes over four lanes, so rows first give two to either half. */
     static const uint8_t by_pairs[16] = {0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15};
     const vint codes = vb_look_up(vi_load(s.codes + word * FP4_CODE_LINE), vb_repeat(by_pairs));
     const vint second = vb_look_up(on_second_grid(s, 8 * word), vb_repeat(by_pairs));
+    float_word out;
 
     FP4_UNROLL
     for (size_t nibble = 0; nibble < 2; nibble++) {
         const vint top = look_up(codes, nibble, second, TABLE_FLOAT_TOP_BYTE, s);
         const vint next = look_up(codes, nibble, second, TABLE_FLOAT_NEXT_BYTE, s);
-        const vint pairs[2] = {vb_interleave_low(next, top), vb_interleave_high(next, top)};
 
-        FP4_UNROLL
-        for (size_t i = 0; i < 2; i++) {
-            values[4 * i + nibble] = vf_from_bits(vi_left(pairs[i], 16));
-            values[4 * i + 2 + nibble] = vf_from_bits(vi_and(pairs[i], vi_splat(0xFFFF0000)));
-        }
+        out.pairs[nibble][0] = vb_interleave_low(next, top);
+        out.pairs[nibble][1] = vb_interleave_high(next, top);
     }
+    return out;
+}
+
+FP4_INLINE vfloat float_of_word(const float_word *word, size_t index)
+{
+    const vint pair = word->pairs[index % 2][index / 4];
+
+    return vf_from_bits(index / 2 % 2 ? vi_and(pair, vi_splat(0xFFFF0000)) : vi_left(pair, 16));
 }
 
 #endif
