@@ -9,6 +9,7 @@ project(libfp4 VERSION ${version} LANGUAGES C
         DESCRIPTION "Exact and fast 4-bit block formats: MXFP4, NVFP4, NVINT4, IF4")
 
 option(FP4_SIMD "Build the SIMD backends" ON)
+option(FP4_EMULATE_AVX512 "For testing: run the AVX-512 kernels on AVX2, through SIMDe" OFF)
 option(FP4_WERROR "Treat warnings as errors" OFF)
 option(FP4_INSTALL "Generate install rules" ${PROJECT_IS_TOP_LEVEL})
 option(FP4_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
@@ -43,7 +44,7 @@ function(fp4_report_missing part package)
     message(STATUS "libfp4: leaving out ${part}; it needs ${package}")
 endfunction()
 
-if(FP4_BUILD_TESTS OR FP4_BUILD_BENCH)
+if((FP4_BUILD_TESTS OR FP4_BUILD_BENCH) AND NOT CMAKE_CROSSCOMPILING)
     find_package(PkgConfig QUIET)
     if(PKG_CONFIG_FOUND)
         pkg_check_modules(OPENBLAS QUIET IMPORTED_TARGET openblas)

@@ -128,6 +128,7 @@ void start_benchmark(int argc, char **argv)
     if (cpuinfo)
         fclose(cpuinfo);
     backend = argc > 1 ? backend_named(argc == 2 ? argv[1] : "") : fp4_backend_default();
-    printf("%s; compiler %s; %s backend\n", cpu, __VERSION__, fp4_backend_name(backend));
+    printf("%s; compiler %s; backend %s %s\n", cpu, __VERSION__, fp4_backend_name(backend),
+           fp4_backend_extension(backend));
     fflush(stdout);
 }

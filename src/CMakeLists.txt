@@ -1,4 +1,3 @@
-include(CheckCSourceCompiles)
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
@@ -54,34 +53,7 @@ if(NOT MSVC)
     target_compile_options(fp4 PRIVATE $<$<CONFIG:>:-O2>)
 endif()
 
-# Ask the compiler, since CMAKE_SYSTEM_PROCESSOR knows nothing of -m32 or -arch.
-check_c_source_compiles("#if !defined(__x86_64__) || !defined(__GNUC__)
-                         #error
-                         #endif
-                         int main(void) { return 0; }" FP4_TARGET_IS_X86_64)
-
-function(add_kernels source)
-    target_sources(fp4 PRIVATE kernel/${source})
-    set_source_files_properties(kernel/${source} PROPERTIES COMPILE_OPTIONS "${ARGN}")
-endfunction()
-
-if(FP4_SIMD AND FP4_TARGET_IS_X86_64)
-    set(avx2 -mavx2 -mfma -mf16c)
-    set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512vl)
-    target_compile_definitions(fp4 PRIVATE FP4_X86_64)
-    add_kernels(x86/avx2.c ${avx2})
-    add_kernels(x86/avx512.c ${avx512})
-    add_kernels(x86/avx512_vnni.c ${avx512} -mavx512vnni)
-
-    check_c_source_compiles("int main(void) { return __builtin_cpu_supports(\"avxvnni\"); }"
-                            FP4_CAN_DETECT_AVX_VNNI)
-    if(FP4_CAN_DETECT_AVX_VNNI)
-        target_compile_definitions(fp4 PRIVATE FP4_AVX_VNNI)
-        add_kernels(x86/avx2_vnni.c ${avx2} -mavxvnni)
-    else()
-        fp4_report_missing("the AVX-VNNI products" "a newer compiler, such as gcc 12")
-    endif()
-endif()
+include(kernel/backends.cmake)
 
 if(FP4_INSTALL)
     set(cmake_dir ${CMAKE_INSTALL_LIBDIR}/cmake/fp4)

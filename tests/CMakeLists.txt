@@ -1,17 +1,23 @@
 find_package(Threads QUIET)
-if(PKG_CONFIG_FOUND)
+set(FP4_CMOCKA_SOURCE "" CACHE PATH "cmocka's source, for a target that has no package of it")
+if(FP4_CMOCKA_SOURCE)
+    include(cross/cmocka.cmake)
+elseif(PKG_CONFIG_FOUND)
     pkg_check_modules(CMOCKA QUIET IMPORTED_TARGET cmocka)
+    if(CMOCKA_FOUND)
+        add_library(cmocka ALIAS PkgConfig::CMOCKA)
+    endif()
 endif()
-if(NOT CMOCKA_FOUND OR NOT OPENBLAS_FOUND)
-    fp4_report_missing("the tests" "pkg-config, libcmocka-dev and libopenblas-dev")
+if(NOT TARGET cmocka)
+    fp4_report_missing("the tests" "pkg-config and libcmocka-dev")
     return()
 endif()
 
 option(FP4_TEST_WITH_CXX "Run the tests that use outside projects and CUDA's headers" ON)
 option(FP4_TEST_EXHAUSTIVE "Add tests over all 2^32 floats, labelled 'exhaustive'" OFF)
 
-set(simd_backends avx2 avx512)
-set(product_backends scalar ${simd_backends} avx2-base avx512-base)
+set(simd_backends avx2 avx512 neon)
+set(product_backends scalar ${simd_backends} avx2-base avx512-base neon-base)
 
 add_library(test_support STATIC
     support/buffers.c
@@ -24,14 +30,20 @@ add_library(test_support STATIC
     support/spy.c
     support/sweep.c)
 target_include_directories(test_support PUBLIC . PRIVATE ${PROJECT_SOURCE_DIR}/src)
-target_compile_definitions(test_support PUBLIC _DEFAULT_SOURCE
+target_compile_definitions(test_support PUBLIC _DEFAULT_SOURCE __USE_MINGW_ANSI_STDIO=1
     PRIVATE TEST_DATA_DIR="${CMAKE_CURRENT_SOURCE_DIR}/data")
-target_link_libraries(test_support PUBLIC fp4::fp4 PkgConfig::CMOCKA Threads::Threads ${FP4_LIBM})
+target_link_libraries(test_support PUBLIC fp4::fp4 cmocka Threads::Threads ${FP4_LIBM})
+if(OPENBLAS_FOUND)
+    target_compile_definitions(test_support PUBLIC TEST_WITH_OPENBLAS)
+    target_link_libraries(test_support PUBLIC PkgConfig::OPENBLAS)
+else()
+    fp4_report_missing("the comparisons with OpenBLAS" "libopenblas-dev")
+endif()
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND NOT BUILD_SHARED_LIBS)
     target_compile_definitions(test_support PRIVATE TEST_SPY)
     target_link_options(test_support INTERFACE
         LINKER:--wrap=fp4_select_kernels,--undefined=__wrap_fp4_select_kernels
-        LINKER:--wrap=malloc,--wrap=calloc)
+        LINKER:--wrap=fp4_select_multiply,--wrap=malloc,--wrap=calloc)
 endif()
 
 # Builds test_<name>.c and runs it once, or once for each of BACKENDS.
@@ -57,14 +69,16 @@ function(add_test_program name)
 endfunction()
 
 add_test_program(arguments)
-add_test_program(accuracy BACKENDS scalar ${simd_backends} LIBRARIES PkgConfig::OPENBLAS)
+add_test_program(detection)
+add_test_program(accuracy BACKENDS scalar ${simd_backends})
 add_test_program(close_contests BACKENDS ${simd_backends})
+add_test_program(hashes BACKENDS ${product_backends})
 add_test_program(not_finite BACKENDS scalar ${simd_backends})
 add_test_program(pitfalls BACKENDS scalar ${simd_backends})
 add_test_program(experts BACKENDS scalar ${simd_backends})
 add_test_program(product_arguments)
 add_test_program(product_pitfalls BACKENDS ${product_backends})
-add_test_program(products BACKENDS ${product_backends} LIBRARIES PkgConfig::OPENBLAS)
+add_test_program(products BACKENDS ${product_backends})
 add_test_program(rows BACKENDS scalar ${simd_backends})
 add_test_program(quotients BACKENDS ${simd_backends} SWEEPS)
 add_test_program(rounding BACKENDS scalar ${simd_backends} SWEEPS)

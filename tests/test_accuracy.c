@@ -3,7 +3,6 @@
 #include "support/host_mode.h"
 #include "support/inputs.h"
 
-#include <cblas.h>
 #include <stdlib.h>
 
 #define assert_close(actual, expected, relative)                                                   \
@@ -56,6 +55,30 @@ TEST(gaussian_error_is_as_published)
     free(x);
 }
 
+#ifdef TEST_WITH_OPENBLAS
+#include <cblas.h>
+
+static void check_sums(const fp4_error_stats *stats, const double *signal, const double *error,
+                       int count)
+{
+    const double signal_norm = cblas_dnrm2(count, signal, 1);
+    const double error_norm = cblas_dnrm2(count, error, 1);
+
+    assert_close(stats->signal_energy, signal_norm * signal_norm, 1e-12);
+    assert_close(stats->error_energy, error_norm * error_norm, 1e-12);
+    assert_close(stats->mse, error_norm * error_norm / count, 1e-12);
+    assert_close(stats->sqnr_db, 20 * log10(signal_norm / error_norm), 1e-12);
+    assert_close(stats->max_error, fabs(error[cblas_idamax(count, error, 1)]), 0);
+}
+#else
+#define check_sums(stats, signal, error, count)                                                    \
+    do {                                                                                           \
+        (void)(signal);                                                                            \
+        (void)(error);                                                                             \
+        skip();                                                                                    \
+    } while (0)
+#endif
+
 TEST(statistics_agree_with_blas)
 {
     enum {
@@ -89,13 +112,7 @@ TEST(statistics_agree_with_blas)
         for (size_t j = 0; j < COUNT; j++)
             error[j] = (double)restored[j] - signal[j];
 
-        const double signal_norm = cblas_dnrm2(COUNT, signal, 1);
-        const double error_norm = cblas_dnrm2(COUNT, error, 1);
-        assert_close(stats.signal_energy, signal_norm * signal_norm, 1e-12);
-        assert_close(stats.error_energy, error_norm * error_norm, 1e-12);
-        assert_close(stats.mse, error_norm * error_norm / COUNT, 1e-12);
-        assert_close(stats.sqnr_db, 20 * log10(signal_norm / error_norm), 1e-12);
-        assert_close(stats.max_error, fabs(error[cblas_idamax(COUNT, error, 1)]), 0);
+        check_sums(&stats, signal, error, COUNT);
         assert_int_equal(stats.values, COUNT);
         assert_int_equal(stats.blocks, ROWS * w.scales_stride);
         fp4_tensor_free(&w);

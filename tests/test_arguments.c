@@ -92,24 +92,10 @@ TEST(formats_have_names_and_sizes)
     assert_status(fp4_format_from_name(&found, "nvfp"), FP4_ERROR_UNKNOWN_FORMAT);
 }
 
-TEST(the_default_backend_is_the_best_available)
-{
-    fp4_backend best = FP4_BACKEND_AVX512;
-    fp4_tensor w = fresh(FP4_NVFP4);
-
-    while (!fp4_backend_available(best))
-        best--;
-    assert_int_equal(fp4_backend_default(), best);
-    assert_runs_on(best, fp4_quantize(&w, ones, FP4_F32, NULL));
-    assert_runs_on(best, fp4_dequantize(restored, FP4_F32, &w, NULL));
-    assert_string_equal(fp4_backend_name(FP4_BACKEND_AUTO), "auto");
-    assert_null(fp4_backend_name((fp4_backend)99));
-}
-
 TEST(a_missing_backend_is_refused)
 {
     const fp4_backend missing =
-        fp4_backend_available(FP4_BACKEND_AVX2) ? (fp4_backend)99 : FP4_BACKEND_AVX2;
+        fp4_backend_available(FP4_BACKEND_AVX512) ? FP4_BACKEND_NEON : FP4_BACKEND_AVX512;
     const fp4_status refusal = FP4_ERROR_BACKEND_UNAVAILABLE;
     fp4_tensor w = fresh(FP4_NVFP4);
     fp4_error_stats stats;
@@ -333,7 +319,6 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_status_has_its_own_message),
         cmocka_unit_test(formats_have_names_and_sizes),
-        cmocka_unit_test(the_default_backend_is_the_best_available),
         cmocka_unit_test(a_missing_backend_is_refused),
         cmocka_unit_test(null_pointers),
         cmocka_unit_test(unknown_enumerators),

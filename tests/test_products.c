@@ -9,7 +9,9 @@
 #include "support/oracle.h"
 #include "support/pool.h"
 
+#ifdef TEST_WITH_OPENBLAS
 #include <cblas.h>
+#endif
 #include <stdlib.h>
 #include <string.h>
 
@@ -232,6 +234,7 @@ TEST(scales_of_every_size)
     }
 }
 
+#ifdef TEST_WITH_OPENBLAS
 /* The activations that a product really uses. For int8 they are within half a step of the input. */
 static void dequantize_activations(double *dst, const trial *t)
 {
@@ -293,6 +296,12 @@ TEST(values_agree_with_dgemm)
         trial_free(t);
     }
 }
+#else
+TEST(values_agree_with_dgemm)
+{
+    skip();
+}
+#endif
 
 int main(int argc, char **argv)
 {

@@ -66,8 +66,10 @@ TEST(every_call_fits_in_a_small_stack)
 
     assert_int_equal(pthread_attr_init(&attributes), 0);
     assert_int_equal(pthread_attr_setstacksize(&attributes, STACK_BYTES), 0);
+#ifndef _WIN32
     /* Large, so that an oversized frame cannot leap over it. */
     assert_int_equal(pthread_attr_setguardsize(&attributes, 64 * STACK_BYTES), 0);
+#endif
     assert_int_equal(pthread_create(&thread, &attributes, use_every_way, &status), 0);
     assert_int_equal(pthread_join(thread, NULL), 0);
     pthread_attr_destroy(&attributes);

@@ -15,9 +15,11 @@ typedef enum fp4_backend {
     /* These use the CPU's extensions for dot products, if it has any. */
     FP4_BACKEND_AVX2 = 2,   /* x86-64 with AVX2, FMA and F16C; AVX-VNNI */
     FP4_BACKEND_AVX512 = 3, /* with AVX-512 F, BW and VL too; VNNI */
+    FP4_BACKEND_NEON = 4,   /* AArch64; dotprod and i8mm */
     /* These hold back from them, so that one machine can test what older ones run. */
-    FP4_BACKEND_AVX2_BASE = 4,
-    FP4_BACKEND_AVX512_BASE = 5
+    FP4_BACKEND_AVX2_BASE = 5,
+    FP4_BACKEND_AVX512_BASE = 6,
+    FP4_BACKEND_NEON_BASE = 7
 } fp4_backend;
 
 /* What FP4_BACKEND_AUTO stands for on this machine. */
@@ -31,6 +33,9 @@ FP4_API bool fp4_backend_available(fp4_backend backend);
 
 /* In lower case, such as "avx2" or "avx2-base"; NULL for a number that is no backend. */
 FP4_API const char *fp4_backend_name(fp4_backend backend);
+
+/* The extension that the backend's products use here: "vnni", "dotprod", "i8mm", or "" for none. */
+FP4_API const char *fp4_backend_extension(fp4_backend backend);
 
 /* One piece of a call's work. */
 typedef void fp4_task(void *job, size_t index);

@@ -2,14 +2,19 @@
 #ifndef FP4_BASE_CPU_H
 #define FP4_BASE_CPU_H
 
-enum {
-    FP4_CPU_AVX2 = 1 << 0, /* with FMA and F16C */
-    FP4_CPU_AVX_VNNI = 1 << 1,
-    FP4_CPU_AVX512 = 1 << 2, /* F, BW and VL */
-    FP4_CPU_AVX512_VNNI = 1 << 3
-};
+#include <stdbool.h>
 
-/* A set of the above. Cheap enough for every call. */
-unsigned fp4_cpu_features(void);
+typedef enum fp4_cpu_feature {
+    FP4_CPU_BASELINE, /* whatever the library as a whole was compiled for */
+    FP4_CPU_AVX2,     /* with FMA and F16C */
+    FP4_CPU_AVX_VNNI,
+    FP4_CPU_AVX512, /* F, BW and VL, and all of FP4_CPU_AVX2 */
+    FP4_CPU_AVX512_VNNI,
+    FP4_CPU_DOTPROD,
+    FP4_CPU_I8MM /* with FP4_CPU_DOTPROD */
+} fp4_cpu_feature;
+
+/* The library has no global to keep the answer in, so every call asks again. */
+bool fp4_cpu_has(fp4_cpu_feature feature);
 
 #endif

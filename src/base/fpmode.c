@@ -10,7 +10,7 @@ static void call_opaquely(void (*function)(void *), void *argument)
     opaque(argument);
 }
 
-#ifdef FP4_X86_64
+#if defined(__x86_64__) || defined(_M_X64)
 
 #include <xmmintrin.h>
 
@@ -25,6 +25,25 @@ void fp4_with_default_fpmode(void (*function)(void *), void *argument)
     call_opaquely(function, argument);
     if (_mm_getcsr() != saved)
         _mm_setcsr(saved);
+}
+
+#elif defined(__aarch64__) && defined(__GNUC__)
+
+#include <stdint.h>
+
+/* FE_DFL_ENV would keep the bits that select other NaNs and another f16. */
+void fp4_with_default_fpmode(void (*function)(void *), void *argument)
+{
+    uint64_t control;
+    uint64_t flags;
+
+    __asm__ volatile("mrs %0, fpcr\n\tmrs %1, fpsr" : "=r"(control), "=r"(flags) : : "memory");
+    if (control != 0)
+        __asm__ volatile("msr fpcr, xzr" : : : "memory");
+    call_opaquely(function, argument);
+    if (control != 0)
+        __asm__ volatile("msr fpcr, %0" : : "r"(control) : "memory");
+    __asm__ volatile("msr fpsr, %0" : : "r"(flags) : "memory");
 }
 
 #else

@@ -115,7 +115,7 @@ typedef struct fp4_weighting {
 typedef void fp4_sum_rows_kernel(float (*sums)[FP4_SUM_COLS], const fp4_weighting *job);
 
 typedef struct fp4_kernels {
-    fp4_backend backend; /* the narrowest that selects these */
+    fp4_backend backend;
     fp4_amax_kernel *amax;
     fp4_quantize_kernel *quantize;
     fp4_dequantize_kernel *dequantize;
@@ -132,14 +132,18 @@ typedef struct fp4_kernels {
 
 extern const fp4_kernels fp4_scalar_kernels;
 extern const fp4_kernels fp4_avx2_kernels;
-extern const fp4_kernels fp4_avx2_vnni_kernels;
 extern const fp4_kernels fp4_avx512_kernels;
-extern const fp4_kernels fp4_avx512_vnni_kernels;
-
-/* An extension for dot products changes this kernel alone. */
-fp4_multiply_kernel fp4_avx2_vnni_multiply;
-fp4_multiply_kernel fp4_avx512_vnni_multiply;
+extern const fp4_kernels fp4_neon_kernels;
 
 fp4_status fp4_select_kernels(const fp4_kernels **kernels, fp4_backend backend);
+
+/* An extension for dot products replaces this one kernel. */
+fp4_multiply_kernel fp4_avx2_vnni_multiply;
+fp4_multiply_kernel fp4_avx512_vnni_multiply;
+fp4_multiply_kernel fp4_neon_dotprod_multiply;
+fp4_multiply_kernel fp4_neon_i8mm_multiply;
+
+/* Apart from the rest, since asking for extensions takes a system call on macOS. */
+fp4_multiply_kernel *fp4_select_multiply(fp4_backend available);
 
 #endif

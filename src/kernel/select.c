@@ -1,73 +1,106 @@
-/* Chooses a backend at run time. */
+/* Chooses a backend at run time. In each table the first row that fits wins, so it is the fastest.
+ */
 #include "kernel/kernels.h"
 
 #include "base/cpu.h"
 
-/* The first row that the CPU can run wins, so they go from fastest to slowest. */
-static const struct choice {
+static const struct family {
     fp4_backend backend;
-    unsigned needs;
+    fp4_backend base; /* the same without extensions */
+    fp4_cpu_feature needs;
     const fp4_kernels *kernels;
-} choices[] = {
+} families[] = {
 #ifdef FP4_X86_64
-    {FP4_BACKEND_AVX512, FP4_CPU_AVX512 | FP4_CPU_AVX512_VNNI, &fp4_avx512_vnni_kernels},
-    {FP4_BACKEND_AVX512, FP4_CPU_AVX512, &fp4_avx512_kernels},
+    {FP4_BACKEND_AVX512, FP4_BACKEND_AVX512_BASE, FP4_CPU_AVX512, &fp4_avx512_kernels},
+    {FP4_BACKEND_AVX2, FP4_BACKEND_AVX2_BASE, FP4_CPU_AVX2, &fp4_avx2_kernels},
+#endif
+#ifdef FP4_AARCH64
+    {FP4_BACKEND_NEON, FP4_BACKEND_NEON_BASE, FP4_CPU_BASELINE, &fp4_neon_kernels},
+#endif
+    {FP4_BACKEND_SCALAR, FP4_BACKEND_SCALAR, FP4_CPU_BASELINE, &fp4_scalar_kernels},
+};
+
+static const struct extension {
+    fp4_backend backend;
+    fp4_cpu_feature needs;
+    const char *name;
+    fp4_multiply_kernel *multiply;
+} extensions[] = {
+#ifdef FP4_X86_64
+    {FP4_BACKEND_AVX512, FP4_CPU_AVX512_VNNI, "vnni", fp4_avx512_vnni_multiply},
+#endif
 #ifdef FP4_AVX_VNNI
-    {FP4_BACKEND_AVX2, FP4_CPU_AVX2 | FP4_CPU_AVX_VNNI, &fp4_avx2_vnni_kernels},
+    {FP4_BACKEND_AVX2, FP4_CPU_AVX_VNNI, "vnni", fp4_avx2_vnni_multiply},
 #endif
-    {FP4_BACKEND_AVX2, FP4_CPU_AVX2, &fp4_avx2_kernels},
+#ifdef FP4_AARCH64
+    {FP4_BACKEND_NEON, FP4_CPU_I8MM, "i8mm", fp4_neon_i8mm_multiply},
+    {FP4_BACKEND_NEON, FP4_CPU_DOTPROD, "dotprod", fp4_neon_dotprod_multiply},
 #endif
-    {FP4_BACKEND_SCALAR, 0, &fp4_scalar_kernels},
+    {FP4_BACKEND_AUTO, FP4_CPU_BASELINE, "", NULL}, /* none */
 };
 
 /* NULL if the backend is not available. */
-static const struct choice *choose(fp4_backend backend)
+static const struct family *find_family(fp4_backend backend)
 {
-    const unsigned features = fp4_cpu_features();
-
-    for (const struct choice *c = choices; c < choices + FP4_COUNT_OF(choices); c++) {
-        const bool fits =
-            backend == FP4_BACKEND_AUTO || backend == c->backend || backend == c->kernels->backend;
-
-        if (fits && (c->needs & ~features) == 0)
-            return c;
-    }
+    for (const struct family *f = families; f < families + FP4_COUNT_OF(families); f++)
+        if ((backend == FP4_BACKEND_AUTO || backend == f->backend || backend == f->base) &&
+            fp4_cpu_has(f->needs))
+            return f;
     return NULL;
+}
+
+static const struct extension *find_extension(fp4_backend available)
+{
+    const fp4_backend backend = available == FP4_BACKEND_AUTO ? fp4_backend_default() : available;
+    const struct extension *e = extensions;
+
+    while (e->multiply && !(e->backend == backend && fp4_cpu_has(e->needs)))
+        e++;
+    return e;
 }
 
 fp4_status fp4_select_kernels(const fp4_kernels **kernels, fp4_backend backend)
 {
-    const struct choice *choice = choose(backend);
+    const struct family *family = find_family(backend);
 
-    *kernels = choice ? choice->kernels : NULL;
-    return choice ? FP4_OK : FP4_ERROR_BACKEND_UNAVAILABLE;
+    *kernels = family ? family->kernels : NULL;
+    return family ? FP4_OK : FP4_ERROR_BACKEND_UNAVAILABLE;
+}
+
+fp4_multiply_kernel *fp4_select_multiply(fp4_backend available)
+{
+    fp4_multiply_kernel *extended = find_extension(available)->multiply;
+
+    return extended ? extended : find_family(available)->kernels->multiply;
 }
 
 fp4_backend fp4_backend_default(void)
 {
-    return choose(FP4_BACKEND_AUTO)->backend;
+    return find_family(FP4_BACKEND_AUTO)->backend;
 }
 
 bool fp4_backend_available(fp4_backend backend)
 {
-    return choose(backend) != NULL;
+    return find_family(backend) != NULL;
+}
+
+const char *fp4_backend_extension(fp4_backend backend)
+{
+    return fp4_backend_available(backend) ? find_extension(backend)->name : "";
 }
 
 const char *fp4_backend_name(fp4_backend backend)
 {
-    switch (backend) {
-    case FP4_BACKEND_AUTO:
-        return "auto";
-    case FP4_BACKEND_SCALAR:
-        return "scalar";
-    case FP4_BACKEND_AVX2:
-        return "avx2";
-    case FP4_BACKEND_AVX512:
-        return "avx512";
-    case FP4_BACKEND_AVX2_BASE:
-        return "avx2-base";
-    case FP4_BACKEND_AVX512_BASE:
-        return "avx512-base";
-    }
-    return NULL;
+    static const char names[][12] = {
+        [FP4_BACKEND_AUTO] = "auto",
+        [FP4_BACKEND_SCALAR] = "scalar",
+        [FP4_BACKEND_AVX2] = "avx2",
+        [FP4_BACKEND_AVX512] = "avx512",
+        [FP4_BACKEND_NEON] = "neon",
+        [FP4_BACKEND_AVX2_BASE] = "avx2-base",
+        [FP4_BACKEND_AVX512_BASE] = "avx512-base",
+        [FP4_BACKEND_NEON_BASE] = "neon-base",
+    };
+
+    return (size_t)backend < FP4_COUNT_OF(names) ? names[backend] : NULL;
 }

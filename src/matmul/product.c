@@ -14,6 +14,7 @@ typedef struct job {
     const float *bias;
     bool accumulate;
     const fp4_kernels *kernels;
+    fp4_multiply_kernel *multiply;
     size_t task_rows;   /* of the weights */
     size_t group_tasks; /* for each group of activations */
 } job;
@@ -29,9 +30,9 @@ static void multiply_panel(tile *t, const fp4_panel *panel, size_t first_step, c
 {
     const fp4_activations *x = j->product.x;
 
-    j->kernels->multiply(t->sums, panel,
-                         (fp4_batch){fp4_activations_step(x, t->group, first_step), t->group->rows,
-                                     x->integer_block});
+    j->multiply(t->sums, panel,
+                (fp4_batch){fp4_activations_step(x, t->group, first_step), t->group->rows,
+                            x->integer_block});
 }
 
 /* For each row of a panel, raises `largest` to its scale codes. */
@@ -160,6 +161,7 @@ fp4_status fp4_multiply(fp4_product product, const fp4_matmul_options *options)
         return FP4_OK;
 
     const size_t panel_products = FP4_PANEL_ROWS * (x->rows / x->group_count) * (x->cols + 1);
+    j.multiply = fp4_select_multiply(options->backend);
     j.y_stride = y.stride;
     j.task_rows = FP4_PANEL_ROWS * fp4_divide_up(MIN_TASK_PRODUCTS, panel_products);
     j.group_tasks = fp4_divide_up(end - first_panel_row(product), j.task_rows);

@@ -52,6 +52,15 @@ float float_of(uint32_t bits)
     return value;
 }
 
+static void from_little_endian(uint8_t *floats, size_t size)
+{
+    for (uint8_t *at = floats; at < floats + size; at += sizeof(float)) {
+        const uint32_t bits =
+            at[0] | (uint32_t)at[1] << 8 | (uint32_t)at[2] << 16 | (uint32_t)at[3] << 24;
+        memcpy(at, &bits, sizeof bits);
+    }
+}
+
 void *read_data(size_t *size, const char *folder, const char *name, const char *suffix)
 {
     char path[1024];
@@ -64,8 +73,10 @@ void *read_data(size_t *size, const char *folder, const char *name, const char *
     *size = (size_t)ftell(file);
     rewind(file);
 
-    char *data = calloc(*size + 1, 1);
+    uint8_t *data = calloc(*size + 1, 1);
     assert_int_equal(fread(data, 1, *size, file), *size);
     fclose(file);
+    if (strstr(suffix, ".f32") || strstr(".deq .tscale", suffix))
+        from_little_endian(data, *size);
     return data;
 }

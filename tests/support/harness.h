@@ -49,7 +49,8 @@ bool refuse_allocations(bool refuse);
 uint32_t bits_of(float value);
 float float_of(uint32_t bits);
 
-/* The whole of a file under tests/data, or NULL if there is none. The caller frees it. */
+/* The whole of a file under tests/data, with floats in native order, or NULL. The caller frees it.
+ */
 void *read_data(size_t *size, const char *folder, const char *name, const char *suffix);
 
 /* Every format with every rule that fits it. */

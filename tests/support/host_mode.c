@@ -19,6 +19,36 @@ static void set_beyond_standard_c(host_mode mode)
     if (mode == HOST_TRAPPING)
         _mm_setcsr(_mm_getcsr() & ~(unsigned)_MM_MASK_MASK);
 }
+#elif defined(__aarch64__) || defined(__ARM_FP)
+#ifdef __aarch64__
+#define READ_CONTROL  "mrs %0, fpcr"
+#define WRITE_CONTROL "msr fpcr, %0"
+#else
+#define READ_CONTROL  "vmrs %0, fpscr"
+#define WRITE_CONTROL "vmsr fpscr, %0"
+#endif
+
+static uintptr_t read_control(void)
+{
+    uintptr_t control;
+
+    __asm__ volatile(READ_CONTROL : "=r"(control));
+    return control;
+}
+
+/* On 32-bit Arm the top four bits hold the last comparison. */
+static unsigned control_word(void)
+{
+    return ((unsigned)read_control() & 0x0FFFFFFF) | (unsigned)fetestexcept(FE_ALL_EXCEPT);
+}
+
+static void set_beyond_standard_c(host_mode mode)
+{
+    const uintptr_t flush_to_zero = 1 << 24;
+
+    if (mode == HOST_FLUSH_TO_ZERO)
+        __asm__ volatile(WRITE_CONTROL : : "r"(read_control() | flush_to_zero));
+}
 #else
 static unsigned control_word(void)
 {

@@ -12,6 +12,7 @@
 #include <string.h>
 
 static const fp4_kernels *last_kernels;
+static fp4_multiply_kernel *last_multiply;
 static bool is_refusing;
 
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names */
@@ -23,7 +24,16 @@ fp4_status __wrap_fp4_select_kernels(const fp4_kernels **kernels, fp4_backend ba
     const fp4_status status = __real_fp4_select_kernels(kernels, backend);
 
     last_kernels = *kernels;
+    last_multiply = NULL;
     return status;
+}
+
+fp4_multiply_kernel *__real_fp4_select_multiply(fp4_backend available);
+fp4_multiply_kernel *__wrap_fp4_select_multiply(fp4_backend available);
+
+fp4_multiply_kernel *__wrap_fp4_select_multiply(fp4_backend available)
+{
+    return last_multiply = __real_fp4_select_multiply(available);
 }
 
 void *__real_malloc(size_t size);
@@ -48,10 +58,13 @@ void assert_last_backend(fp4_backend backend)
     const bool is_scalar = backend == FP4_BACKEND_SCALAR;
 
     assert_non_null(last_kernels);
-    /* A CPU with no extension for dot products gets the base kernels of what was asked for. */
+    /* A base backend has its family's kernels, whose name begins its own. */
     const char *ran = fp4_backend_name(last_kernels->backend);
-    const size_t length = strlen(fp4_backend_name(backend));
-    assert_true(strncmp(ran, fp4_backend_name(backend), length) == 0);
+    assert_true(strncmp(ran, fp4_backend_name(backend), strlen(ran)) == 0);
+    if (last_multiply)
+        assert_int_equal(last_multiply != last_kernels->multiply,
+                         fp4_backend_extension(backend)[0] != '\0');
+    last_multiply = NULL;
     assert_int_equal(last_kernels->amax == scalar->amax, is_scalar);
     assert_int_equal(last_kernels->quantize == scalar->quantize, is_scalar);
     assert_int_equal(last_kernels->dequantize == scalar->dequantize, is_scalar);

@@ -1,6 +1,6 @@
 /*
  * The SIMD kernels, written once. A backend is one source file that defines what primitives.h
- * declares, includes this, and initialises its table with SIMD_KERNELS.
+ * and dot.h declare, includes this, and initialises its table with SIMD_KERNELS.
  */
 #ifndef FP4_KERNEL_SIMD_KERNELS_H
 #define FP4_KERNEL_SIMD_KERNELS_H
@@ -12,12 +12,12 @@
 #include "kernel/simd/quantize.h"
 #include "kernel/simd/sum_rows.h"
 
-#define SIMD_KERNELS(which, multiplier)                                                            \
+#define SIMD_KERNELS(which)                                                                        \
     {                                                                                              \
         .backend = (which), .amax = simd_amax, .quantize = simd_quantize,                          \
         .dequantize = simd_dequantize, .encode = simd_encode, .decode = simd_decode,               \
         .widen = simd_widen, .to_int8 = simd_to_int8, .arrange = simd_arrange,                     \
-        .interleave = simd_interleave, .multiply = (multiplier), .finish = simd_finish,            \
+        .interleave = simd_interleave, .multiply = simd_multiply, .finish = simd_finish,           \
         .sum_rows = simd_sum_rows,                                                                 \
     }
 

@@ -7,7 +7,8 @@
 #define FP4_KERNEL_SIMD_MULTIPLY_H
 
 #include "base/size.h"
-#include "kernel/simd/tile.h"
+#include "kernel/simd/float_tile.h"
+#include "kernel/simd/integer_tile.h"
 
 #define FEW_ROWS ((size_t)2)
 
@@ -22,15 +23,14 @@ FP4_INLINE void prefetch_step(const fp4_panel *panel, size_t step, const fp4_for
 FP4_INLINE vfloat add_integer_block(vfloat sum, strip s, const fp4_integers x[2], size_t first,
                                     size_t block)
 {
-    vint dot = start_dot(&x[first / FP4_HALF_STEP]);
+    const fp4_integers *half = &x[first / FP4_HALF_STEP];
+    vdot dot = block == FP4_STEP ? dot_join(start_dot(&x[0]), start_dot(&x[1])) : start_dot(half);
 
-    if (block == FP4_STEP)
-        dot = vi_dot_join(dot, start_dot(&x[1]));
     FP4_UNROLL
     for (size_t i = first / 4; i < (first + block) / 4; i++)
-        dot = vi_in_order(vi_dot_add(dot, strip_integers(s, i), four_integers(x, i)));
-    return add_dot(sum, dot,
-                   vf_mul(strip_scales(s, first), vf_splat(x[first / FP4_HALF_STEP].scale)));
+        dot = continue_dot(dot, strip_integers(s, i), x, i);
+    return vf_fma(vf_from_int(dot_total(dot)),
+                  vf_mul(strip_scales(s, first), vf_splat(half->scale)), sum);
 }
 
 /* Strips and rows take turns, since each one's dot product is a single chain of dependent steps. */

@@ -3,6 +3,7 @@
 #define FP4_KERNEL_SIMD_OPERANDS_H
 
 #include "base/size.h"
+#include "kernel/simd/dot.h"
 #include "kernel/simd/group.h"
 
 FP4_INLINE void widen(float *dst, const uint8_t *src, fp4_dtype dtype, size_t count)
@@ -61,7 +62,7 @@ static void simd_arrange(fp4_integers *dst, size_t batch_rows, const int8_t *val
         const vint natural = vi_load(values + first * FP4_HALF_STEP);
         /* In their own order, lanes alternate between the values of start_halves[0] and [1]. */
         const vint fours =
-            vi_dot_total(vi_dot_add(vi_splat(0), vb_splat(FP4_WEIGHT_OFFSET), natural));
+            dot_total(dot_add(dot_start(vi_splat(0)), vb_splat(FP4_WEIGHT_OFFSET), natural));
         int8_t arranged[VECTOR_HALVES][FP4_HALF_STEP];
         int32_t starts[VECTOR_HALVES][4];
 

@@ -72,19 +72,11 @@ FP4_INLINE vfloat vf_look_up_nibbles(const float table[16], const uint8_t *nibbl
                                      bool is_symmetric);
 
 /* Bytes, in sets of 16 that do not mix. */
+FP4_INLINE vint vb_high_nibbles(vint a);
 FP4_INLINE vint vb_repeat(const uint8_t bytes[16]);
 FP4_INLINE vint vb_look_up(vint table, vint index); /* indexes of 0 to 15 */
 FP4_INLINE vint vb_interleave_low(vint a, vint b);  /* a[0], b[0], ... a[7], b[7] */
 FP4_INLINE vint vb_interleave_high(vint a, vint b);
-
-/*
- * Dot products of each lane's four bytes: `small` ones of 0 to 127 by signed ones. If the header
- * defines DOT_IN_HALVES as true, a lane keeps two wrapping 16-bit sums, one for each pair of bytes,
- * and each must be in range by the time of vi_dot_total().
- */
-FP4_INLINE vint vi_dot_add(vint dot, vint small, vint signed_bytes);
-FP4_INLINE vint vi_dot_join(vint a, vint b); /* the sum of two unfinished ones */
-FP4_INLINE vint vi_dot_total(vint dot);
 
 /* Memory. Each load reads just LANES values. */
 FP4_INLINE vint vi_load(const void *src);

@@ -6,10 +6,16 @@
 #define FP4_KERNEL_SIMD_STRIP_H
 
 #include "kernel/kernels.h"
-#include "kernel/simd/primitives.h"
+#include "kernel/simd/dot.h"
 
 #define PANEL_STRIPS (FP4_PANEL_ROWS / LANES)
 #define STEP_WORDS   (FP4_STEP / 8) /* of codes, in each row */
+
+/* A tile, the work that is held in registers, is this many strips by some rows of activations. */
+#define TILE_STRIPS ((size_t)2)
+
+/* Activations outgrow the second-level cache. */
+#define ACTIVATION_PREFETCH_BYTES 3072
 
 typedef struct strip {
     const fp4_format_row *format; /* a constant */
@@ -67,7 +73,8 @@ FP4_INLINE vfloat strip_scales(strip s, size_t col)
 typedef enum table {
     TABLE_OFFSET_INTEGER,
     TABLE_FLOAT_TOP_BYTE,
-    TABLE_FLOAT_NEXT_BYTE
+    TABLE_FLOAT_NEXT_BYTE,
+    TABLE_INTEGER /* itself */
 } table;
 
 /* clang-format off */
@@ -85,23 +92,30 @@ static const uint8_t tables[][3][16] = {
 };
 /* clang-format on */
 
+FP4_INLINE vint load_table(fp4_grid grid, table which)
+{
+    return vb_repeat(which == TABLE_INTEGER ? (const uint8_t *)fp4_grid_integers[grid]
+                                            : tables[grid][which]);
+}
+
 /* For the low or the high nibble of each byte. `second` masks the bytes on the second grid. */
 FP4_INLINE vint look_up(vint codes, size_t nibble, vint second, table which, strip s)
 {
-    const vint index = vi_and(nibble ? vi_right(codes, 4) : codes, vb_splat(0xF));
-    const vint first = vb_look_up(vb_repeat(tables[s.format->grid][which]), index);
+    const vint index = nibble ? vb_high_nibbles(codes) : vi_and(codes, vb_splat(0xF));
+    const vint first = vb_look_up(load_table(s.format->grid, which), index);
 
     if (s.format->second_grid == FP4_GRID_NONE)
         return first;
-    return vi_select(second, vb_look_up(vb_repeat(tables[s.format->second_grid][which]), index),
-                     first);
+    return vi_select(second, vb_look_up(load_table(s.format->second_grid, which), index), first);
 }
 
-/* The step's values from 4 * index on, in the order of fp4_integer_position(), plus the offset. */
+/* The step's values from 4 * index on, in the order of fp4_integer_position(), as dot_add() takes
+ * them. */
 FP4_INLINE vint strip_integers(strip s, size_t index)
 {
     return look_up(vi_load(s.codes + index / 2 * FP4_CODE_LINE), index % 2,
-                   on_second_grid(s, 4 * index), TABLE_OFFSET_INTEGER, s);
+                   on_second_grid(s, 4 * index),
+                   DOT_FORM == DOT_SIGNED ? TABLE_INTEGER : TABLE_OFFSET_INTEGER, s);
 }
 
 /* Eight values of each row, as the upper halves of floats: two to a lane. */

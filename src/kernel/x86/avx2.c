@@ -3,7 +3,4 @@
 
 #include "kernel/simd/kernels.h"
 
-const fp4_kernels fp4_avx2_kernels = SIMD_KERNELS(FP4_BACKEND_AVX2_BASE, simd_multiply);
-#ifdef FP4_AVX_VNNI
-const fp4_kernels fp4_avx2_vnni_kernels = SIMD_KERNELS(FP4_BACKEND_AVX2, fp4_avx2_vnni_multiply);
-#endif
+const fp4_kernels fp4_avx2_kernels = SIMD_KERNELS(FP4_BACKEND_AVX2);

@@ -12,67 +12,40 @@
 #define LANES     ((size_t)8)
 #define REGISTERS ((size_t)16)
 
+#define MM(name) _mm256_##name
+#define DPBUSD   _mm256_dpbusd_avx_epi32
+
 typedef __m256 vfloat;
 typedef __m256i vint;
 
 /* The declarations need the names above. */
-#include "kernel/simd/primitives.h"
+#include "kernel/x86/common.h"
+#include "kernel/x86/dot.h"
 
 /* clang-format off */
 FP4_INLINE vint   vi_bits(vfloat a)                   { return _mm256_castps_si256(a); }
 FP4_INLINE vfloat vf_from_bits(vint a)                { return _mm256_castsi256_ps(a); }
-FP4_INLINE vfloat vf_from_int(vint a)                 { return _mm256_cvtepi32_ps(a); }
 
-FP4_INLINE vfloat vf_splat(float a)                   { return _mm256_set1_ps(a); }
-FP4_INLINE vfloat vf_add(vfloat a, vfloat b)          { return _mm256_add_ps(a, b); }
-FP4_INLINE vfloat vf_sub(vfloat a, vfloat b)          { return _mm256_sub_ps(a, b); }
-FP4_INLINE vfloat vf_mul(vfloat a, vfloat b)          { return _mm256_mul_ps(a, b); }
-FP4_INLINE vfloat vf_div(vfloat a, vfloat b)          { return _mm256_div_ps(a, b); }
-FP4_INLINE vfloat vf_fma(vfloat a, vfloat b, vfloat c){ return _mm256_fmadd_ps(a, b, c); }
-FP4_INLINE vfloat vf_fnma(vfloat a, vfloat b, vfloat c){ return _mm256_fnmadd_ps(a, b, c); }
 FP4_INLINE vint   vf_less(vfloat a, vfloat b)         { return vi_bits(_mm256_cmp_ps(a, b, _CMP_LT_OQ)); }
 
-FP4_INLINE vint   vi_splat(uint32_t a)                { return _mm256_set1_epi32((int)a); }
-FP4_INLINE vint   vi_add(vint a, vint b)              { return _mm256_add_epi32(a, b); }
-FP4_INLINE vint   vi_sub(vint a, vint b)              { return _mm256_sub_epi32(a, b); }
 FP4_INLINE vint   vi_and(vint a, vint b)              { return _mm256_and_si256(a, b); }
 FP4_INLINE vint   vi_and_not(vint a, vint b)          { return _mm256_andnot_si256(b, a); }
 FP4_INLINE vint   vi_or(vint a, vint b)               { return _mm256_or_si256(a, b); }
 FP4_INLINE vint   vi_xor(vint a, vint b)              { return _mm256_xor_si256(a, b); }
-FP4_INLINE vint   vi_min(vint a, vint b)              { return _mm256_min_epi32(a, b); }
-FP4_INLINE vint   vi_max(vint a, vint b)              { return _mm256_max_epi32(a, b); }
-FP4_INLINE vint   vi_max_halves(vint a, vint b)       { return _mm256_max_epi16(a, b); }
 FP4_INLINE vint   vi_equal(vint a, vint b)            { return _mm256_cmpeq_epi32(a, b); }
 FP4_INLINE vint   vi_greater(vint a, vint b)          { return _mm256_cmpgt_epi32(a, b); }
 FP4_INLINE vint   vi_select(vint mask, vint a, vint b){ return _mm256_blendv_epi8(b, a, mask); }
 FP4_INLINE vint   vi_left(vint a, uint32_t n)         { return _mm256_slli_epi32(a, (int)n); }
 FP4_INLINE vint   vi_right(vint a, uint32_t n)        { return _mm256_srli_epi32(a, (int)n); }
-FP4_INLINE vint   vi_right_each(vint a, vint n)       { return _mm256_srlv_epi32(a, n); }
 FP4_INLINE vint   vi_permute(vint a, vint index)      { return _mm256_permutevar8x32_epi32(a, index); }
 FP4_INLINE bool   vi_any(vint mask)                   { return _mm256_movemask_epi8(mask) != 0; }
 FP4_INLINE bool   vi_all(vint mask)                   { return _mm256_movemask_epi8(mask) == -1; }
-FP4_INLINE vint   vi_from_float(vfloat a)             { return _mm256_cvtps_epi32(a); }
-FP4_INLINE vfloat vf_min(vfloat a, vfloat b)          { return _mm256_min_ps(a, b); }
-FP4_INLINE vint   vb_splat(int8_t a)                  { return _mm256_set1_epi8(a); }
-FP4_INLINE vint   vb_sub(vint a, vint b)              { return _mm256_sub_epi8(a, b); }
-FP4_INLINE vint   vb_max(vint a, vint b)              { return _mm256_max_epi8(a, b); }
 FP4_INLINE vint   vb_greater(vint a, vint b)          { return _mm256_cmpgt_epi8(a, b); }
-FP4_INLINE vint   vb_look_up(vint table, vint index)  { return _mm256_shuffle_epi8(table, index); }
-FP4_INLINE vint   vb_interleave_low(vint a, vint b)   { return _mm256_unpacklo_epi8(a, b); }
-FP4_INLINE vint   vb_interleave_high(vint a, vint b)  { return _mm256_unpackhi_epi8(a, b); }
 
 FP4_INLINE vint   vi_load(const void *src)            { return _mm256_loadu_si256(src); }
 FP4_INLINE void   vi_store(void *dst, vint a)         { _mm256_storeu_si256(dst, a); }
 FP4_INLINE vint   vi_load_bytes(const void *src)      { return _mm256_cvtepu8_epi32(_mm_loadl_epi64(src)); }
 /* clang-format on */
-
-FP4_INLINE vint vi_in_order(vint a)
-{
-#ifdef __GNUC__
-    __asm__ volatile("" : "+x"(a));
-#endif
-    return a;
-}
 
 FP4_INLINE __m128i low_half(vint a)
 {
@@ -149,17 +122,6 @@ FP4_INLINE vfloat vf_look_up_4(const float table[4], vint index)
     return _mm256_permutevar_ps(_mm256_broadcast_ps((const __m128 *)(const void *)table), index);
 }
 
-/* Saturation turns each lane's negative upper half into the zero that the second pack needs. */
-FP4_INLINE vint vb_from_low_bytes(const vint v[4])
-{
-    return _mm256_packus_epi16(_mm256_packus_epi16(v[0], v[1]), _mm256_packus_epi16(v[2], v[3]));
-}
-
-FP4_INLINE vint vb_from_ints(const vint v[4])
-{
-    return _mm256_packs_epi16(_mm256_packs_epi32(v[0], v[1]), _mm256_packs_epi32(v[2], v[3]));
-}
-
 FP4_INLINE vint vb_to_nibbles(vint first, vint second)
 {
     const vint weights = _mm256_set1_epi16(0x1001);
@@ -194,42 +156,6 @@ FP4_INLINE vint vb_repeat(const uint8_t bytes[16])
     return _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)bytes));
 }
 
-#ifdef FP4_VNNI
-#define DOT_IN_HALVES false
-
-FP4_INLINE vint vi_dot_add(vint dot, vint small, vint signed_bytes)
-{
-    return _mm256_dpbusd_avx_epi32(dot, small, signed_bytes);
-}
-
-FP4_INLINE vint vi_dot_join(vint a, vint b)
-{
-    return vi_add(a, b);
-}
-
-FP4_INLINE vint vi_dot_total(vint dot)
-{
-    return dot;
-}
-#else
-#define DOT_IN_HALVES true
-
-FP4_INLINE vint vi_dot_add(vint dot, vint small, vint signed_bytes)
-{
-    return vi_dot_join(dot, _mm256_maddubs_epi16(small, signed_bytes));
-}
-
-FP4_INLINE vint vi_dot_join(vint a, vint b)
-{
-    return _mm256_add_epi16(a, b);
-}
-
-FP4_INLINE vint vi_dot_total(vint dot)
-{
-    return _mm256_madd_epi16(dot, _mm256_set1_epi16(1));
-}
-#endif
-
 FP4_INLINE void vi_load_columns(vint words[4], const uint8_t *src, size_t stride)
 {
     vint rows[4];
@@ -238,15 +164,7 @@ FP4_INLINE void vi_load_columns(vint words[4], const uint8_t *src, size_t stride
     for (size_t i = 0; i < 4; i++)
         rows[i] = _mm256_loadu2_m128i((const void *)(src + (i + 4) * stride),
                                       (const void *)(src + i * stride));
-
-    const vint low[2] = {_mm256_unpacklo_epi32(rows[0], rows[1]),
-                         _mm256_unpacklo_epi32(rows[2], rows[3])};
-    const vint high[2] = {_mm256_unpackhi_epi32(rows[0], rows[1]),
-                          _mm256_unpackhi_epi32(rows[2], rows[3])};
-    words[0] = _mm256_unpacklo_epi64(low[0], low[1]);
-    words[1] = _mm256_unpackhi_epi64(low[0], low[1]);
-    words[2] = _mm256_unpacklo_epi64(high[0], high[1]);
-    words[3] = _mm256_unpackhi_epi64(high[0], high[1]);
+    transpose_words(words, rows);
 }
 
 FP4_INLINE void vi_stream(void *dst, vint a)
@@ -254,7 +172,5 @@ FP4_INLINE void vi_stream(void *dst, vint a)
     _mm_stream_si128(dst, low_half(a));
     _mm_stream_si128((__m128i *)dst + 1, high_half(a));
 }
-
-#include "kernel/x86/memory.h"
 
 #endif

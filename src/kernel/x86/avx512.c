@@ -3,6 +3,4 @@
 
 #include "kernel/simd/kernels.h"
 
-const fp4_kernels fp4_avx512_kernels = SIMD_KERNELS(FP4_BACKEND_AVX512_BASE, simd_multiply);
-const fp4_kernels fp4_avx512_vnni_kernels =
-    SIMD_KERNELS(FP4_BACKEND_AVX512, fp4_avx512_vnni_multiply);
+const fp4_kernels fp4_avx512_kernels = SIMD_KERNELS(FP4_BACKEND_AVX512);

@@ -4,7 +4,9 @@
 
 #include "base/compiler.h"
 
+#ifndef FP4_EMULATED /* in which case the build has included a stand-in */
 #include <immintrin.h>
+#endif
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -13,58 +15,39 @@
 #define WIDE_VECTORS
 #define REGISTERS ((size_t)32)
 
+#define MM(name) _mm512_##name
+#define DPBUSD   _mm512_dpbusd_epi32
+
 typedef __m512 vfloat;
 typedef __m512i vint;
 
 /* The declarations need the names above. */
-#include "kernel/simd/primitives.h"
+#include "kernel/x86/common.h"
+#include "kernel/x86/dot.h"
 
 /* clang-format off */
 FP4_INLINE vint   to_mask(__mmask16 bits)             { return _mm512_maskz_set1_epi32(bits, -1); }
 
 FP4_INLINE vint   vi_bits(vfloat a)                   { return _mm512_castps_si512(a); }
 FP4_INLINE vfloat vf_from_bits(vint a)                { return _mm512_castsi512_ps(a); }
-FP4_INLINE vfloat vf_from_int(vint a)                 { return _mm512_cvtepi32_ps(a); }
-FP4_INLINE vint   vi_from_float(vfloat a)             { return _mm512_cvtps_epi32(a); }
 
-FP4_INLINE vfloat vf_splat(float a)                   { return _mm512_set1_ps(a); }
-FP4_INLINE vfloat vf_add(vfloat a, vfloat b)          { return _mm512_add_ps(a, b); }
-FP4_INLINE vfloat vf_sub(vfloat a, vfloat b)          { return _mm512_sub_ps(a, b); }
-FP4_INLINE vfloat vf_mul(vfloat a, vfloat b)          { return _mm512_mul_ps(a, b); }
-FP4_INLINE vfloat vf_div(vfloat a, vfloat b)          { return _mm512_div_ps(a, b); }
-FP4_INLINE vfloat vf_fma(vfloat a, vfloat b, vfloat c){ return _mm512_fmadd_ps(a, b, c); }
-FP4_INLINE vfloat vf_fnma(vfloat a, vfloat b, vfloat c){ return _mm512_fnmadd_ps(a, b, c); }
-FP4_INLINE vfloat vf_min(vfloat a, vfloat b)          { return _mm512_min_ps(a, b); }
 FP4_INLINE vint   vf_less(vfloat a, vfloat b)         { return to_mask(_mm512_cmp_ps_mask(a, b, _CMP_LT_OQ)); }
 
-FP4_INLINE vint   vi_splat(uint32_t a)                { return _mm512_set1_epi32((int)a); }
-FP4_INLINE vint   vi_add(vint a, vint b)              { return _mm512_add_epi32(a, b); }
-FP4_INLINE vint   vi_sub(vint a, vint b)              { return _mm512_sub_epi32(a, b); }
 FP4_INLINE vint   vi_and(vint a, vint b)              { return _mm512_and_si512(a, b); }
 FP4_INLINE vint   vi_and_not(vint a, vint b)          { return _mm512_andnot_si512(b, a); }
 FP4_INLINE vint   vi_or(vint a, vint b)               { return _mm512_or_si512(a, b); }
 FP4_INLINE vint   vi_xor(vint a, vint b)              { return _mm512_xor_si512(a, b); }
-FP4_INLINE vint   vi_min(vint a, vint b)              { return _mm512_min_epi32(a, b); }
-FP4_INLINE vint   vi_max(vint a, vint b)              { return _mm512_max_epi32(a, b); }
-FP4_INLINE vint   vi_max_halves(vint a, vint b)       { return _mm512_max_epi16(a, b); }
 FP4_INLINE vint   vi_equal(vint a, vint b)            { return to_mask(_mm512_cmpeq_epi32_mask(a, b)); }
 FP4_INLINE vint   vi_greater(vint a, vint b)          { return to_mask(_mm512_cmpgt_epi32_mask(a, b)); }
 FP4_INLINE vint   vi_select(vint mask, vint a, vint b){ return _mm512_ternarylogic_epi32(a, mask, b, 0xE2); }
 FP4_INLINE vint   vi_left(vint a, uint32_t n)         { return _mm512_slli_epi32(a, n); }
 FP4_INLINE vint   vi_right(vint a, uint32_t n)        { return _mm512_srli_epi32(a, n); }
-FP4_INLINE vint   vi_right_each(vint a, vint n)       { return _mm512_srlv_epi32(a, n); }
 FP4_INLINE vint   vi_permute(vint a, vint index)      { return _mm512_permutexvar_epi32(index, a); }
 FP4_INLINE bool   vi_any(vint mask)                   { return _mm512_test_epi32_mask(mask, mask) != 0; }
 FP4_INLINE bool   vi_all(vint mask)                   { return _mm512_test_epi32_mask(mask, mask) == 0xFFFF; }
 FP4_INLINE uint32_t vi_reduce_max(vint a)             { return (uint32_t)_mm512_reduce_max_epi32(a); }
 
-FP4_INLINE vint   vb_splat(int8_t a)                  { return _mm512_set1_epi8(a); }
-FP4_INLINE vint   vb_sub(vint a, vint b)              { return _mm512_sub_epi8(a, b); }
-FP4_INLINE vint   vb_max(vint a, vint b)              { return _mm512_max_epi8(a, b); }
 FP4_INLINE vint   vb_greater(vint a, vint b)          { return _mm512_movm_epi8(_mm512_cmpgt_epi8_mask(a, b)); }
-FP4_INLINE vint   vb_look_up(vint table, vint index)  { return _mm512_shuffle_epi8(table, index); }
-FP4_INLINE vint   vb_interleave_low(vint a, vint b)   { return _mm512_unpacklo_epi8(a, b); }
-FP4_INLINE vint   vb_interleave_high(vint a, vint b)  { return _mm512_unpackhi_epi8(a, b); }
 
 FP4_INLINE vint   vi_load(const void *src)            { return _mm512_loadu_si512(src); }
 FP4_INLINE vint   vi_load_bytes(const void *src)      { return _mm512_cvtepu8_epi32(_mm_loadu_si128(src)); }
@@ -72,50 +55,6 @@ FP4_INLINE vfloat vf_load_f16(const void *src)        { return _mm512_cvtph_ps(_
 FP4_INLINE void   vi_store(void *dst, vint a)         { _mm512_storeu_si512(dst, a); }
 FP4_INLINE void   vi_store_bytes(void *dst, vint a)   { _mm_storeu_si128(dst, _mm512_cvtepi32_epi8(a)); }
 /* clang-format on */
-
-#ifdef FP4_VNNI
-#define DOT_IN_HALVES false
-
-FP4_INLINE vint vi_dot_add(vint dot, vint small, vint signed_bytes)
-{
-    return _mm512_dpbusd_epi32(dot, small, signed_bytes);
-}
-
-FP4_INLINE vint vi_dot_join(vint a, vint b)
-{
-    return vi_add(a, b);
-}
-
-FP4_INLINE vint vi_dot_total(vint dot)
-{
-    return dot;
-}
-#else
-#define DOT_IN_HALVES true
-
-FP4_INLINE vint vi_dot_add(vint dot, vint small, vint signed_bytes)
-{
-    return vi_dot_join(dot, _mm512_maddubs_epi16(small, signed_bytes));
-}
-
-FP4_INLINE vint vi_dot_join(vint a, vint b)
-{
-    return _mm512_add_epi16(a, b);
-}
-
-FP4_INLINE vint vi_dot_total(vint dot)
-{
-    return _mm512_madd_epi16(dot, _mm512_set1_epi16(1));
-}
-#endif
-
-FP4_INLINE vint vi_in_order(vint a)
-{
-#ifdef __GNUC__
-    __asm__ volatile("" : "+v"(a));
-#endif
-    return a;
-}
 
 FP4_INLINE vint join_halves(__m256i low, __m256i high)
 {
@@ -197,17 +136,6 @@ FP4_INLINE vfloat vf_look_up_nibbles(const float table[16], const uint8_t *nibbl
     return vf_from_bits(vi_permute(vi_load(table), vi_right_each(words, shifts)));
 }
 
-/* Saturation turns each lane's negative upper half into the zero that the second pack needs. */
-FP4_INLINE vint vb_from_low_bytes(const vint v[4])
-{
-    return _mm512_packus_epi16(_mm512_packus_epi16(v[0], v[1]), _mm512_packus_epi16(v[2], v[3]));
-}
-
-FP4_INLINE vint vb_from_ints(const vint v[4])
-{
-    return _mm512_packs_epi16(_mm512_packs_epi32(v[0], v[1]), _mm512_packs_epi32(v[2], v[3]));
-}
-
 FP4_INLINE vint vb_to_nibbles(vint first, vint second)
 {
     /* Packs stay within quarters, so each source vector has left two bytes in every quarter. */
@@ -239,15 +167,7 @@ FP4_INLINE void vi_load_columns(vint words[4], const uint8_t *src, size_t stride
                 rows[i], (__mmask16)(0xF << j),
                 _mm_loadu_si128((const void *)(src + (i + j) * stride)));
     }
-
-    const vint low[2] = {_mm512_unpacklo_epi32(rows[0], rows[1]),
-                         _mm512_unpacklo_epi32(rows[2], rows[3])};
-    const vint high[2] = {_mm512_unpackhi_epi32(rows[0], rows[1]),
-                          _mm512_unpackhi_epi32(rows[2], rows[3])};
-    words[0] = _mm512_unpacklo_epi64(low[0], low[1]);
-    words[1] = _mm512_unpackhi_epi64(low[0], low[1]);
-    words[2] = _mm512_unpacklo_epi64(high[0], high[1]);
-    words[3] = _mm512_unpackhi_epi64(high[0], high[1]);
+    transpose_words(words, rows);
 }
 
 FP4_INLINE void vi_stream(void *dst, vint a)
@@ -259,7 +179,5 @@ FP4_INLINE void vi_stream(void *dst, vint a)
     _mm_stream_si128(quarters + 2, _mm512_extracti32x4_epi32(a, 2));
     _mm_stream_si128(quarters + 3, _mm512_extracti32x4_epi32(a, 3));
 }
-
-#include "kernel/x86/memory.h"
 
 #endif

@@ -1,0 +1,6 @@
+/* Needs nothing beyond Armv8.0. */
+#include "kernel/arm/dot.h"
+
+#include "kernel/simd/kernels.h"
+
+const fp4_kernels fp4_neon_kernels = SIMD_KERNELS(FP4_BACKEND_NEON);

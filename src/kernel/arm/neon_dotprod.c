@@ -1,0 +1,10 @@
+/* The NEON products again, with SDOT. */
+#define FP4_DOTPROD
+#include "kernel/arm/dot.h"
+
+#include "kernel/simd/multiply.h"
+
+void fp4_neon_dotprod_multiply(fp4_sums *sums, const fp4_panel *weights, fp4_batch x)
+{
+    simd_multiply(sums, weights, x);
+}

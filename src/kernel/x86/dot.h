@@ -1,0 +1,30 @@
+/* Dot products on x86, at the width of the primitives included before this, with or without VNNI.
+ */
+#ifndef FP4_KERNEL_X86_DOT_H
+#define FP4_KERNEL_X86_DOT_H
+
+typedef vint vdot;
+
+#include "kernel/simd/dot.h"
+
+/* clang-format off */
+#ifdef FP4_VNNI
+#define DOT_FORM DOT_OFFSET
+FP4_INLINE vdot dot_add(vdot dot, vint w, vint x)     { return vi_in_order(DPBUSD(dot, w, x)); }
+FP4_INLINE vdot dot_join(vdot a, vdot b)              { return vi_add(a, b); }
+FP4_INLINE vint dot_total(vdot dot)                   { return dot; }
+#else
+#define DOT_FORM DOT_OFFSET_IN_HALVES
+FP4_INLINE vdot dot_add(vdot dot, vint w, vint x)     { return vi_in_order(dot_join(dot, MM(maddubs_epi16)(w, x))); }
+FP4_INLINE vdot dot_join(vdot a, vdot b)              { return MM(add_epi16)(a, b); }
+FP4_INLINE vint dot_total(vdot dot)                   { return MM(madd_epi16)(dot, MM(set1_epi16)(1)); }
+#endif
+FP4_INLINE vdot dot_start(vint sums)                  { return sums; }
+/* clang-format on */
+
+FP4_INLINE vdot dot_add_four(vdot dot, vint weights, const int8_t activations[16], size_t index)
+{
+    return dot_add(dot, weights, vi_load_splat(activations + 4 * index));
+}
+
+#endif

@@ -1,0 +1,114 @@
+/*
+ * Included ahead of the AVX-512 kernels under FP4_EMULATE_AVX512, so that a machine with only AVX2
+ * runs their very source. SIMDe supplies the intrinsics, but for a few that its version 0.7 lacks.
+ */
+#ifndef TESTS_EMULATED_AVX512_H
+#define TESTS_EMULATED_AVX512_H
+
+#pragma GCC system_header
+
+#define FP4_EMULATED
+#undef __OPTIMIZE__ /* forced inlining of SIMDe's loops would take minutes to compile */
+
+#define SIMDE_ENABLE_NATIVE_ALIASES
+#include <simde/x86/avx512.h>
+
+#include <stdint.h>
+#include <string.h>
+
+typedef union emulated {
+    simde__m512 floats;
+    simde__m512i integers;
+    __m256 float_halves[2];
+    __m256i halves[2];
+    __m128i quarters[4];
+    int32_t lanes[16];
+    uint8_t bytes[64];
+} emulated;
+
+#define __m512    simde__m512
+#define __m512i   simde__m512i
+#define __mmask16 simde__mmask16
+
+#define HALF(a, i)       ((emulated){.integers = (a)}.halves[i])
+#define FLOAT_HALF(a, i) ((emulated){.floats = (a)}.float_halves[i])
+
+static inline __m512 emulated_cvtepi32_ps(__m512i a)
+{
+    return (emulated){
+        .float_halves = {_mm256_cvtepi32_ps(HALF(a, 0)), _mm256_cvtepi32_ps(HALF(a, 1))}}
+        .floats;
+}
+
+static inline __m512i emulated_cvtps_epi32(__m512 a)
+{
+    return (emulated){
+        .halves = {_mm256_cvtps_epi32(FLOAT_HALF(a, 0)), _mm256_cvtps_epi32(FLOAT_HALF(a, 1))}}
+        .integers;
+}
+
+static inline __m512 emulated_permutevar_ps(__m512 a, __m512i index)
+{
+    return (emulated){.float_halves = {_mm256_permutevar_ps(FLOAT_HALF(a, 0), HALF(index, 0)),
+                                       _mm256_permutevar_ps(FLOAT_HALF(a, 1), HALF(index, 1))}}
+        .floats;
+}
+
+static inline __m512 emulated_cvtph_ps(__m256i a)
+{
+    const emulated in = {.halves = {a}};
+
+    return (emulated){
+        .float_halves = {_mm256_cvtph_ps(in.quarters[0]), _mm256_cvtph_ps(in.quarters[1])}}
+        .floats;
+}
+
+static inline __m256i emulated_cvtps_ph(__m512 a)
+{
+    const emulated out = {.quarters = {(__m128i)__builtin_ia32_vcvtps2ph256(FLOAT_HALF(a, 0), 0),
+                                       (__m128i)__builtin_ia32_vcvtps2ph256(FLOAT_HALF(a, 1), 0)}};
+
+    return out.halves[0];
+}
+
+static inline __m512i emulated_cvtepu8_epi32(__m128i a)
+{
+    const emulated in = {.quarters = {a}};
+    emulated out;
+
+    for (int i = 0; i < 16; i++)
+        out.lanes[i] = in.bytes[i];
+    return out.integers;
+}
+
+static inline __m128i emulated_cvtepi32_epi8(__m512i a)
+{
+    const emulated in = {.integers = a};
+    emulated out;
+
+    for (int i = 0; i < 16; i++)
+        out.bytes[i] = (uint8_t)in.lanes[i];
+    return out.quarters[0];
+}
+
+static inline int32_t emulated_reduce_max_epi32(__m512i a)
+{
+    const emulated in = {.integers = a};
+    int32_t max = in.lanes[0];
+
+    for (int i = 1; i < 16; i++)
+        max = in.lanes[i] > max ? in.lanes[i] : max;
+    return max;
+}
+
+#undef _mm512_cvtps_ph
+#define _mm512_cvtepi32_ps       emulated_cvtepi32_ps
+#define _mm512_cvtps_epi32       emulated_cvtps_epi32
+#define _mm512_permutevar_ps     emulated_permutevar_ps
+#define _mm512_cvtph_ps          emulated_cvtph_ps
+#define _mm512_cvtps_ph(a, mode) emulated_cvtps_ph(a) /* the kernels round to nearest */
+#define _mm512_cvtepu8_epi32     emulated_cvtepu8_epi32
+#define _mm512_cvtepi32_epi8     emulated_cvtepi32_epi8
+#define _mm512_reduce_max_epi32  emulated_reduce_max_epi32
+
+#endif
