@@ -29,7 +29,9 @@ if(MSVC)
     set(FP4_LIBM "")
 else()
     add_compile_options(-fno-fast-math -ffp-contract=off)
-    # Under those flags, linking adds start-up code that flushes subnormals in the whole process.
+    # In strict C, gcc would evaluate floats as doubles on s390x.
+    add_compile_options($<$<COMPILE_LANG_AND_ID:C,GNU>:-fexcess-precision=fast>)
+    # Under fast-math, linking adds start-up code that flushes subnormals in the whole process.
     add_link_options(-O2 -fno-fast-math -fno-unsafe-math-optimizations)
     set(FP4_LIBM m)
     set(warnings -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wdouble-promotion -Wcast-qual
@@ -44,9 +46,9 @@ function(fp4_report_missing part package)
     message(STATUS "libfp4: leaving out ${part}; it needs ${package}")
 endfunction()
 
-if((FP4_BUILD_TESTS OR FP4_BUILD_BENCH) AND NOT CMAKE_CROSSCOMPILING)
+if(FP4_BUILD_TESTS OR FP4_BUILD_BENCH)
     find_package(PkgConfig QUIET)
-    if(PKG_CONFIG_FOUND)
+    if(PKG_CONFIG_FOUND AND NOT CMAKE_CROSSCOMPILING)
         pkg_check_modules(OPENBLAS QUIET IMPORTED_TARGET openblas)
     endif()
 endif()

@@ -95,43 +95,51 @@ static matrix gaussian_matrix(size_t rows, size_t cols)
     return m;
 }
 
-static double seconds_since(struct timespec start)
-{
-    struct timespec now;
+typedef struct timer {
+    clock_t start;
+    double runs;
+} timer;
 
-    timespec_get(&now, TIME_UTC);
-    return (double)(now.tv_sec - start.tv_sec) + 1e-9 * (double)(now.tv_nsec - start.tv_nsec);
+/* Until enough time has passed for a coarse clock. */
+static bool run_again(timer *t)
+{
+    if (t->runs > 0 && clock() - t->start >= CLOCKS_PER_SEC / 20)
+        return false;
+    t->runs++;
+    return true;
+}
+
+static double billions_per_second(timer t, matrix m)
+{
+    return 1e-9 * t.runs * (double)(m.rows * m.cols) * CLOCKS_PER_SEC / (double)(clock() - t.start);
 }
 
 static void try_way(const struct way *way, matrix m, float *restored)
 {
     const fp4_quantize_options options = {.scale_rule = way->rule};
-    const double billions = 1e-9 * (double)(m.rows * m.cols);
-    double quantizing = HUGE_VAL;
-    double dequantizing = HUGE_VAL;
     fp4_tensor w;
     fp4_sizes sizes;
     fp4_error_stats error;
 
     check(fp4_tensor_alloc(&w, way->format, m.rows, m.cols), way->name);
-    for (int run = 0; run < 10; run++) {
-        struct timespec start;
 
-        timespec_get(&start, TIME_UTC);
+    timer t = {clock(), 0};
+    while (run_again(&t))
         check(fp4_quantize(&w, m.values, FP4_F32, &options), way->name);
-        quantizing = fmin(quantizing, seconds_since(start));
+    const double quantizing = billions_per_second(t, m);
 
-        timespec_get(&start, TIME_UTC);
+    t = (timer){clock(), 0};
+    while (run_again(&t))
         check(fp4_dequantize(restored, FP4_F32, &w, NULL), way->name);
-        dequantizing = fmin(dequantizing, seconds_since(start));
-    }
+    const double dequantizing = billions_per_second(t, m);
+
     check(fp4_measure_error(&error, &w, m.values, FP4_F32, NULL), way->name);
     check(fp4_tensor_sizes(&sizes, way->format, m.rows, m.cols), way->name);
     fp4_tensor_free(&w);
 
     const double bits = 8 * (double)(sizes.code_bytes + sizes.scale_bytes) / (double)error.values;
-    printf("%-14s %10.2f %9.3f %13.2f %15.2f\n", way->name, bits, error.sqnr_db,
-           billions / quantizing, billions / dequantizing);
+    printf("%-14s %10.2f %9.3f %13.2f %15.2f\n", way->name, bits, error.sqnr_db, quantizing,
+           dequantizing);
 }
 
 int main(int argc, char **argv)

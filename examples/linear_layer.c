@@ -61,6 +61,8 @@ static void parallel_for(void *argument, fp4_task *task, void *job, size_t count
     pthread_mutex_unlock(&p->lock);
 }
 
+/* It holds a workspace, so it serves one call at a time. Layers that run in turn could share one.
+ */
 typedef struct linear {
     fp4_weights *weights;
     fp4_matmul_options options;
@@ -90,7 +92,7 @@ static fp4_status linear_load(linear *layer, const float *weights, const float *
     return options->workspace ? FP4_OK : FP4_ERROR_OUT_OF_MEMORY;
 }
 
-static fp4_status linear_forward(const linear *layer, float *y, const float *x, size_t batch)
+static fp4_status linear_forward(linear *layer, float *y, const float *x, size_t batch)
 {
     return fp4_matmul(y, x, batch, layer->weights, &layer->options);
 }

@@ -1,5 +1,6 @@
 /* A mixture of experts gives, for each choice, what the product is defined to be. */
 #include "support/harness.h"
+#include "support/host_mode.h"
 #include "support/operands.h"
 #include "support/pool.h"
 
@@ -22,6 +23,11 @@ static void check_outputs(const float *y, const float *x, mixture shape, const r
         const operand token = operand_of_activations(x + input * shape.cols, shape.cols, options);
 
         for (size_t row = 0; row < shape.rows; row++) {
+            if (routing->choices[i] == FP4_NO_EXPERT) {
+                assert_int_equal(bits_of(y[i * shape.rows + row]), UINT32_MAX);
+                continue;
+            }
+
             const operand weights = operand_of_weights(&w[expert].tensor, row);
 
             assert_same_float(y[i * shape.rows + row],
@@ -55,7 +61,8 @@ static void check_mixture(mixture shape, rng *r)
     }
     for (size_t i = 0; i < count; i++) {
         const size_t expert = random_below(r, shape.experts);
-        choices[i] = (int32_t)(expert - (expert % 3 == 2));
+        choices[i] =
+            random_below(r, 8) == 0 ? FP4_NO_EXPERT : (int32_t)(expert - (expert % 3 == 2));
     }
     choose_activations(&options, r);
     if (random_below(r, 2))
@@ -64,10 +71,11 @@ static void check_mixture(mixture shape, rng *r)
     const guarded workspace = guarded_filled(options.workspace_bytes, 0xFF);
     options.workspace = random_below(r, 2) ? workspace.data : NULL;
 
+    enter_host_mode((host_mode)random_below(r, HOST_MODE_COUNT));
     refuse_allocations(options.workspace != NULL);
     const fp4_status status =
         fp4_matmul_experts((void *)y.data, x, shape.tokens, &routing, &options);
-    refuse_allocations(false);
+    leave_host_mode();
     assert_runs_on(options.backend, status);
     check_outputs((void *)y.data, x, shape, w, &routing, &options);
 
@@ -87,8 +95,8 @@ static void check_mixture(mixture shape, rng *r)
 TEST(each_choice_is_a_product)
 {
     static const mixture shapes[] = {
-        {8, 1, 4, 70, 200},  {8, 4, 2, 33, 96}, {1, 5, 3, 32, 64}, {3, 150, 2, 34, 40},
-        {600, 50, 8, 3, 32}, {4, 0, 2, 8, 32},  {4, 3, 0, 8, 32},
+        {8, 1, 4, 70, 200},  {8, 4, 2, 33, 96},    {1, 5, 3, 32, 64}, {3, 150, 2, 34, 40},
+        {600, 50, 8, 3, 32}, {4, 8, 2, 200, 1000}, {4, 0, 2, 8, 32},  {4, 3, 0, 8, 32},
     };
     rng r = {1};
 
@@ -105,18 +113,18 @@ TEST(an_expert_without_tokens_is_never_read)
         {FP4_NVFP4, 1, 16, page.data, page.data, .row_scales = (void *)page.data},
         {FP4_NVFP4, 1, 16, codes, &scale, .tensor_scale = 0.5F},
     };
-    fp4_weights *experts[2];
-    const fp4_routing routing = {experts, 2, (const int32_t[]){1}, 1, false};
+    fp4_weights *experts[3] = {NULL};
+    const fp4_routing routing = {experts, 3, (const int32_t[]){2}, 1, false};
     const float x[16] = {3, 4};
     float y;
 
     for (size_t i = 0; i < 2; i++)
-        assert_ok(fp4_weights_borrow(&experts[i], &tensors[i]));
+        assert_ok(fp4_weights_borrow(&experts[i + 1], &tensors[i]));
     assert_runs_on(backend_under_test(),
                    fp4_matmul_experts(&y, x, 1, &routing,
                                       &(fp4_matmul_options){.backend = backend_under_test()}));
     assert_same_float(y, 3.5F);
-    for (size_t i = 0; i < 2; i++)
+    for (size_t i = 0; i < 3; i++)
         fp4_weights_free(experts[i]);
     guarded_free(page);
 }

@@ -364,6 +364,26 @@ TEST(rows_beyond_two_billion_values)
     guarded_free(codes);
 }
 
+static uint16_t first_as(fp4_dtype dtype, row r)
+{
+    const fp4_dequantize_options options = {.backend = backend_under_test()};
+    const fp4_tensor w = tensor_of(&r);
+    uint16_t halves[ROW];
+
+    assert_runs_on(options.backend, fp4_dequantize(halves, dtype, &w, &options));
+    return halves[0];
+}
+
+TEST(half_precision_outputs_are_rounded_once)
+{
+    /* The scale, 65536, is itself Inf in f16. */
+    assert_int_equal(first_as(FP4_F16, (row){FP4_MXFP4, {1}, {143}, .g = 1}), 0x7800);
+    assert_int_equal(first_as(FP4_F16, (row){FP4_MXFP4, {0}, {143}, .g = 1}), 0);
+    assert_int_equal(first_as(FP4_F16, (row){FP4_MXFP4, {7}, {143}, .g = 1}), 0x7C00);
+    assert_int_equal(first_as(FP4_BF16, (row){FP4_NVFP4, {7}, {0x38}, .g = float_of(0x3A83126F)}),
+                     0x3BC5);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -378,6 +398,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(mx_rules_differ),
         cmocka_unit_test(the_top_of_the_range_stays_finite),
         cmocka_unit_test(zeros_decode_to_zeros),
+        cmocka_unit_test(half_precision_outputs_are_rounded_once),
         cmocka_unit_test(nvfp4_scale_underflow),
         cmocka_unit_test(nvfp4_scale_overflow_is_reported),
         cmocka_unit_test(tiny_tensors_stay_finite),

@@ -2,6 +2,7 @@
  * nothing. */
 #include "support/harness.h"
 #include "support/operands.h"
+#include "support/pool.h"
 
 #include <math.h>
 #include <string.h>
@@ -124,6 +125,38 @@ TEST(shapes_and_ranges)
     assert_status(fp4_tensor_slice(&(fp4_tensor){0}, &tensor, ROWS, 1), FP4_ERROR_ROW_RANGE);
 }
 
+TEST(activations_end_when_their_workspace_is_reused)
+{
+    const fp4_matmul_options options = {.workspace = workspace,
+                                        .workspace_bytes = sizeof workspace};
+    const fp4_routing routing = {&weights, 1, (const int32_t[M]){0}, 1, false};
+    const fp4_activations *activations;
+    float other[M * ROWS];
+
+    for (int i = 0; i < 2; i++) {
+        assert_ok(fp4_activations_prepare(&activations, x, 1, COLS, &options));
+        assert_ok(i ? fp4_matmul(other, x, M, weights, &options)
+                    : fp4_matmul_experts(other, x, M, &routing, &options));
+        assert_status(fp4_matmul_rows(y, activations, weights, 0, ROWS, NULL),
+                      FP4_ERROR_STALE_ACTIVATIONS);
+    }
+}
+
+TEST(small_work_stays_on_the_calling_thread)
+{
+    size_t tasks = 0;
+    const fp4_parallel_for pool = two_threads(&tasks);
+    fp4_weights *const experts[] = {weights, weights};
+    const fp4_routing routing = {experts, 2, (const int32_t[]){0, 1}, 2, false};
+    static const float probabilities[16 * ROWS];
+    float out[16 * COLS];
+
+    assert_ok(fp4_matmul_experts(out, x, 1, &routing, &(fp4_matmul_options){.parallel_for = pool}));
+    assert_ok(fp4_weighted_sum(out, probabilities, 16, &tensor,
+                               &(fp4_weighted_sum_options){.parallel_for = pool}));
+    assert_int_equal(tasks, 0);
+}
+
 TEST(routes_that_lead_nowhere)
 {
     fp4_weights *experts[] = {weights, NULL};
@@ -132,8 +165,9 @@ TEST(routes_that_lead_nowhere)
     fp4_tensor shorter;
 
     assert_status(fp4_matmul_experts(y, x, 1, &routing, NULL), FP4_ERROR_EXPERT_INDEX);
-    choices[1] = -1;
+    choices[1] = -2;
     assert_status(fp4_matmul_experts(y, x, 1, &routing, NULL), FP4_ERROR_EXPERT_INDEX);
+    choices[1] = 1;
     routing.expert_count = 2;
     assert_status(fp4_matmul_experts(y, x, 1, &routing, NULL), FP4_ERROR_NULL_POINTER);
     assert_ok(fp4_tensor_slice(&shorter, &tensor, 0, ROWS - 1));
@@ -203,6 +237,7 @@ TEST(packing_costs_at_most_two_percent)
         assert_ok(fp4_weights_pack(&packed, &w.tensor, NULL));
         const fp4_weights_info *info = fp4_weights_describe(packed);
         assert_true(info->format == w.tensor.format && info->rows == rows && info->cols == cols);
+        assert_true(cols < 800 || info->packed_rows == rows - rows % 32);
         assert_in_range(info->bytes, stored, stored + stored / 50 + 320);
         fp4_weights_free(packed);
         random_weights_free(w);
@@ -243,6 +278,8 @@ int main(void)
         WRITES_NOTHING(out_of_memory),
         WRITES_NOTHING(shapes_and_ranges),
         WRITES_NOTHING(routes_that_lead_nowhere),
+        WRITES_NOTHING(activations_end_when_their_workspace_is_reused),
+        WRITES_NOTHING(small_work_stays_on_the_calling_thread),
         WRITES_NOTHING(null_pointers),
         WRITES_NOTHING(bad_row_scales),
         cmocka_unit_test(packing_costs_at_most_two_percent),

@@ -171,7 +171,7 @@ TEST(weighted_sums_go_down_each_column)
 
     for (size_t cols = 1; cols < 600; cols += 1 + random_below(&r, 9)) {
         const size_t m = 1 + random_below(&r, 11);
-        const size_t rows = random_below(&r, 40);
+        const size_t rows = cols % 100 < 3 ? 3000 : random_below(&r, 40); /* some for threads */
         const random_weights w = random_weights_new(random_format(&r), rows, cols, &r);
         const strided y = strided_new(m, cols * sizeof(float), 4 * random_below(&r, 3));
         float *x = random_floats(m * rows, &r);

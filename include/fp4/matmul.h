@@ -36,7 +36,7 @@ typedef struct fp4_matmul_options {
     /* For FP4_ACT_QUANTIZED only. The format need not be that of the weights. */
     fp4_format activation_format;
     fp4_scale_rule activation_rule;
-    float activation_scale; /* a fixed tensor scale; with 0, each row gets its own */
+    float activation_scale; /* a fixed tensor scale, which can saturate; 0 gives each row its own */
 
     /* The result. */
     size_t y_stride;   /* bytes from one row of y to the next; 0 means dense */
@@ -68,7 +68,7 @@ typedef struct fp4_activations fp4_activations;
 
 /*
  * Converts x[m][cols], as the options for the activations say. The result lives in the workspace,
- * which is required here and must stay where it is; there is nothing to free. It suits any weights
+ * which is required here, until that is moved, freed or given to another call. It suits any weights
  * with as many columns, on any backend, and threads may share it. On failure *activations is NULL.
  */
 FP4_API fp4_status fp4_activations_prepare(const fp4_activations **activations, const void *x,
@@ -87,9 +87,13 @@ FP4_API fp4_status fp4_matmul_rows(float *y, const fp4_activations *activations,
 
 #define FP4_MATMUL_ROW_STEP 32
 
+/* As a choice: padding, a dropped token, or an expert elsewhere. Its row of y is left as it is. */
+#define FP4_NO_EXPERT (-1)
+
 /* A mixture of experts, and each token's choices among them. */
 typedef struct fp4_routing {
-    fp4_weights *const *experts; /* of one shape, each with its own format and tensor scale */
+    fp4_weights *const
+        *experts; /* of one shape; those that nobody chose may be NULL, but not all */
     size_t expert_count;
     const int32_t *choices; /* [m][choices_per_token]: indexes into `experts` */
     size_t choices_per_token;

@@ -33,7 +33,8 @@ typedef enum fp4_status {
     FP4_ERROR_SHORT_WORKSPACE = 22,
     FP4_ERROR_UNKNOWN_ACTIVATIONS = 23,
     FP4_ERROR_UNUSED_ACTIVATION_OPTIONS = 24,
-    FP4_ERROR_EXPERT_INDEX = 25
+    FP4_ERROR_EXPERT_INDEX = 25,
+    FP4_ERROR_STALE_ACTIVATIONS = 26
 } fp4_status;
 
 /* One line of English with no final period, in static storage. Never NULL. */

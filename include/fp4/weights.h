@@ -25,10 +25,12 @@ FP4_API fp4_status fp4_weights_pack(fp4_weights **weights, const fp4_tensor *ten
                                     const fp4_pack_options *options);
 
 /*
- * Uses a tensor's memory in place, which must outlive *weights and may be read-only. This call
- * reads none of it, and a product reads only the rows that it is asked for, so others may be filled
- * in later. The fields of *tensor, tensor_scale among them, are copied now. On failure *weights is
- * NULL.
+ * Uses a tensor's memory in place, which must outlive *weights and may be read-only. On failure
+ * *weights is NULL.
+ *
+ * This copies tensor->tensor_scale, so quantize first. Rows may be filled in later only where that
+ * leaves it alone: with row_scales, or after fp4_quantize_prepare(). A product reads no rows but
+ * those that it is asked for.
  */
 FP4_API fp4_status fp4_weights_borrow(fp4_weights **weights, const fp4_tensor *tensor);
 
@@ -39,6 +41,11 @@ typedef struct fp4_weights_info {
     fp4_format format;
     size_t rows;
     size_t cols;
+    /*
+     * The other rows multiply at the speed of borrowed ones. Packing leaves over rows % 32 of them;
+     * or all, if a block scale is invalid, or if rows of under 800 values end in half of 32.
+     */
+    size_t packed_rows;
     size_t bytes; /* that were allocated for it */
 } fp4_weights_info;
 

@@ -35,7 +35,7 @@ const char *fp4_status_message(fp4_status status)
     case FP4_ERROR_BAD_TENSOR_SCALE:
         return "the tensor scale is zero, negative, NaN or out of range";
     case FP4_ERROR_NO_TENSOR_SCALE_IN_FORMAT:
-        return "the format has no tensor scale, so tensor_scale must be 1";
+        return "the format has no tensor scale, so one that is given must be 1";
     case FP4_ERROR_AMAX_AND_SCALE:
         return "tensor_amax and tensor_scale are both set: give one";
     case FP4_ERROR_AMAX_REQUIRED:
@@ -50,13 +50,16 @@ const char *fp4_status_message(fp4_status status)
     case FP4_ERROR_SHAPE_MISMATCH:
         return "shapes differ: activations must be as wide as the weights, and experts all alike";
     case FP4_ERROR_SHORT_WORKSPACE:
-        return "the workspace is smaller than fp4_matmul_workspace asks for";
+        return "the workspace is missing, or smaller than fp4_matmul_workspace asks for";
     case FP4_ERROR_UNKNOWN_ACTIVATIONS:
         return "unknown activations: use FP4_ACT_FLOAT, FP4_ACT_INT8 or FP4_ACT_QUANTIZED";
     case FP4_ERROR_UNUSED_ACTIVATION_OPTIONS:
         return "activation_format, activation_rule and activation_scale need FP4_ACT_QUANTIZED";
     case FP4_ERROR_EXPERT_INDEX:
         return "a token is routed to an expert that does not exist";
+    case FP4_ERROR_STALE_ACTIVATIONS:
+        return "the prepared activations are gone: their workspace was moved or used by another "
+               "call";
     }
     return "unknown status";
 }

@@ -13,13 +13,11 @@
 #ifndef FP4_KERNEL_OPERANDS_H
 #define FP4_KERNEL_OPERANDS_H
 
-#include <fp4/matmul.h>
-
 #include "format/table.h"
 
 #define FP4_STEP       ((size_t)32)
 #define FP4_HALF_STEP  (FP4_STEP / 2)
-#define FP4_PANEL_ROWS ((size_t)FP4_MATMUL_ROW_STEP)
+#define FP4_PANEL_ROWS ((size_t)32)
 
 #define FP4_CODE_WORD       ((size_t)4) /* bytes of a row that stay together */
 #define FP4_CODE_LINE       (FP4_PANEL_ROWS * FP4_CODE_WORD)

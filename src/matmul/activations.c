@@ -68,35 +68,39 @@ fp4_status fp4_activations_place(fp4_activations **activations, size_t rows, siz
 
 void fp4_activations_group(fp4_activations *activations, size_t count, size_t expert)
 {
-    const size_t done = activations->group_count;
-    size_t slot =
-        done ? activations->groups[done - 1].first_slot + activations->groups[done - 1].rows : 0;
-
     /* Batches of even size, since each one pays for decoding all the weights. */
     for (size_t left = fp4_divide_up(count, FP4_MAX_BATCH_ROWS); left > 0; left--) {
         const size_t rows = fp4_divide_up(count, left);
 
-        activations->groups[activations->group_count] = (fp4_slot_group){slot, rows, expert};
+        activations->groups[activations->group_count] =
+            (fp4_slot_group){activations->slot_count, rows, expert};
         for (size_t i = 0; i < rows; i++)
-            activations->slot_groups[slot++] = activations->group_count;
+            activations->slot_groups[activations->slot_count++] = activations->group_count;
         activations->group_count++;
         count -= rows;
     }
 }
 
+fp4_status fp4_activations_fill(fp4_activations **activations, const void *x, size_t m, size_t cols,
+                                const fp4_matmul_options *options)
+{
+    FP4_TRY(fp4_activations_place(activations, m, cols, options));
+    for (size_t row = 0; row < m; row++)
+        (*activations)->slot_outputs[row] = row;
+    fp4_activations_group(*activations, m, 0);
+    return fp4_convert(*activations, x, 1, options);
+}
+
 fp4_status fp4_activations_prepare(const fp4_activations **activations, const void *x, size_t m,
                                    size_t cols, const fp4_matmul_options *options)
 {
-    fp4_activations *placed;
+    fp4_activations *filled;
 
     if (!activations)
         return FP4_ERROR_NULL_POINTER;
     *activations = NULL;
-    FP4_TRY(fp4_activations_place(&placed, m, cols, options ? options : &(fp4_matmul_options){0}));
-    for (size_t row = 0; row < m; row++)
-        placed->slot_outputs[row] = row;
-    fp4_activations_group(placed, m, 0);
-    FP4_TRY(fp4_convert(placed, x, 1, options));
-    *activations = placed;
+    FP4_TRY(
+        fp4_activations_fill(&filled, x, m, cols, options ? options : &(fp4_matmul_options){0}));
+    *activations = filled->self = filled;
     return FP4_OK;
 }

@@ -18,8 +18,11 @@ typedef struct fp4_slot_group {
 } fp4_slot_group;
 
 struct fp4_activations {
-    size_t rows;
+    /* Set only while the caller holds it, so that a handle into a reused workspace is refused. */
+    const fp4_activations *self;
+    size_t rows; /* of y */
     size_t cols;
+    size_t slot_count;    /* fewer, if some choices went to no expert */
     size_t integer_block; /* as in fp4_batch */
     size_t step_bytes;
     size_t *slot_outputs; /* the row of y */
@@ -37,6 +40,10 @@ fp4_status fp4_ensure_workspace(fp4_matmul_options *settings, void **allocation,
 /* Checks the options and the workspace, and sets up *activations in it, with no slots filled in. */
 fp4_status fp4_activations_place(fp4_activations **activations, size_t rows, size_t cols,
                                  const fp4_matmul_options *options);
+
+/* fp4_activations_prepare(), for use within one call. */
+fp4_status fp4_activations_fill(fp4_activations **activations, const void *x, size_t m, size_t cols,
+                                const fp4_matmul_options *options);
 
 /* Groups the next `count` slots, for one expert. */
 void fp4_activations_group(fp4_activations *activations, size_t count, size_t expert);

@@ -155,7 +155,8 @@ fp4_status fp4_convert(const fp4_activations *activations, const void *x, size_t
         .format = fp4_format_find(options->activation_format),
         .quantizing = quantizing_of(options),
     };
-    const fp4_run_loop loop = {activations->rows, activations->cols, false, convert_run, &job};
+    const fp4_run_loop loop = {activations->slot_count, activations->cols, false, convert_run,
+                               &job};
 
     FP4_TRY(fp4_layout_init(&job.layout, x, options->dtype, activations->rows / outputs_per_input,
                             activations->cols, options->x_stride));

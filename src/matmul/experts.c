@@ -10,31 +10,22 @@
 /* Experts are sorted this many at a time, so that their counts fit on the stack. */
 #define WINDOW ((size_t)256)
 
-static fp4_status check_routing(size_t *choices, size_t m, const fp4_routing *routing)
+/* Gives the number of choices, and the shape of the first expert that is present. */
+static fp4_status check_routing(size_t *choices, const fp4_weights_info **shape, size_t m,
+                                const fp4_routing *routing)
 {
-    if (!routing)
+    if (!routing || !routing->experts)
         return FP4_ERROR_NULL_POINTER;
-    if (routing->expert_count == 0)
-        return FP4_ERROR_EXPERT_INDEX;
     FP4_TRY(fp4_multiply_sizes(choices, m, routing->choices_per_token));
-    if (!routing->experts || (*choices > 0 && !routing->choices))
-        return FP4_ERROR_NULL_POINTER;
 
-    for (size_t i = 0; i < routing->expert_count; i++) {
-        const fp4_weights *expert = routing->experts[i];
-
-        if (!expert)
-            return FP4_ERROR_NULL_POINTER;
-        if (expert->info.rows != routing->experts[0]->info.rows ||
-            expert->info.cols != routing->experts[0]->info.cols)
-            return FP4_ERROR_SHAPE_MISMATCH;
-    }
-    return FP4_OK;
+    *shape = NULL;
+    for (size_t i = 0; i < routing->expert_count && !*shape; i++)
+        *shape = fp4_weights_describe(routing->experts[i]);
+    return *shape && (*choices == 0 || routing->choices) ? FP4_OK : FP4_ERROR_NULL_POINTER;
 }
 
-/* A counting sort of the choices that fall in one window. Returns the next free slot. */
-static size_t sort_window(fp4_activations *x, size_t slot, const fp4_routing *routing,
-                          size_t first_expert)
+/* A counting sort of the choices that fall in one window. */
+static void sort_window(fp4_activations *x, const fp4_routing *routing, size_t first_expert)
 {
     const size_t width = fp4_min_size(WINDOW, routing->expert_count - first_expert);
     size_t next[WINDOW] = {0};
@@ -45,34 +36,31 @@ static size_t sort_window(fp4_activations *x, size_t slot, const fp4_routing *ro
     for (size_t i = 0; i < width; i++) {
         const size_t count = next[i];
 
-        if (count > 0)
-            fp4_activations_group(x, count, first_expert + i);
-        next[i] = slot;
-        slot += count;
+        next[i] = x->slot_count;
+        fp4_activations_group(x, count, first_expert + i);
     }
     for (size_t i = 0; i < x->rows; i++)
         if ((size_t)routing->choices[i] - first_expert < width)
             x->slot_outputs[next[(size_t)routing->choices[i] - first_expert]++] = i;
-    return slot;
 }
 
-static fp4_status multiply(float *y, const void *x, size_t choices, const fp4_routing *routing,
-                           const fp4_matmul_options *options)
+static fp4_status multiply(float *y, const void *x, size_t choices, const fp4_weights_info *shape,
+                           const fp4_routing *routing, const fp4_matmul_options *options)
 {
-    const fp4_weights_info *shape = &routing->experts[0]->info;
     const bool shares_inputs = !routing->input_per_choice && choices > 0;
     fp4_activations *activations;
-    size_t sorted = 0;
 
     FP4_TRY(fp4_activations_place(&activations, choices, shape->cols, options));
+    for (size_t i = 0; i < choices; i++)
+        if (routing->choices[i] != FP4_NO_EXPERT &&
+            (size_t)routing->choices[i] >= routing->expert_count)
+            return FP4_ERROR_EXPERT_INDEX;
     for (size_t first = 0; first < routing->expert_count; first += WINDOW)
-        sorted = sort_window(activations, sorted, routing, first);
-    if (sorted != choices)
-        return FP4_ERROR_EXPERT_INDEX;
+        sort_window(activations, routing, first);
     FP4_TRY(fp4_convert(activations, x, shares_inputs ? routing->choices_per_token : 1, options));
-    return fp4_multiply(
-        (fp4_product){y, activations, (const fp4_weights *const *)routing->experts, 0, shape->rows},
-        options);
+    return fp4_multiply((fp4_product){y, activations, (const fp4_weights *const *)routing->experts,
+                                      shape, 0, shape->rows},
+                        options);
 }
 
 fp4_status fp4_matmul_experts(float *y, const void *x, size_t m, const fp4_routing *routing,
@@ -81,12 +69,12 @@ fp4_status fp4_matmul_experts(float *y, const void *x, size_t m, const fp4_routi
     fp4_matmul_options settings;
     void *allocation;
     size_t choices;
+    const fp4_weights_info *shape;
 
-    FP4_TRY(check_routing(&choices, m, routing));
-    FP4_TRY(fp4_ensure_workspace(&settings, &allocation, choices, routing->experts[0]->info.cols,
-                                 options));
+    FP4_TRY(check_routing(&choices, &shape, m, routing));
+    FP4_TRY(fp4_ensure_workspace(&settings, &allocation, choices, shape->cols, options));
 
-    const fp4_status status = multiply(y, x, choices, routing, &settings);
+    const fp4_status status = multiply(y, x, choices, shape, routing, &settings);
     free(allocation);
     return status;
 }

@@ -11,14 +11,17 @@ fp4_status fp4_matmul_rows(float *y, const fp4_activations *activations, const f
 {
     if (!activations || !weights)
         return FP4_ERROR_NULL_POINTER;
-    return fp4_multiply((fp4_product){y, activations, &weights, first_row, row_count},
-                        options ? options : &(fp4_matmul_options){0});
+    if (activations->self != activations)
+        return FP4_ERROR_STALE_ACTIVATIONS;
+    return fp4_multiply(
+        (fp4_product){y, activations, &weights, &weights->info, first_row, row_count},
+        options ? options : &(fp4_matmul_options){0});
 }
 
 fp4_status fp4_matmul(float *y, const void *x, size_t m, const fp4_weights *weights,
                       const fp4_matmul_options *options)
 {
-    const fp4_activations *activations;
+    fp4_activations *activations;
     fp4_matmul_options settings;
     void *allocation;
 
@@ -26,9 +29,11 @@ fp4_status fp4_matmul(float *y, const void *x, size_t m, const fp4_weights *weig
         return FP4_ERROR_NULL_POINTER;
     FP4_TRY(fp4_ensure_workspace(&settings, &allocation, m, weights->info.cols, options));
 
-    fp4_status status = fp4_activations_prepare(&activations, x, m, weights->info.cols, &settings);
+    fp4_status status = fp4_activations_fill(&activations, x, m, weights->info.cols, &settings);
     if (status == FP4_OK)
-        status = fp4_matmul_rows(y, activations, weights, 0, weights->info.rows, &settings);
+        status = fp4_multiply(
+            (fp4_product){y, activations, &weights, &weights->info, 0, weights->info.rows},
+            &settings);
     free(allocation);
     return status;
 }

@@ -4,9 +4,9 @@
 #include "base/try.h"
 
 /* Plain rows are packed this many steps at a time, on the stack. */
-#define CHUNK_STEPS ((size_t)16)
-/* Some 20 microseconds for one row of activations: less is not worth waking a thread for. */
-#define MIN_TASK_PRODUCTS ((size_t)1 << 20)
+#define PACKING_STEPS ((size_t)16)
+
+_Static_assert(FP4_MATMUL_ROW_STEP == FP4_PANEL_ROWS, "ranges are best cut between panels");
 
 typedef struct job {
     fp4_product product;
@@ -52,14 +52,15 @@ static void find_largest_scales(uint8_t *restrict largest, const fp4_panel *pane
 
 static void multiply_plain_rows(tile *t, const fp4_weights *weights, size_t first, const job *j)
 {
-    const fp4_view rows = fp4_view_rows(weights->plain, first - weights->packed_rows, t->out.count);
+    const fp4_view rows =
+        fp4_view_rows(weights->plain, first - weights->info.packed_rows, t->out.count);
     const fp4_format_row *format = rows.format;
-    _Alignas(FP4_CACHE_LINE) uint8_t codes[CHUNK_STEPS * FP4_STEP_CODE_BYTES];
-    _Alignas(FP4_CACHE_LINE) uint8_t scales[CHUNK_STEPS * 2 * FP4_PANEL_ROWS];
+    _Alignas(FP4_CACHE_LINE) uint8_t codes[PACKING_STEPS * FP4_STEP_CODE_BYTES];
+    _Alignas(FP4_CACHE_LINE) uint8_t scales[PACKING_STEPS * 2 * FP4_PANEL_ROWS];
     uint8_t largest_scales[FP4_PANEL_ROWS] = {0};
 
-    for (size_t step = 0; step < weights->steps; step += CHUNK_STEPS) {
-        const size_t steps = fp4_min_size(CHUNK_STEPS, weights->steps - step);
+    for (size_t step = 0; step < weights->steps; step += PACKING_STEPS) {
+        const size_t steps = fp4_min_size(PACKING_STEPS, weights->steps - step);
         const fp4_panel panel = fp4_pack_panel(codes, scales, &rows, step, steps, j->kernels);
 
         find_largest_scales(largest_scales, &panel);
@@ -86,7 +87,7 @@ static size_t multiply_tile(tile *t, size_t first, size_t end, const job *j)
 {
     const fp4_weights *weights = j->product.experts[t->group->expert];
     const float *bias = j->bias ? j->bias + t->group->expert * weights->info.rows + first : NULL;
-    const bool is_packed = first < weights->packed_rows;
+    const bool is_packed = first < weights->info.packed_rows;
     fp4_outputs *out = &t->out;
 
     out->y = (uint8_t *)(j->product.y + first);
@@ -132,14 +133,26 @@ static void run_task(void *argument, size_t index)
         row += multiply_tile(&t, row, end, j);
 }
 
-static fp4_status check_rows(fp4_product product, const fp4_weights *weights)
+static fp4_status check_weights(fp4_product product)
 {
-    fp4_view rows = weights->whole;
+    const fp4_weights_info *shape = product.shape;
 
-    if (weights->info.cols != product.x->cols)
+    if (shape->cols != product.x->cols)
         return FP4_ERROR_SHAPE_MISMATCH;
-    FP4_TRY(fp4_view_select_rows(&rows, product.first_row, product.row_count));
-    return fp4_view_check_scales(&rows);
+    if (product.first_row > shape->rows || product.row_count > shape->rows - product.first_row)
+        return FP4_ERROR_ROW_RANGE;
+    for (size_t i = 0; i < product.x->group_count; i++) {
+        const fp4_weights *weights = product.experts[product.x->groups[i].expert];
+
+        if (!weights)
+            return FP4_ERROR_NULL_POINTER;
+        if (weights->info.rows != shape->rows || weights->info.cols != shape->cols)
+            return FP4_ERROR_SHAPE_MISMATCH;
+
+        const fp4_view rows = fp4_view_rows(weights->whole, product.first_row, product.row_count);
+        FP4_TRY(fp4_view_check_scales(&rows));
+    }
+    return FP4_OK;
 }
 
 fp4_status fp4_multiply(fp4_product product, const fp4_matmul_options *options)
@@ -149,22 +162,22 @@ fp4_status fp4_multiply(fp4_product product, const fp4_matmul_options *options)
     job j = {product, .bias = options->bias, .accumulate = options->accumulate};
     fp4_layout y;
 
-    if (x->group_count == 0)
-        FP4_TRY(check_rows(product, product.experts[0]));
-    for (size_t i = 0; i < x->group_count; i++)
-        FP4_TRY(check_rows(product, product.experts[x->groups[i].expert]));
+    FP4_TRY(check_weights(product));
     FP4_TRY(fp4_layout_init(&y, product.y, FP4_F32, x->rows,
-                            options->y_stride ? end : product.experts[0]->info.rows,
-                            options->y_stride));
+                            options->y_stride ? end : product.shape->rows, options->y_stride));
     FP4_TRY(fp4_select_kernels(&j.kernels, options->backend));
-    if (x->rows == 0 || product.row_count == 0)
+    if (x->slot_count == 0 || product.row_count == 0)
         return FP4_OK;
 
-    const size_t panel_products = FP4_PANEL_ROWS * (x->rows / x->group_count) * (x->cols + 1);
+    /* Of the weights, for all slots together: how many rows make a task's worth. */
+    const size_t worthy_rows = fp4_divide_up(FP4_MIN_TASK_PRODUCTS, x->slot_count * (x->cols + 1));
+    const bool is_shared = product.row_count / 2 >= worthy_rows || worthy_rows == 1;
+
     j.multiply = fp4_select_multiply(options->backend);
     j.y_stride = y.stride;
-    j.task_rows = FP4_PANEL_ROWS * fp4_divide_up(MIN_TASK_PRODUCTS, panel_products);
+    j.task_rows = FP4_PANEL_ROWS * fp4_divide_up(worthy_rows * x->group_count, FP4_PANEL_ROWS);
     j.group_tasks = fp4_divide_up(end - first_panel_row(product), j.task_rows);
-    fp4_run_tasks(options->parallel_for, run_task, &j, x->group_count * j.group_tasks);
+    fp4_run_tasks(is_shared ? options->parallel_for : (fp4_parallel_for){0}, run_task, &j,
+                  x->group_count * j.group_tasks);
     return FP4_OK;
 }

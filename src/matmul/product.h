@@ -5,10 +5,14 @@
 #include "matmul/activations.h"
 #include "matmul/weights.h"
 
+/* Some 20 microseconds for one row of activations: less is not worth waking a thread for. */
+#define FP4_MIN_TASK_PRODUCTS ((size_t)1 << 20)
+
 typedef struct fp4_product {
     float *y;
     const fp4_activations *x;
-    const fp4_weights *const *experts; /* of one shape; a group of x names its own */
+    const fp4_weights *const *experts; /* a group of x names its own */
+    const fp4_weights_info *shape;     /* that they must all have */
     size_t first_row;
     size_t row_count;
 } fp4_product;

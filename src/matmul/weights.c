@@ -75,7 +75,7 @@ static fp4_weights *new_weights(const fp4_view *view, size_t extra)
 
     if (weights)
         *weights = (fp4_weights){
-            .info = {view->format->format, view->rows, view->cols, bytes},
+            .info = {view->format->format, view->rows, view->cols, 0, bytes},
             .steps = fp4_divide_up(view->cols, FP4_STEP),
             .plain = *view,
             .whole = {.format = view->format,
@@ -119,7 +119,7 @@ static uint8_t *take_panels(fp4_weights *weights, size_t rows, uint8_t *memory,
     const size_t scale_bytes = weights->steps * fp4_step_scale_bytes(weights->plain.format);
     const size_t panels = rows / FP4_PANEL_ROWS;
 
-    weights->packed_rows = rows;
+    weights->info.packed_rows = rows;
     weights->panel_codes = memory;
     weights->panel_scales = memory + panels * code_bytes;
     for (size_t i = 0; i < panels; i++) {

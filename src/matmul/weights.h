@@ -7,13 +7,12 @@
 #include "kernel/kernels.h"
 
 /*
- * The first packed_rows rows are whole panels. The others are stored plainly, and each product
+ * The first info.packed_rows rows are whole panels. The others are stored plainly, and each product
  * packs them as it goes: all rows of borrowed weights, and the last few of packed ones.
  */
 struct fp4_weights {
     fp4_weights_info info;
     size_t steps;
-    size_t packed_rows;
     uint8_t *panel_codes;
     uint8_t *panel_scales;
     fp4_view plain;

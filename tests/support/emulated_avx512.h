@@ -102,6 +102,8 @@ static inline int32_t emulated_reduce_max_epi32(__m512i a)
 }
 
 #undef _mm512_cvtps_ph
+#undef _mm512_madd_epi16 /* whose alias has too many parameters */
+#define _mm512_madd_epi16        simde_mm512_madd_epi16
 #define _mm512_cvtepi32_ps       emulated_cvtepi32_ps
 #define _mm512_cvtps_epi32       emulated_cvtps_epi32
 #define _mm512_permutevar_ps     emulated_permutevar_ps

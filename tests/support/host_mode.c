@@ -83,5 +83,8 @@ void leave_host_mode(void)
     const unsigned found = control_word();
 
     fesetenv(FE_DFL_ENV);
+#ifdef __SSE2__
+    _mm_setcsr(_MM_MASK_MASK); /* which MinGW's fesetenv leaves alone */
+#endif
     assert_int_equal(found, entered);
 }
