@@ -29,7 +29,7 @@ add_library(test_support STATIC
     support/pool.c
     support/spy.c
     support/sweep.c)
-target_include_directories(test_support PUBLIC . PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(test_support PUBLIC . ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(test_support PUBLIC _DEFAULT_SOURCE __USE_MINGW_ANSI_STDIO=1
     PRIVATE TEST_DATA_DIR="${CMAKE_CURRENT_SOURCE_DIR}/data")
 target_link_libraries(test_support PUBLIC fp4::fp4 cmocka Threads::Threads ${FP4_LIBM})

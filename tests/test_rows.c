@@ -209,6 +209,25 @@ TEST(an_invalid_scale_makes_nan_of_its_columns)
         assert_int_equal(bits_of(y[col]), 0x7FC00000);
 }
 
+/* Each sum lies so near a tie that, rounded to double first, it would become one. */
+TEST(multiplying_and_adding_round_once)
+{
+    const fp4_weighted_sum_options options = {.accumulate = true, .backend = backend_under_test()};
+    uint8_t codes[8] = {0xA2};
+    uint8_t scale = 0x38;
+    const fp4_tensor w = {FP4_NVFP4, 1, 2, codes, &scale, .tensor_scale = 1 - 0x1p-23F};
+
+    for (int sign = -1; sign <= 1; sign += 2) {
+        const float odd = (float)sign * (1 + 0x1p-23F);
+        const float x = odd * 0x1p-24F;
+        float y[2] = {odd, odd};
+
+        assert_runs_on(options.backend, fp4_weighted_sum(y, &x, 1, &w, &options));
+        assert_same_float(y[0], odd);
+        assert_same_float(y[1], odd);
+    }
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -217,6 +236,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(chosen_rows_decode_as_they_do_alone),
         cmocka_unit_test(scores_read_only_the_filled_rows),
         cmocka_unit_test(weighted_sums_go_down_each_column),
+        cmocka_unit_test(multiplying_and_adding_round_once),
         cmocka_unit_test(an_invalid_scale_makes_nan_of_its_columns),
     };
 

@@ -14,6 +14,11 @@
 #error "libfp4 needs float operations rounded to float: on 32-bit x86, use -msse2 -mfpmath=sse"
 #endif
 
+/* Older versions contract even under /fp:precise. */
+#if defined(_MSC_VER) && !defined(__clang__)
+#pragma fp_contract(off)
+#endif
+
 /*
  * FP4_INLINE is for functions that constant arguments are meant to specialise. Without the
  * optimiser, inlining would only pile all their variables into one enormous stack frame.

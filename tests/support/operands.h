@@ -7,6 +7,12 @@
 #include "support/buffers.h"
 #include "support/random.h"
 
+/* MinGW's own is not fused. Elsewhere, the C library's checks this stand-in. */
+#ifdef __MINGW32__
+#include "base/fma.h"
+#define fmaf fp4_fma
+#endif
+
 /* Any codes, in the padding too, under any valid scales of a range, in read-only guarded memory. */
 typedef struct random_weights {
     fp4_tensor tensor;

@@ -102,7 +102,7 @@ FP4_INLINE vint high_doubles(vint a, vint b)
 /* From the index of a lane to those of its four bytes. */
 FP4_INLINE vint byte_indexes(vint index)
 {
-    return vmlaq_s32(vi_splat(0x03020100), index, vi_splat(0x04040404));
+    return vi_or(vmulq_s32(index, vi_splat(0x04040404)), vi_splat(0x03020100));
 }
 
 FP4_INLINE vint vi_permute(vint a, vint index)
@@ -145,9 +145,12 @@ FP4_INLINE vint vi_fold_each(const vint v[LANES], fold how)
 
 FP4_INLINE vint vi_load_bytes(const void *src)
 {
+    /* An index of 16 gives zero. */
     static const uint8_t widen[16] = {0, 16, 16, 16, 1, 16, 16, 16, 2, 16, 16, 16, 3, 16, 16, 16};
+    uint32_t word;
 
-    return vb_look_up(vi_load_splat(src), vi_load(widen)); /* an index of 16 gives zero */
+    memcpy(&word, src, sizeof word);
+    return vb_look_up(vcombine_s32(vcreate_s32(word), vcreate_s32(0)), vi_load(widen));
 }
 
 FP4_INLINE void vi_store_bytes(void *dst, vint a)

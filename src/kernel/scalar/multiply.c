@@ -4,9 +4,8 @@
  */
 #include "kernel/scalar/scalar.h"
 
+#include "base/fma.h"
 #include "base/size.h"
-
-#include <math.h>
 
 /* One step of one row of a panel. */
 typedef struct weight_step {
@@ -39,8 +38,8 @@ static float add_floats(float sum, const weight_step *w, const float *x)
         float dot = (float)w->values[first] * x[first];
 
         for (size_t i = first + 1; i < first + w->block_size; i++)
-            dot = fmaf((float)w->values[i], x[i], dot);
-        sum = fmaf(dot, w->scales[first / FP4_HALF_STEP], sum);
+            dot = fp4_fma((float)w->values[i], x[i], dot);
+        sum = fp4_fma(dot, w->scales[first / FP4_HALF_STEP], sum);
     }
     return sum;
 }
@@ -57,7 +56,7 @@ static float add_integers(float sum, const weight_step *w, const fp4_integers x[
         for (size_t i = first; i < first + block; i++)
             dot +=
                 w->values[i] * x[i / FP4_HALF_STEP].values[fp4_integer_position(i % FP4_HALF_STEP)];
-        sum = fmaf((float)dot, w->scales[half] * x[half].scale, sum);
+        sum = fp4_fma((float)dot, w->scales[half] * x[half].scale, sum);
     }
     return sum;
 }
@@ -110,7 +109,7 @@ void fp4_scalar_sum_rows(float (*sums)[FP4_SUM_COLS], const fp4_weighting *job)
             const float weight = fp4_load_value(job->x + i * job->x_stride, FP4_F32, row);
 
             for (size_t col = 0; col < count; col++)
-                sums[i][col] = fmaf(weight, values[col], sums[i][col]);
+                sums[i][col] = fp4_fma(weight, values[col], sums[i][col]);
         }
     }
 }
