@@ -78,7 +78,7 @@ static const struct cache_work {
         SCORE,
         SUM
     } operation;
-    size_t queries;
+    unsigned queries;
     fp4_activation_kind activations;
 } cache_works[] = {
     {"Append", APPEND, 0, FP4_ACT_FLOAT},

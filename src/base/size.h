@@ -7,7 +7,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define FP4_CACHE_LINE 64
+#define FP4_CACHE_LINE ((size_t)64)
 
 static inline size_t fp4_min_size(size_t a, size_t b)
 {

@@ -2,6 +2,7 @@
 
 #include "support/harness.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #ifdef _WIN32
@@ -63,7 +64,8 @@ guarded guarded_new(size_t size)
     const size_t usable = (size + page - 1) / page * page;
     uint8_t *mapping = reserve(usable + 2 * page);
 
-    assert_non_null(mapping);
+    if (!mapping)
+        abort();
     assert_true(allow(mapping + page, usable, true));
     return (guarded){mapping + page + usable - size, size, mapping, usable + 2 * page};
 }

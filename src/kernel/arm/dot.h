@@ -4,8 +4,6 @@
 
 #include "kernel/arm/neon.h"
 
-#define DOT_FORM DOT_SIGNED
-
 #ifdef FP4_DOTPROD
 typedef vint vdot;
 #else
@@ -17,6 +15,11 @@ typedef int16x8x2_t vdot; /* a sum for each byte */
 #endif
 
 #include "kernel/simd/dot.h"
+
+FP4_INLINE dot_form form_of_dots(void)
+{
+    return DOT_SIGNED;
+}
 
 #ifdef FP4_DOTPROD
 

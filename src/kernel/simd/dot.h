@@ -1,6 +1,6 @@
 /*
  * What an instruction set must define for products: dot products of each lane's four bytes. Its
- * header first defines vdot, the type of unfinished sums, and DOT_FORM.
+ * header first defines vdot, the type of unfinished sums.
  */
 #ifndef FP4_KERNEL_SIMD_DOT_H
 #define FP4_KERNEL_SIMD_DOT_H
@@ -17,6 +17,7 @@ typedef enum dot_form {
     DOT_OFFSET_IN_HALVES
 } dot_form;
 
+FP4_INLINE dot_form form_of_dots(void);
 FP4_INLINE vdot dot_start(vint sums); /* only ever from 0, under DOT_SIGNED */
 FP4_INLINE vdot dot_add(vdot dot, vint weights, vint activations); /* up to a step of them */
 FP4_INLINE vdot dot_join(vdot a, vdot b);

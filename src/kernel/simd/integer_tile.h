@@ -12,10 +12,10 @@ typedef struct integer_strips {
 
 FP4_INLINE vdot start_dot(const fp4_integers *x)
 {
-    if (DOT_FORM == DOT_SIGNED)
+    if (form_of_dots() == DOT_SIGNED)
         return dot_start(vi_splat(0));
-    return dot_start(DOT_FORM == DOT_OFFSET ? vi_load_splat(&x->start)
-                                            : vi_load_splat(x->start_halves));
+    return dot_start(form_of_dots() == DOT_OFFSET ? vi_load_splat(&x->start)
+                                                  : vi_load_splat(x->start_halves));
 }
 
 /* `weights` are those of strip_integers(index). */

@@ -115,7 +115,7 @@ FP4_INLINE vint strip_integers(strip s, size_t index)
 {
     return look_up(vi_load(s.codes + index / 2 * FP4_CODE_LINE), index % 2,
                    on_second_grid(s, 4 * index),
-                   DOT_FORM == DOT_SIGNED ? TABLE_INTEGER : TABLE_OFFSET_INTEGER, s);
+                   form_of_dots() == DOT_SIGNED ? TABLE_INTEGER : TABLE_OFFSET_INTEGER, s);
 }
 
 /* Eight values of each row, as the upper halves of floats: two to a lane. */

@@ -9,12 +9,12 @@ typedef vint vdot;
 
 /* clang-format off */
 #ifdef FP4_VNNI
-#define DOT_FORM DOT_OFFSET
+FP4_INLINE dot_form form_of_dots(void)                { return DOT_OFFSET; }
 FP4_INLINE vdot dot_add(vdot dot, vint w, vint x)     { return vi_in_order(DPBUSD(dot, w, x)); }
 FP4_INLINE vdot dot_join(vdot a, vdot b)              { return vi_add(a, b); }
 FP4_INLINE vint dot_total(vdot dot)                   { return dot; }
 #else
-#define DOT_FORM DOT_OFFSET_IN_HALVES
+FP4_INLINE dot_form form_of_dots(void)                { return DOT_OFFSET_IN_HALVES; }
 FP4_INLINE vdot dot_add(vdot dot, vint w, vint x)     { return vi_in_order(dot_join(dot, MM(maddubs_epi16)(w, x))); }
 FP4_INLINE vdot dot_join(vdot a, vdot b)              { return MM(add_epi16)(a, b); }
 FP4_INLINE vint dot_total(vdot dot)                   { return MM(madd_epi16)(dot, MM(set1_epi16)(1)); }
