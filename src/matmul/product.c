@@ -170,7 +170,8 @@ fp4_status fp4_multiply(fp4_product product, const fp4_matmul_options *options)
         return FP4_OK;
 
     /* Of the weights, for all slots together: how many rows make a task's worth. */
-    const size_t worthy_rows = fp4_divide_up(FP4_MIN_TASK_PRODUCTS, x->slot_count * (x->cols + 1));
+    const size_t worthy_rows = fp4_divide_up(fp4_divide_up(FP4_MIN_TASK_PRODUCTS, x->slot_count),
+                                             x->cols > 0 ? x->cols : 1);
     const bool is_shared = product.row_count / 2 >= worthy_rows || worthy_rows == 1;
 
     j.multiply = fp4_select_multiply(options->backend);

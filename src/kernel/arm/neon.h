@@ -147,10 +147,8 @@ FP4_INLINE vint vi_load_bytes(const void *src)
 {
     /* An index of 16 gives zero. */
     static const uint8_t widen[16] = {0, 16, 16, 16, 1, 16, 16, 16, 2, 16, 16, 16, 3, 16, 16, 16};
-    uint32_t word;
 
-    memcpy(&word, src, sizeof word);
-    return vb_look_up(vcombine_s32(vcreate_s32(word), vcreate_s32(0)), vi_load(widen));
+    return vb_look_up(vi_load_splat(src), vi_load(widen));
 }
 
 FP4_INLINE void vi_store_bytes(void *dst, vint a)
