@@ -9,7 +9,7 @@ project(libfp4 VERSION ${version} LANGUAGES C
         DESCRIPTION "Exact and fast 4-bit block formats: MXFP4, NVFP4, NVINT4, IF4")
 
 option(FP4_SIMD "Build the SIMD backends" ON)
-option(FP4_EMULATE_AVX512 "For testing: run the AVX-512 kernels on AVX2, through SIMDe" OFF)
+option(FP4_EMULATE_AVX512 "For testing: run the AVX-512 and VNNI kernels on AVX2, through SIMDe" OFF)
 option(FP4_WERROR "Treat warnings as errors" OFF)
 option(FP4_INSTALL "Generate install rules" ${PROJECT_IS_TOP_LEVEL})
 option(FP4_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})

@@ -95,6 +95,11 @@ fp4_backend chosen_backend(void)
     return backend;
 }
 
+void choose_backend(fp4_backend other)
+{
+    backend = other;
+}
+
 fp4_matmul_options product_options(fp4_activation_kind activations, fp4_format format)
 {
     static char workspace[32 << 20];

@@ -28,6 +28,7 @@ fp4_parallel_for thread_pool(int *threads);
 /* Takes the backend to time from the arguments, and prints it with the CPU and the compiler. */
 void start_benchmark(int argc, char **argv);
 fp4_backend chosen_backend(void);
+void choose_backend(fp4_backend other);
 
 /* With that backend and a workspace. FP4_ACT_QUANTIZED is to `format`. */
 fp4_matmul_options product_options(fp4_activation_kind activations, fp4_format format);

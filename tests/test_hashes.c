@@ -56,8 +56,21 @@ static void assert_hash(const way *how, const char *what, uint64_t hash)
     char line[100];
 
     snprintf(line, sizeof line, "%s\t%s\t%016" PRIx64, how->name, what, hash);
-    if (!strstr(expected, line))
+    if (!expected || !strstr(expected, line))
         fail_msg("hashes.tsv has no line %s", line);
+}
+
+static void check_halves(const fp4_tensor *w, const way *how, fp4_dtype dtype, const char *name)
+{
+    static uint16_t halves[ROWS * COLS];
+    uint64_t hash = NO_BYTES;
+
+    assert_ok(fp4_dequantize(halves, dtype, w,
+                             &(fp4_dequantize_options){.backend = backend_under_test()}));
+    for (size_t i = 0; i < ROWS * COLS; i++)
+        hash =
+            hash_bytes(hash, (const uint8_t[]){(uint8_t)halves[i], (uint8_t)(halves[i] >> 8)}, 2);
+    assert_hash(how, name, hash);
 }
 
 static void check_products(const fp4_tensor *w, const way *how)
@@ -106,6 +119,8 @@ TEST(every_way_has_its_hashes)
         assert_runs_on(backend, fp4_weighted_sum(results, x, 2, &w,
                                                  &(fp4_weighted_sum_options){.backend = backend}));
         assert_hash(how, "weighted", hash_floats(NO_BYTES, results, 2 * COLS));
+        check_halves(&w, how, FP4_BF16, "bf16");
+        check_halves(&w, how, FP4_F16, "f16");
         check_products(&w, how);
         fp4_tensor_free(&w);
     }

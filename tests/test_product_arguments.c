@@ -52,7 +52,9 @@ TEST(bad_options)
 {
     assert_refused(FP4_ERROR_UNKNOWN_ACTIVATIONS, .activations = 3);
     assert_refused(FP4_ERROR_UNKNOWN_DTYPE, .dtype = 3);
-    assert_refused(FP4_ERROR_BACKEND_UNAVAILABLE, .backend = 99);
+    assert_refused(FP4_ERROR_BACKEND_UNAVAILABLE, .backend = fp4_backend_available(FP4_BACKEND_NEON)
+                                                                 ? FP4_BACKEND_AVX2
+                                                                 : FP4_BACKEND_NEON);
     assert_refused(FP4_ERROR_SHORT_STRIDE, .x_stride = COLS);
     assert_refused(FP4_ERROR_SHORT_STRIDE, .y_stride = ROWS);
     assert_refused(FP4_ERROR_SIZE_OVERFLOW, .y_stride = SIZE_MAX / 2);

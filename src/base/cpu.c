@@ -2,37 +2,80 @@
 
 #if defined(FP4_X86_64)
 
+#include <cpuid.h>
+
+typedef struct x86_features {
+    bool avx2;
+    bool avx_vnni;
+    bool avx512;
+    bool avx512_vnni;
+} x86_features;
+
 /*
  * CPUID traps to the hypervisor in a virtual machine, so this reads the copy that the compiler's
- * runtime keeps. That copy counts a feature only if XGETBV shows that the operating system saves
- * its registers. F16C predates AVX2 and FMA on every maker's CPUs.
+ * runtime keeps. That copy counts a feature only if the operating system saves its registers.
  */
+static x86_features ask_runtime(void)
+{
+    x86_features has = {
+        .avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"),
+        .avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+                  __builtin_cpu_supports("avx512vl"),
+        .avx512_vnni = __builtin_cpu_supports("avx512vnni"),
+    };
+
+#ifdef FP4_AVX_VNNI /* older compilers know neither name, but no CPU has AVX2 without F16C */
+    has.avx2 = has.avx2 && __builtin_cpu_supports("f16c");
+    has.avx_vnni = __builtin_cpu_supports("avxvnni");
+#endif
+    return has;
+}
+
+static bool has_all(unsigned bits, unsigned wanted)
+{
+    return (bits & wanted) == wanted;
+}
+
+/* For makers that the runtime does not know, such as Hygon and Zhaoxin. */
+static x86_features ask_cpu(void)
+{
+    const unsigned avx_state = 0x06;
+    const unsigned avx512_state = 0xE6;
+    unsigned a;
+    unsigned b;
+    unsigned c;
+    unsigned d;
+    unsigned saved_state;
+
+    if (!__get_cpuid(1, &a, &b, &c, &d) ||
+        !has_all(c, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C) ||
+        !__get_cpuid_count(7, 0, &a, &b, &c, &d))
+        return (x86_features){0};
+    __asm__ volatile("xgetbv" : "=a"(saved_state), "=d"(d) : "c"(0));
+    return (x86_features){
+        .avx2 = has_all(saved_state, avx_state) && has_all(b, bit_AVX2),
+        .avx512 = has_all(saved_state, avx512_state) &&
+                  has_all(b, bit_AVX512F | bit_AVX512BW | bit_AVX512VL),
+        .avx512_vnni = has_all(c, bit_AVX512VNNI),
+    };
+}
+
 bool fp4_cpu_has(fp4_cpu_feature feature)
 {
     __builtin_cpu_init(); /* in case a constructor calls us before the runtime's own has run */
-    const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    const x86_features has = __builtin_cpu_supports("sse2") ? ask_runtime() : ask_cpu();
 
-    switch (feature) {
-    case FP4_CPU_AVX2:
-        return has_avx2;
-#ifdef FP4_AVX_VNNI
-    case FP4_CPU_AVX_VNNI:
-        return __builtin_cpu_supports("avxvnni");
+    if (feature == FP4_CPU_BASELINE)
+        return true;
+#ifndef FP4_EMULATE_AVX512
+    if (feature == FP4_CPU_AVX_VNNI)
+        return has.avx2 && has.avx_vnni;
+    if (feature == FP4_CPU_AVX512)
+        return has.avx2 && has.avx512;
+    if (feature == FP4_CPU_AVX512_VNNI)
+        return has.avx512 && has.avx512_vnni;
 #endif
-#ifdef FP4_EMULATE_AVX512
-    case FP4_CPU_AVX512:
-    case FP4_CPU_AVX512_VNNI:
-        return has_avx2;
-#else
-    case FP4_CPU_AVX512:
-        return has_avx2 && __builtin_cpu_supports("avx512f") &&
-               __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
-    case FP4_CPU_AVX512_VNNI:
-        return __builtin_cpu_supports("avx512vnni");
-#endif
-    default:
-        return feature == FP4_CPU_BASELINE;
-    }
+    return has.avx2;
 }
 
 #elif defined(FP4_AARCH64) && defined(__linux__)

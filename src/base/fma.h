@@ -8,7 +8,7 @@
 /* a * b + c, rounded once. It needs the default floating-point mode. */
 static inline float fp4_fma(float a, float b, float c)
 {
-#if defined(__GNUC__) && defined(__FP_FAST_FMAF)
+#if defined(__GNUC__) && (defined(__FP_FAST_FMAF) || defined(__FMA__) || defined(__aarch64__))
     return __builtin_fmaf(a, b, c);
 #else
     /*

@@ -176,7 +176,7 @@ fp4_status fp4_multiply(fp4_product product, const fp4_matmul_options *options)
 
     j.multiply = fp4_select_multiply(options->backend);
     j.y_stride = y.stride;
-    j.task_rows = FP4_PANEL_ROWS * fp4_divide_up(worthy_rows * x->group_count, FP4_PANEL_ROWS);
+    j.task_rows = FP4_PANEL_ROWS * (1 + (worthy_rows * x->group_count - 1) / FP4_PANEL_ROWS);
     j.group_tasks = fp4_divide_up(end - first_panel_row(product), j.task_rows);
     fp4_run_tasks(is_shared ? options->parallel_for : (fp4_parallel_for){0}, run_task, &j,
                   x->group_count * j.group_tasks);

@@ -1,6 +1,7 @@
 /*
- * Included ahead of the AVX-512 kernels under FP4_EMULATE_AVX512, so that a machine with only AVX2
- * runs their very source. SIMDe supplies the intrinsics, but for a few that its version 0.7 lacks.
+ * Included ahead of the AVX-512 and VNNI kernels under FP4_EMULATE_AVX512, so that a machine with
+ * only AVX2 runs their very source. SIMDe supplies the intrinsics, but for a few that its version
+ * 0.7 lacks.
  */
 #ifndef TESTS_EMULATED_AVX512_H
 #define TESTS_EMULATED_AVX512_H
@@ -101,6 +102,8 @@ static inline int32_t emulated_reduce_max_epi32(__m512i a)
     return max;
 }
 
+#undef _mm256_dpbusd_avx_epi32
+#define _mm256_dpbusd_avx_epi32 simde_mm256_dpbusd_epi32
 #undef _mm512_cvtps_ph
 #undef _mm512_madd_epi16 /* whose alias has too many parameters */
 #define _mm512_madd_epi16        simde_mm512_madd_epi16

@@ -1,4 +1,8 @@
 /* The NEON products again, with SDOT. */
+#ifndef __clang__
+#pragma GCC target("arch=armv8.2-a+dotprod")
+#endif
+
 #define FP4_DOTPROD
 #include "kernel/arm/dot.h"
 

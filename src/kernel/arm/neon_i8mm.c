@@ -1,4 +1,8 @@
 /* The NEON products again, with SMMLA as well as SDOT. */
+#ifndef __clang__
+#pragma GCC target("arch=armv8.2-a+dotprod+i8mm")
+#endif
+
 #define FP4_DOTPROD
 #define FP4_I8MM
 #include "kernel/arm/dot.h"

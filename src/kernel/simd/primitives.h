@@ -63,7 +63,7 @@ FP4_INLINE vint vi_fold_each_half(const vint v[LANES / 2], fold how); /* of v[i 
 FP4_INLINE uint32_t vi_reduce_max(vint a);
 FP4_INLINE bool vi_any(vint mask);
 FP4_INLINE bool vi_all(vint mask);
-FP4_INLINE vint vi_permute(vint a, vint index);
+FP4_INLINE vint vi_permute(vint a, vint index); /* lane i: a[index[i]], for indexes below LANES */
 
 /* Tables. */
 FP4_INLINE vfloat vf_look_up_4(const float table[4], vint index); /* by the low two bits */
