@@ -15,7 +15,7 @@ typedef struct job {
     bool accumulate;
     const fp4_kernels *kernels;
     fp4_multiply_kernel *multiply;
-    size_t task_rows;   /* of the weights */
+    size_t task_panels; /* of the weights */
     size_t group_tasks; /* for each group of activations */
 } job;
 
@@ -120,8 +120,9 @@ static void run_task(void *argument, size_t index)
 {
     const job *j = argument;
     const fp4_product product = j->product;
-    const size_t start = first_panel_row(product) + index % j->group_tasks * j->task_rows;
-    const size_t end = fp4_min_size(start + j->task_rows, product.first_row + product.row_count);
+    const size_t task_rows = j->task_panels * FP4_PANEL_ROWS;
+    const size_t start = first_panel_row(product) + index % j->group_tasks * task_rows;
+    const size_t end = fp4_min_size(start + task_rows, product.first_row + product.row_count);
     tile t;
 
     t.group = &product.x->groups[index / j->group_tasks];
@@ -176,8 +177,9 @@ fp4_status fp4_multiply(fp4_product product, const fp4_matmul_options *options)
 
     j.multiply = fp4_select_multiply(options->backend);
     j.y_stride = y.stride;
-    j.task_rows = FP4_PANEL_ROWS * (1 + (worthy_rows * x->group_count - 1) / FP4_PANEL_ROWS);
-    j.group_tasks = fp4_divide_up(end - first_panel_row(product), j.task_rows);
+    j.task_panels = 1 + (worthy_rows * x->group_count - 1) / FP4_PANEL_ROWS;
+    j.group_tasks =
+        fp4_divide_up(fp4_divide_up(end - first_panel_row(product), FP4_PANEL_ROWS), j.task_panels);
     fp4_run_tasks(is_shared ? options->parallel_for : (fp4_parallel_for){0}, run_task, &j,
                   x->group_count * j.group_tasks);
     return FP4_OK;

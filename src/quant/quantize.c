@@ -97,7 +97,7 @@ static fp4_status quantize_by_row(const fp4_view *dst, const source *src,
     const fp4_run_loop loop = {src->rows, src->cols, false, quantize_run_by_row, &job};
     float amax;
 
-    /* Only so that NaN in a late row is found before an early one is written. */
+    /* Only so that NaN is found before anything is written. */
     if (fp4_recipe_needs_amax(dst->format, options))
         FP4_TRY(measure(&amax, src));
     for (size_t row = 0; src->cols == 0 && row < src->rows; row++) /* such rows have no runs */

@@ -116,6 +116,9 @@ FP4_FORMATS(DEFINE_DEQUANTIZERS)
 static group_dequantizer *const group_dequantizers[][FP4_DTYPE_COUNT] = {
     FP4_FORMATS(LIST_DEQUANTIZERS)};
 
+#ifdef NARROWER_KERNELS
+#define dequantize_tail NARROWER_KERNELS.dequantize
+#else
 /* Less than a group, by way of buffers that hold a whole one. */
 static void dequantize_tail(uint8_t *dst, fp4_dtype dtype, fp4_blocks src, size_t count,
                             const fp4_decoding *decoding)
@@ -130,6 +133,7 @@ static void dequantize_tail(uint8_t *dst, fp4_dtype dtype, fp4_blocks src, size_
     group_dequantizers[format->format][dtype](values, false, whole, 1, decoding->tensor_scale);
     memcpy(dst, values, count * fp4_dtype_size(dtype));
 }
+#endif
 
 static void simd_dequantize(uint8_t *dst, fp4_dtype dtype, fp4_blocks src, size_t count,
                             const fp4_decoding *decoding)

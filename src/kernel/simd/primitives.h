@@ -1,7 +1,8 @@
 /*
  * What an instruction set must define for the kernels in this folder. Before including this, its
  * header defines LANES; two types of that many 32-bit lanes, vfloat and vint; and how many
- * REGISTERS there are for them.
+ * REGISTERS there are for them. It may name NARROWER_KERNELS, which then take the short ends of
+ * runs.
  *
  * Prefixes say how lanes are read: vf_ as floats, vi_ as 32-bit integers, vb_ as bytes. Integer
  * comparisons, minima and maxima are signed. A mask is a vint whose lanes are all ones or all

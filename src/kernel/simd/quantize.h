@@ -126,6 +126,9 @@ typedef uint32_t group_quantizer(fp4_blocks dst, const uint8_t *src, size_t grou
 FP4_FORMATS(DEFINE_QUANTIZERS)
 static group_quantizer *const group_quantizers[][FP4_DTYPE_COUNT] = {FP4_FORMATS(LIST_QUANTIZERS)};
 
+#ifdef NARROWER_KERNELS
+#define quantize_tail NARROWER_KERNELS.quantize
+#else
 /* Less than a group, by way of buffers that hold a whole one. */
 static uint32_t quantize_tail(fp4_blocks dst, const uint8_t *src, fp4_dtype dtype, size_t count,
                               const fp4_recipe *recipe)
@@ -143,6 +146,7 @@ static uint32_t quantize_tail(fp4_blocks dst, const uint8_t *src, fp4_dtype dtyp
     fp4_copy_blocks(dst, whole, fp4_divide_up(count, format->info.block_size), format);
     return amax;
 }
+#endif
 
 static uint32_t simd_quantize(fp4_blocks dst, const uint8_t *src, fp4_dtype dtype, size_t count,
                               const fp4_recipe *recipe)
@@ -150,7 +154,7 @@ static uint32_t simd_quantize(fp4_blocks dst, const uint8_t *src, fp4_dtype dtyp
     const fp4_format_row *format = recipe->format;
     const size_t groups = count / (LANES * format->info.block_size);
     const size_t done = groups * LANES * format->info.block_size;
-    uint32_t amax = group_quantizers[format->format][dtype](dst, src, groups, recipe);
+    uint32_t amax = groups ? group_quantizers[format->format][dtype](dst, src, groups, recipe) : 0;
 
     if (done < count)
         amax = fp4_max_u32(amax, quantize_tail(fp4_blocks_after(dst, groups * LANES, format),

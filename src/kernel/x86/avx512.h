@@ -13,7 +13,8 @@
 
 #define LANES ((size_t)16)
 #define WIDE_VECTORS
-#define REGISTERS ((size_t)32)
+#define NARROWER_KERNELS fp4_avx2_kernels
+#define REGISTERS        ((size_t)32)
 
 #define MM(name) _mm512_##name
 #define DPBUSD   _mm512_dpbusd_epi32
