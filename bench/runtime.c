@@ -38,7 +38,7 @@ static void time_mixture(fp4_weights *const *experts, size_t tokens)
     const fp4_routing routing = {experts, EXPERTS, choices, PER_TOKEN, false};
     double best[2] = {HUGE_VAL, HUGE_VAL};
 
-    for (size_t round = 0; round < 40; round++) {
+    for (size_t round = 0; round < 20 + 1000 / tokens; round++) {
         /* Each round moves on to other experts, so that they come from memory. */
         for (size_t i = 0; i < tokens * PER_TOKEN; i++)
             choices[i] = (int32_t)((round * tokens * PER_TOKEN + i) % EXPERTS);

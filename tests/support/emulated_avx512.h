@@ -104,16 +104,16 @@ static inline int32_t emulated_reduce_max_epi32(__m512i a)
 
 #undef _mm256_dpbusd_avx_epi32
 #define _mm256_dpbusd_avx_epi32 simde_mm256_dpbusd_epi32
-#undef _mm512_cvtps_ph
+#undef _mm512_maskz_cvtps_ph
 #undef _mm512_madd_epi16 /* whose alias has too many parameters */
-#define _mm512_madd_epi16        simde_mm512_madd_epi16
-#define _mm512_cvtepi32_ps       emulated_cvtepi32_ps
-#define _mm512_cvtps_epi32       emulated_cvtps_epi32
-#define _mm512_permutevar_ps     emulated_permutevar_ps
-#define _mm512_cvtph_ps          emulated_cvtph_ps
-#define _mm512_cvtps_ph(a, mode) emulated_cvtps_ph(a) /* the kernels round to nearest */
-#define _mm512_cvtepu8_epi32     emulated_cvtepu8_epi32
-#define _mm512_cvtepi32_epi8     emulated_cvtepi32_epi8
-#define _mm512_reduce_max_epi32  emulated_reduce_max_epi32
+#define _mm512_madd_epi16                      simde_mm512_madd_epi16
+#define _mm512_cvtepi32_ps                     emulated_cvtepi32_ps
+#define _mm512_cvtps_epi32                     emulated_cvtps_epi32
+#define _mm512_permutevar_ps                   emulated_permutevar_ps
+#define _mm512_cvtph_ps                        emulated_cvtph_ps
+#define _mm512_maskz_cvtps_ph(all, a, nearest) emulated_cvtps_ph(a)
+#define _mm512_cvtepu8_epi32                   emulated_cvtepu8_epi32
+#define _mm512_cvtepi32_epi8                   emulated_cvtepi32_epi8
+#define _mm512_reduce_max_epi32                emulated_reduce_max_epi32
 
 #endif

@@ -93,10 +93,10 @@ FP4_INLINE void open_contest(contest *out, vfloat amax, const fp4_recipe *recipe
     }
 }
 
-/* From a group's start. Over a block, this gives each magnitude once, though not in order. */
+/* From a group's start. Two vectors of bf16 give each magnitude once, but not in order. */
 FP4_INLINE vfloat load_magnitudes(const uint8_t *src, size_t index, variant v)
 {
-    if (v.dtype != FP4_BF16 || unquantized_block_bytes(v) < sizeof(vint))
+    if (v.dtype != FP4_BF16)
         return vf_abs(load_values(src, index, v));
 
     /* The mask keeps every second value. Loading one value early gives the others with no shift. */
@@ -107,16 +107,35 @@ FP4_INLINE vfloat load_magnitudes(const uint8_t *src, size_t index, variant v)
     return vf_from_bits(vi_and(pairs, vi_splat(0x7FFF0000)));
 }
 
-/* The squared distances of a block's y from the grid, summed only as far as one vector. */
-FP4_INLINE vfloat estimate_error(const uint8_t *src, size_t block, float factor, fp4_grid grid,
-                                 variant v)
+/* Blocks are estimated one at a time; or two, a half of the lanes each, if a load holds two. */
+FP4_INLINE size_t blocks_at_once(variant v)
 {
+    return v.dtype == FP4_BF16 && unquantized_block_bytes(v) < sizeof(vint) ? 2 : 1;
+}
+
+/* Gives each lane the entry of its block, for the blocks from `first` on. */
+FP4_INLINE vfloat spread(const float by_block[LANES], size_t first, variant v)
+{
+    uint32_t blocks[LANES];
+
+    if (blocks_at_once(v) == 1)
+        return vf_splat(by_block[first]);
+    FP4_UNROLL
+    for (size_t lane = 0; lane < LANES; lane++)
+        blocks[lane] = (uint32_t)(first + lane / (LANES / 2));
+    return vf_from_bits(vi_permute(vi_load(by_block), vi_load(blocks)));
+}
+
+/* The squared distances of y from the grid, summed only as far as one vector. */
+FP4_INLINE vfloat estimate_error(const uint8_t *src, size_t first, const float factors[LANES],
+                                 fp4_grid grid, variant v)
+{
+    const vfloat factor = spread(factors, first, v);
     vfloat sum = vf_splat(0);
 
     FP4_UNROLL
-    for (size_t i = 0; i < block_size(v); i += LANES) {
-        const vfloat y =
-            vf_mul(load_magnitudes(src, block * block_size(v) + i, v), vf_splat(factor));
+    for (size_t i = 0; i < blocks_at_once(v) * block_size(v); i += LANES) {
+        const vfloat y = vf_mul(load_magnitudes(src, first * block_size(v) + i, v), factor);
         const vfloat distance = vf_sub(y, nearest_value(y, grid));
         sum = i == 0 ? vf_mul(distance, distance) : vf_fma(distance, distance, sum);
     }
@@ -130,11 +149,16 @@ FP4_INLINE vfloat estimate_lead(const contest *both, const uint8_t *src, variant
     vint leads[LANES];
 
     FP4_UNROLL
-    for (size_t i = 0; i < LANES; i++) {
-        const vfloat first = estimate_error(src, i, both->first_factors[i], v.format->grid, v);
-        const vfloat rival = estimate_error(src, i, both->rival_factors[i], rival_grid, v);
-        leads[i] = vi_bits(vf_fnma(rival, vf_splat(both->rival_weights[i]), first));
+    for (size_t i = 0; i < LANES; i += blocks_at_once(v)) {
+        const vfloat first = estimate_error(src, i, both->first_factors, v.format->grid, v);
+        const vfloat rival = estimate_error(src, i, both->rival_factors, rival_grid, v);
+        leads[i / blocks_at_once(v)] =
+            vi_bits(vf_fnma(rival, spread(both->rival_weights, i, v), first));
     }
+#ifdef WIDE_VECTORS
+    if (blocks_at_once(v) == 2)
+        return vf_from_bits(vi_fold_each_half(leads, FOLD_ADD_FLOATS));
+#endif
     return vf_from_bits(vi_fold_each(leads, FOLD_ADD_FLOATS));
 }
 

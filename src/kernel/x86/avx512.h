@@ -68,10 +68,11 @@ FP4_INLINE vint vi_narrow(vint first, vint second)
                                     _mm512_packus_epi32(first, second));
 }
 
+/* Masked, because without the optimiser gcc warns of its own unmasked form. */
 FP4_INLINE vint vf_narrow_to_f16(vfloat first, vfloat second)
 {
-    return join_halves(_mm512_cvtps_ph(first, _MM_FROUND_TO_NEAREST_INT),
-                       _mm512_cvtps_ph(second, _MM_FROUND_TO_NEAREST_INT));
+    return join_halves(_mm512_maskz_cvtps_ph(0xFFFF, first, _MM_FROUND_TO_NEAREST_INT),
+                       _mm512_maskz_cvtps_ph(0xFFFF, second, _MM_FROUND_TO_NEAREST_INT));
 }
 
 FP4_INLINE vfloat vf_load_bf16(const void *src)
