@@ -20,12 +20,22 @@
 #endif
 
 /*
- * FP4_INLINE is for functions that constant arguments are meant to specialise. Without the
- * optimiser, inlining would only pile all their variables into one enormous stack frame.
+ * Kernels are specialised by inlining and unrolling them whole. Without the optimiser that would
+ * pile their variables into one enormous stack frame, and under ASan take minutes to compile.
  */
+#if defined(__OPTIMIZE__) && !defined(__SANITIZE_ADDRESS__)
+#define FP4_SPECIALISES
+#ifdef __has_feature
+#if __has_feature(address_sanitizer)
+#undef FP4_SPECIALISES
+#endif
+#endif
+#endif
+
+/* FP4_INLINE is for functions that constant arguments are meant to specialise. */
 #if defined(_MSC_VER)
 #define FP4_INLINE static __forceinline
-#elif defined(__OPTIMIZE__)
+#elif defined(FP4_SPECIALISES)
 #define FP4_INLINE static inline __attribute__((always_inline))
 #else
 #define FP4_INLINE static inline
@@ -45,9 +55,9 @@
 #endif
 
 /* Unrolls the next loop, whose count is constant, so that arrays of vectors stay in registers. */
-#if defined(__clang__)
+#if defined(FP4_SPECIALISES) && defined(__clang__)
 #define FP4_UNROLL _Pragma("clang loop unroll(full)")
-#elif defined(__GNUC__)
+#elif defined(FP4_SPECIALISES)
 #define FP4_UNROLL _Pragma("GCC unroll 32")
 #else
 #define FP4_UNROLL
