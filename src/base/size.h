@@ -41,6 +41,11 @@ static inline uint8_t *fp4_align(void *memory)
     return (uint8_t *)memory + (0 - (uintptr_t)memory) % FP4_CACHE_LINE;
 }
 
+static inline fp4_status fp4_check_row_range(size_t first_row, size_t row_count, size_t rows)
+{
+    return first_row > rows || row_count > rows - first_row ? FP4_ERROR_ROW_RANGE : FP4_OK;
+}
+
 /* Replaces a stride of 0 with the dense one, and checks that such rows can exist at `data`. */
 static inline fp4_status fp4_check_rows(size_t *stride, const void *data, size_t rows,
                                         size_t row_bytes)

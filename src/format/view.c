@@ -40,8 +40,7 @@ fp4_view fp4_view_rows(fp4_view view, size_t first_row, size_t row_count)
 
 fp4_status fp4_view_select_rows(fp4_view *view, size_t first_row, size_t row_count)
 {
-    if (first_row > view->rows || row_count > view->rows - first_row)
-        return FP4_ERROR_ROW_RANGE;
+    FP4_TRY(fp4_check_row_range(first_row, row_count, view->rows));
     *view = fp4_view_rows(*view, first_row, row_count);
     return FP4_OK;
 }

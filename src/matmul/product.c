@@ -140,8 +140,7 @@ static fp4_status check_weights(fp4_product product)
 
     if (shape->cols != product.x->cols)
         return FP4_ERROR_SHAPE_MISMATCH;
-    if (product.first_row > shape->rows || product.row_count > shape->rows - product.first_row)
-        return FP4_ERROR_ROW_RANGE;
+    FP4_TRY(fp4_check_row_range(product.first_row, product.row_count, shape->rows));
     for (size_t i = 0; i < product.x->group_count; i++) {
         const fp4_weights *weights = product.experts[product.x->groups[i].expert];
 
