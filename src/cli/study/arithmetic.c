@@ -77,8 +77,6 @@ static void study_overheads(study *s)
         claim(s, over_outputs[i], 5, cost * OUTPUTS, "%s: times the outputs", gpus[i]);
         claim(s, percents[i], 0.1, 100 * cost, "%s: with %d outputs, %%", gpus[i], OUTPUTS);
     }
-    claim(s, 9.6, 0.15, 200 * (1 - 1 / 1.051), "Products' %% of a step that FP4 speeds by 1.051");
-    claim(s, 18.2, 0.15, 200 * (1 - 1 / 1.100), "Products' %% of a step that FP4 speeds by 1.100");
 }
 
 /* The first of three values, or another, as a block of them decodes. */
@@ -126,7 +124,6 @@ static void study_perplexity(study *s)
           "k, from AMD's mxfp4 perplexities: 8.47 / 7.06");
     claim(s, 2.8, 0.15, log(7.53 / 7.10) / mxfp4_noise,
           "k, from AMD's mxfp4 perplexities: 7.53 / 7.10");
-    claim(s, 9.1, 0.15, 100 * (1.160 / 1.064 - 1), "mxfp4's 1.160 over nvfp4's 1.064, %%");
 }
 
 void study_arithmetic(study *s)

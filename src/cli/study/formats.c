@@ -4,8 +4,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-#define LLOYD_STEPS 2000
-
 /* 0 where nothing is published. */
 static const struct published {
     fp4_format format;
@@ -89,6 +87,7 @@ static void describe_roberta(study *s)
         least = fmin(least, lead);
         most = fmax(most, lead);
     }
+    s->section = "RoBERTa, as the library reads it";
     claim(s, 0.053, 0.0005, m.deviation, "RoBERTa's deviation");
     claim(s, 6.0, 0.05, m.kurtosis, "RoBERTa's kurtosis");
     claim(s, 27, 0.5, m.largest / m.deviation, "RoBERTa's largest weight, in deviations");
@@ -96,40 +95,9 @@ static void describe_roberta(study *s)
     claim(s, 2.55, 0.01, most, "nvfp4's greatest lead on a RoBERTa matrix, dB");
 }
 
-static double density(double x)
-{
-    return exp(-x * x / 2) / sqrt(2 * M_PI);
-}
-
-/* The best fixed levels for N(0, 1), by integration over its positive half. */
-static double lloyd_max_sqnr(size_t count)
-{
-    double levels[8];
-    double kept_energy = 0;
-
-    for (size_t k = 0; k < count / 2; k++)
-        levels[k] = ((double)k + 0.5) * 5 / (double)count;
-    for (int step = 0; step < LLOYD_STEPS; step++) {
-        double low = 0;
-
-        kept_energy = 0;
-        for (size_t k = 0; k < count / 2; k++) {
-            const double high = k + 1 < count / 2 ? (levels[k] + levels[k + 1]) / 2 : HUGE_VAL;
-            const double share = (erf(high / M_SQRT2) - erf(low / M_SQRT2)) / 2;
-
-            levels[k] = (density(low) - density(high)) / share;
-            kept_energy += 2 * share * levels[k] * levels[k];
-            low = high;
-        }
-    }
-    return -10 * log10(1 - kept_energy);
-}
-
 static void study_tables(study *s)
 {
-    s->section = "Free choices of levels, SQNR in dB";
-    claim(s, 20.22, 0.05, lloyd_max_sqnr(16), "Gaussian, Lloyd-Max with 16 levels");
-    claim(s, 14.62, 0.03, lloyd_max_sqnr(8), "Gaussian, Lloyd-Max with 8 levels");
+    s->section = "Lookup tables, SQNR in dB";
     claim(s, 14.76, 0.04, sqnr_of(s, GAUSSIAN, FP4_LUT3), "Gaussian, lut3");
     claim(s, 11.73, 0.15, sqnr_of(s, PROXY, FP4_LUT3), "proxy, lut3");
     if (s->sets[ROBERTA].count) {
@@ -144,8 +112,6 @@ void study_formats(study *s)
     for (int set = 0; set < SET_COUNT && s->sets[set].count; set++)
         compare_with_table(s, set);
 
-    s->section = "The data";
-    claim(s, 22, 1.5, moments_of(s->sets[PROXY]).kurtosis, "The proxy's kurtosis");
     if (s->sets[ROBERTA].count)
         describe_roberta(s);
     study_tables(s);

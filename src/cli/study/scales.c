@@ -86,7 +86,6 @@ void study_sawtooth(study *s)
 typedef struct maxima {
     double share_of_error;
     double relative_error;
-    double values_below_third;
     double farthest_from_six; /* in NVFP4, before rounding */
 } maxima;
 
@@ -113,9 +112,6 @@ static maxima follow_maxima(matrix m, fp4_format format)
         sums.share_of_error += error * error;
         sums.relative_error += 100 * error / amax * (double)size / (double)count_of(m);
         sums.farthest_from_six = fmax(sums.farthest_from_six, 100 * fabs(amax / unit / 6 - 1));
-        for (size_t i = first; i < first + size; i++)
-            sums.values_below_third +=
-                fabs((double)m.values[i]) < amax / 3 ? 100 / (double)count_of(m) : 0;
     }
     sums.share_of_error *= 100 / error_energy;
     fp4_tensor_free(&tensor);
@@ -130,7 +126,6 @@ void study_maxima(study *s)
     const maxima nv = follow_maxima(s->sets[GAUSSIAN].matrices[0], FP4_NVFP4);
 
     s->section = "A block's maximum, in percent";
-    claim(s, 50, 0.3, nv.values_below_third, "Of 16 values, those below 2 if it is 6");
     claim(s, 6, 0.3, nv.farthest_from_six, "nvfp4: how far from 6 it can land");
     claim(s, 23.1, 0.7, mx.share_of_error, "Its share of the error: Gaussian, mxfp4");
     claim(s, 2.1, 0.2, nv.share_of_error, "Its share of the error: Gaussian, nvfp4");

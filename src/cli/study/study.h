@@ -28,7 +28,10 @@ typedef struct study {
     json_t *curves; /* what bench/plots.py draws */
 } study;
 
-/* Records a figure, under the current section. */
+/*
+ * Records a figure under the current section. `measured` must come from the library, so that a
+ * fault there can put it out of tolerance.
+ */
 PRINTF_LIKE(5)
 void claim(study *s, double published, double tolerance, double measured, const char *name, ...);
 
