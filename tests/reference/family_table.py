@@ -35,7 +35,7 @@ TILED_PEER_INPUTS = (*SMOOTH_INPUTS, "wide")
 
 def inputs_of(fmt: Format) -> tuple[str, ...]:
     if fmt.quantizer is lookup_table:
-        # With ties or a wide range, a table can depend on how Lloyd's method orders its sums.
+        # Over a very wide range of values, a table can depend on the order of Lloyd's sums.
         return SMOOTH_INPUTS
     return (*INPUTS, "mxrange") if fmt.quantizer in (mx, mx_best_phase) else INPUTS
 

@@ -19,7 +19,8 @@ def splitmix64(seed: int, count: int) -> NDArray[np.uint64]:
     z: NDArray[np.uint64] = counter * np.uint64(0x9E3779B97F4A7C15) + np.uint64(seed)
     z = (z ^ z >> 30) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ z >> 27) * np.uint64(0x94D049BB133111EB)
-    return z ^ z >> 31
+    z ^= z >> 31
+    return z
 
 
 def random_matrix(rows: int, seed: int) -> Floats:

@@ -86,7 +86,7 @@ def mx_best_phase(fmt: Format, rule: Rule, values: Floats) -> Tensor:
 
 def modelopt_tensor_scale(amax: Floats, largest: float) -> Floats:
     """Returns the g that maps A to `largest`."""
-    return np.where(amax == 0, 1, np.maximum(amax / largest, 2.0**-140))
+    return np.where(amax == 0, 1, np.clip(amax / largest, 2.0**-140, 2.0**119))
 
 
 def modelopt_blocks(fmt: Format, blocks: Floats, amax: Floats, g: Floats, cols: int) -> Tensor:
