@@ -40,6 +40,7 @@ add_library(fp4
     base/status.c
     base/tasks.c
     codec/codec.c
+    format/history.c
     format/packing.c
     format/rescale.c
     format/table.c

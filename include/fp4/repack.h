@@ -31,7 +31,8 @@ FP4_API fp4_status fp4_export(void *dst, fp4_packing packing, const fp4_tensor *
 
 /*
  * Fills in dst's codes, scales or both, as the packing holds them, and ignores its padding. Follow
- * it with fp4_tensor_validate() if `src` came from outside.
+ * it with fp4_tensor_validate() if `src` came from outside. No packing holds the tensor scale, so
+ * set dst->tensor_scale yourself, and only then borrow the tensor.
  */
 FP4_API fp4_status fp4_import(const fp4_tensor *dst, const void *src, fp4_packing packing);
 

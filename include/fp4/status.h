@@ -55,7 +55,9 @@ typedef enum fp4_status {
     FP4_ERROR_CANCELLED = 43,
     /* Only <fp4/calibrate.h> returns these. */
     FP4_ERROR_BAD_HESSIAN = 44,
-    FP4_ERROR_CANNOT_FEED_BACK = 45
+    FP4_ERROR_CANNOT_FEED_BACK = 45,
+    /* Any part of the library may return these. */
+    FP4_ERROR_STALE_TENSOR_SCALE = 46
 } fp4_status;
 
 /* One line of English with no final period, in static storage. Never NULL. */

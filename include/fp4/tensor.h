@@ -83,12 +83,27 @@ FP4_API fp4_format fp4_format_next(fp4_format format);
 /* The format whose fp4_format_info.name is exactly `name`. */
 FP4_API fp4_status fp4_format_from_name(fp4_format *format, const char *name);
 
+/* The library's own part of an fp4_tensor. Copy it with the rest, or zero it; never change it. */
+typedef struct fp4_scale_history {
+    struct fp4_row_history *entries; /* within the allocation: one for each of its rows */
+    const uint8_t *codes;            /* of the allocation's first row */
+    size_t rows;
+    size_t row_bytes;
+    float given_scale; /* the tensor_scale that the library last set in this struct */
+    bool is_prepared;  /* whether fp4_quantize_prepare() set it */
+} fp4_scale_history;
+
 /*
  * A quantized matrix: value = element * (block scale * tensor_scale).
  *
  * It is a plain view. Get one from fp4_tensor_alloc(), or zero one and fill it in to describe your
  * own memory. Calls that take a const tensor, other than fp4_quantize_rows(), only read that
  * memory, so it may be mapped read-only.
+ *
+ * A slice or a copy of the struct shares the rows, but has its own tensor_scale. If the library
+ * gives those rows another scale through a different struct, then dequantizing, packing, borrowing
+ * or summing them through this one gives FP4_ERROR_STALE_TENSOR_SCALE. That check needs memory from
+ * fp4_tensor_alloc(). It is skipped once you change tensor_scale yourself, or zero `history`.
  *
  * A row's codes are a stream of bits that starts at its first byte's lowest, so 4-bit element 2i is
  * the low nibble of byte i. Unless codes are whole bytes, a short last block is padded with zeros.
@@ -109,6 +124,8 @@ typedef struct fp4_tensor {
     size_t codes_stride;  /* bytes from one row's codes to the next; 0 means dense */
     size_t scales_stride; /* likewise, for rows of scales */
     void *allocation;     /* what fp4_tensor_free() releases; NULL for your own memory */
+
+    fp4_scale_history history; /* zeroed for your own memory */
 } fp4_tensor;
 
 /* The memory that a tensor with dense rows needs. */
@@ -125,7 +142,8 @@ FP4_API fp4_status fp4_tensor_sizes(fp4_sizes *sizes, fp4_format format, size_t 
 
 /*
  * Makes a tensor of zeros, with dense rows, both strides filled in, and row_scales if the format
- * has them. On failure *tensor is zeroed, so fp4_tensor_free() is safe either way.
+ * has them. A format with a tensor scale takes 8 more bytes for each row, to record that scale. On
+ * failure *tensor is zeroed, so fp4_tensor_free() is safe either way.
  */
 FP4_API fp4_status fp4_tensor_alloc(fp4_tensor *tensor, fp4_format format, size_t rows,
                                     size_t cols);
@@ -135,7 +153,8 @@ FP4_API void fp4_tensor_free(fp4_tensor *tensor);
 
 /*
  * A view of some of a tensor's rows, such as one expert's. It shares their memory and owns none.
- * It must not cut through the format's tiles, at either end.
+ * It must not cut through the format's tiles, at either end. It copies tensor_scale, so slice again
+ * after quantizing the whole tensor.
  */
 FP4_API fp4_status fp4_tensor_slice(fp4_tensor *slice, const fp4_tensor *tensor, size_t first_row,
                                     size_t row_count);

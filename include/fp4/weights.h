@@ -24,20 +24,30 @@ typedef struct fp4_pack_options {
 FP4_API fp4_status fp4_weights_size(size_t *bytes, const fp4_tensor *tensor);
 
 /*
- * Copies a tensor into the layout that multiplies fastest. The tensor may then be freed. The copy
- * takes at most 2% more than the tensor, and 320 bytes; but 3-bit codes may take 4. On failure
- * *weights is NULL.
+ * Copies a tensor into the layout that multiplies fastest. The tensor may then be freed, and later
+ * writes to it do not reach the copy. The copy takes at most 2% more than the tensor, and 320
+ * bytes; but 3-bit codes may take 4. On failure *weights is NULL.
  */
 FP4_API fp4_status fp4_weights_pack(fp4_weights **weights, const fp4_tensor *tensor,
                                     const fp4_pack_options *options);
 
 /*
- * Uses a tensor's memory in place, which must outlive *weights and may be read-only. On failure
+ * Uses a tensor's memory in place, which must outlive *weights and may be read-only. The struct
+ * itself may be a temporary. A matmul reads no rows but those that it is asked for. On failure
  * *weights is NULL.
  *
- * This copies tensor->tensor_scale, so quantize first. Rows may be filled in later only where that
- * leaves it alone: with row_scales, or after fp4_quantize_prepare(). A product reads no rows but
- * those that it is asked for.
+ * This copies tensor->tensor_scale. Rows may be filled in later wherever that stays right: in a
+ * format without a tensor scale, with row_scales, or after fp4_quantize_prepare(). In any other
+ * case, fill the tensor first, and borrow it again each time that you refill it.
+ *
+ * For memory from fp4_tensor_alloc(), that is checked. Once a call gives rows another tensor scale,
+ * through any slice or copy, multiplying or unpacking them gives FP4_ERROR_STALE_TENSOR_SCALE. So
+ * it does after fp4_import() into a tensor that was not prepared, since their scale is then
+ * unknown.
+ *
+ * Two things cannot be checked: an assignment of your own to tensor_scale, and memory of your own,
+ * which has no room to record a scale. There, leave tensor_scale 0 until the rows are filled, so
+ * that borrowing too early fails; and if they will be refilled, use row_scales.
  */
 FP4_API fp4_status fp4_weights_borrow(fp4_weights **weights, const fp4_tensor *tensor);
 

@@ -102,6 +102,9 @@ const char *fp4_status_message(fp4_status status)
         return "GPTQ takes no format with tiles or row scales";
     case FP4_ERROR_CANNOT_BE_STOCHASTIC:
         return "stochastic rounding does not go with scale search or lookup tables";
+    case FP4_ERROR_STALE_TENSOR_SCALE:
+        return "the tensor scale is out of date: the rows were written after they were borrowed, "
+               "sliced or copied, so borrow, slice or copy them again";
     }
     return "unknown status";
 }

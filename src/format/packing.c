@@ -4,6 +4,7 @@
 #include "base/bytes.h"
 #include "base/size.h"
 #include "base/try.h"
+#include "format/history.h"
 #include "format/view.h"
 
 #define TILE_ROWS   ((size_t)128)
@@ -172,5 +173,7 @@ fp4_status fp4_export(void *dst, fp4_packing packing, const fp4_tensor *src)
 
 fp4_status fp4_import(const fp4_tensor *dst, const void *src, fp4_packing packing)
 {
-    return move((uint8_t *)(uintptr_t)src, packing, dst, false);
+    FP4_TRY(move((uint8_t *)(uintptr_t)src, packing, dst, false));
+    fp4_record_import(dst);
+    return FP4_OK;
 }

@@ -4,6 +4,7 @@
 #include "base/bytes.h"
 #include "base/fpmode.h"
 #include "base/try.h"
+#include "format/history.h"
 #include "format/rescale.h"
 
 #define NVFP4_RANGE (6.0F * 448)
@@ -168,6 +169,6 @@ fp4_status fp4_mxfp4_to_nvfp4(fp4_tensor *dst, const fp4_tensor *src, float tens
     for (size_t row = 0; to.cols > 0 && row < to.rows; row++)
         widen_row(fp4_view_blocks(&to, row, 0), fp4_view_blocks(&from, row, 0), to.row_blocks,
                   shift);
-    dst->tensor_scale = fp4_from_bits(fp4_power_of_two_bits(shift));
+    fp4_set_tensor_scale(dst, fp4_from_bits(fp4_power_of_two_bits(shift)));
     return FP4_OK;
 }

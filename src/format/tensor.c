@@ -3,6 +3,7 @@
 
 #include "base/size.h"
 #include "base/try.h"
+#include "format/history.h"
 #include "format/view.h"
 
 #include <stdlib.h>
@@ -41,19 +42,22 @@ fp4_status fp4_tensor_alloc(fp4_tensor *tensor, fp4_format format, size_t rows, 
     *tensor = (fp4_tensor){0};
     FP4_TRY(fp4_tensor_sizes(&sizes, format, rows, cols));
 
-    const bool has_row_scales = fp4_format_describe(format)->has_row_scales;
-    const size_t scaled_rows = has_row_scales ? rows : 0;
-    FP4_TRY(fp4_multiply_sizes(&bytes, scaled_rows, sizeof(float)));
-    FP4_TRY(fp4_add_sizes(&bytes, bytes, FP4_CACHE_LINE + sizes.code_bytes + sizes.scale_bytes));
+    /* Before the codes come the row scales, or else the history of the tensor scale. */
+    const fp4_format_info *info = fp4_format_describe(format);
+    const bool has_row_scales = info->has_row_scales;
+    const bool has_history = info->has_tensor_scale && !has_row_scales && sizes.code_bytes > 0;
+    const size_t entry_bytes = has_history ? sizeof(fp4_row_history) : 0;
+    size_t prefix_bytes;
+    FP4_TRY(fp4_multiply_sizes(&prefix_bytes, rows, has_row_scales ? sizeof(float) : entry_bytes));
+    FP4_TRY(
+        fp4_add_sizes(&bytes, prefix_bytes, FP4_CACHE_LINE + sizes.code_bytes + sizes.scale_bytes));
 
     /* Aligned by hand, because only calloc hands out zeros without touching the pages. */
-    float *allocation = calloc(bytes, 1);
+    void *allocation = calloc(bytes, 1);
     if (!allocation)
         return FP4_ERROR_OUT_OF_MEMORY;
-    uint8_t *codes = fp4_align(allocation + scaled_rows);
+    uint8_t *codes = fp4_align((uint8_t *)allocation + prefix_bytes);
 
-    for (size_t row = 0; row < scaled_rows; row++)
-        allocation[row] = 1;
     *tensor = (fp4_tensor){
         .format = format,
         .rows = rows,
@@ -66,6 +70,11 @@ fp4_status fp4_tensor_alloc(fp4_tensor *tensor, fp4_format format, size_t rows, 
         .scales_stride = sizes.row_scale_bytes,
         .allocation = allocation,
     };
+    for (size_t row = 0; has_row_scales && row < rows; row++)
+        tensor->row_scales[row] = 1;
+    if (has_history)
+        tensor->history =
+            (fp4_scale_history){allocation, codes, rows, sizes.row_code_bytes, .given_scale = 1};
     return FP4_OK;
 }
 

@@ -115,7 +115,7 @@ static size_t multiply_tile(tile *t, size_t first, size_t end, const job *j)
     out->first_lane = is_packed ? first % FP4_PANEL_ROWS : 0;
     out->count = fp4_min_size(FP4_PANEL_ROWS - out->first_lane, end - first);
     for (size_t i = 0; i < out->count; i++) {
-        out->tensor_scales[i] = fp4_view_tensor_scale(&weights->whole, first + i);
+        out->tensor_scales[i] = fp4_weights_tensor_scale(weights, first + i);
         out->bias[i] = bias ? bias[i] : -0.0F;
     }
     prefetch_outputs(out);
@@ -172,8 +172,10 @@ static fp4_status check_weights(fp4_product product)
         if (weights->info.rows != shape->rows || weights->info.cols != shape->cols)
             return FP4_ERROR_SHAPE_MISMATCH;
 
-        const fp4_view rows = fp4_view_rows(weights->whole, product.first_row, product.row_count);
-        FP4_TRY(fp4_view_check_scales(&rows));
+        FP4_TRY(fp4_weights_check_history(weights, product.first_row, product.row_count));
+        for (size_t row = 0; weights->row_scales && row < product.row_count; row++)
+            FP4_TRY(fp4_check_tensor_scale(weights->plain.format,
+                                           weights->row_scales[product.first_row + row]));
     }
     return FP4_OK;
 }

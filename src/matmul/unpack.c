@@ -43,9 +43,10 @@ fp4_status fp4_weights_unpack(fp4_tensor *dst, const fp4_weights *weights)
     if (dst->format != weights->info.format)
         return FP4_ERROR_FORMAT_MISMATCH;
     if (dst->rows != weights->info.rows || dst->cols != weights->info.cols ||
-        !dst->row_scales != !weights->whole.row_scales)
+        !dst->row_scales != !weights->row_scales)
         return FP4_ERROR_SHAPE_MISMATCH;
     FP4_TRY(fp4_tensor_sizes(&sizes, dst->format, dst->rows, dst->cols));
+    FP4_TRY(fp4_weights_check_history(weights, 0, dst->rows));
 
     const size_t packed_rows = weights->info.packed_rows;
     for (size_t row = 0; dst->cols > 0 && row < dst->rows; row++) {
@@ -56,8 +57,10 @@ fp4_status fp4_weights_unpack(fp4_tensor *dst, const fp4_weights *weights)
         else
             fp4_copy_row(to, fp4_view_blocks(&weights->plain, row - packed_rows, 0), &sizes);
     }
-    if (dst->row_scales)
-        memcpy(dst->row_scales, weights->whole.row_scales, dst->rows * sizeof(float));
-    dst->tensor_scale = weights->whole.tensor_scale;
+    fp4_set_tensor_scale(dst, weights->plain.tensor_scale);
+    if (dst->row_scales) {
+        memcpy(dst->row_scales, weights->row_scales, dst->rows * sizeof(float));
+        fp4_record_scales(dst, 0, dst->rows);
+    }
     return FP4_OK;
 }

@@ -4,6 +4,7 @@
 #include "base/size.h"
 #include "base/tasks.h"
 #include "base/try.h"
+#include "format/history.h"
 #include "matmul/product.h"
 
 #define TASK_SUMS ((size_t)8) /* that share the decoding of a row */
@@ -55,6 +56,7 @@ fp4_status fp4_weighted_sum(float *y, const float *x, size_t m, const fp4_tensor
 
     FP4_TRY(fp4_view_tensor(&job.tensor, tensor));
     FP4_TRY(fp4_view_check_scales(&job.tensor));
+    FP4_TRY(fp4_check_history(tensor, 0, tensor->rows));
     FP4_TRY(fp4_float_layout_init(&job.y_layout, y, FP4_F32, m, tensor->cols, settings.y_stride));
     FP4_TRY(fp4_float_layout_init(&job.x_layout, x, FP4_F32, m, tensor->rows, settings.x_stride));
     FP4_TRY(fp4_measure_amax(&amax, x, FP4_F32, m, tensor->rows, &measuring)); /* to find NaN */

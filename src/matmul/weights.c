@@ -119,10 +119,7 @@ static fp4_status new_weights(fp4_weights **weights, const fp4_view *view, size_
         .allocation = allocation,
         .steps = fp4_divide_up(view->cols, FP4_STEP),
         .plain = *view,
-        .whole = {.format = view->format,
-                  .rows = view->rows,
-                  .tensor_scale = view->tensor_scale,
-                  .row_scales = view->row_scales},
+        .row_scales = view->row_scales,
     };
     return FP4_OK;
 }
@@ -137,7 +134,17 @@ fp4_status fp4_weights_borrow(fp4_weights **weights, const fp4_tensor *tensor)
     FP4_TRY(fp4_view_tensor(&view, tensor));
     if (!view.row_scales)
         FP4_TRY(fp4_view_check_scales(&view));
-    return new_weights(weights, &view, sizeof(fp4_weights), &(fp4_pack_options){0});
+    FP4_TRY(fp4_check_history(tensor, 0, view.rows));
+
+    /* Row scales are read in place, so they cannot fall behind. */
+    const fp4_row_history *history = view.row_scales ? NULL : fp4_find_history(tensor);
+    const size_t history_bytes = history ? view.rows * sizeof *history : 0;
+    FP4_TRY(
+        new_weights(weights, &view, sizeof(fp4_weights) + history_bytes, &(fp4_pack_options){0}));
+    (*weights)->history = history;
+    if (history)
+        memcpy(*weights + 1, history, history_bytes);
+    return FP4_OK;
 }
 
 /* Of a tensor whose format and shape are valid. */
@@ -226,6 +233,7 @@ fp4_status fp4_weights_pack(fp4_weights **weights, const fp4_tensor *tensor,
     *weights = NULL;
     FP4_TRY(fp4_view_tensor(&view, tensor));
     FP4_TRY(fp4_view_check_scales(&view));
+    FP4_TRY(fp4_check_history(tensor, 0, view.rows));
     FP4_TRY(fp4_select_kernels(&kernels, settings.backend));
     FP4_TRY(fp4_weights_size(&bytes, tensor));
 
@@ -238,7 +246,7 @@ fp4_status fp4_weights_pack(fp4_weights **weights, const fp4_tensor *tensor,
     FP4_TRY(fp4_tensor_sizes(&plain, tensor->format, view.rows - packed_rows, view.cols));
     FP4_TRY(new_weights(&own, &view, bytes, &settings));
     if (view.row_scales)
-        own->whole.row_scales = memcpy(own + 1, view.row_scales, row_scale_bytes);
+        own->row_scales = memcpy(own + 1, view.row_scales, row_scale_bytes);
     uint8_t *memory = fp4_align((uint8_t *)(own + 1) + row_scale_bytes);
     take_plain_rows(&own->plain, &plain, take_panels(own, packed_rows, memory, kernels));
     *weights = own;

@@ -4,6 +4,7 @@
 
 #include <fp4/weights.h>
 
+#include "format/history.h"
 #include "kernel/kernels.h"
 
 /*
@@ -17,8 +18,27 @@ struct fp4_weights {
     uint8_t *panel_codes;
     uint8_t *panel_scales;
     fp4_view plain;
-    fp4_view whole; /* for the tensor scales of all rows; it has no columns */
+    const float *row_scales; /* NULL, or those of all rows; otherwise plain.tensor_scale applies */
+    /* NULL, or the entries of borrowed rows. A copy of them as they were follows this struct. */
+    const fp4_row_history *history;
 };
+
+static inline float fp4_weights_tensor_scale(const fp4_weights *weights, size_t row)
+{
+    return weights->row_scales ? weights->row_scales[row] : weights->plain.tensor_scale;
+}
+
+/* Refuses borrowed rows that may have been given another tensor scale since they were borrowed. */
+static inline fp4_status fp4_weights_check_history(const fp4_weights *weights, size_t first_row,
+                                                   size_t row_count)
+{
+    const fp4_row_history *when_borrowed = (const void *)(weights + 1);
+
+    if (!weights->history)
+        return FP4_OK;
+    return fp4_check_history_since(weights->history + first_row, when_borrowed + first_row,
+                                   row_count, weights->plain.tensor_scale);
+}
 
 static inline void fp4_copy_row(fp4_blocks dst, fp4_blocks src, const fp4_sizes *sizes)
 {

@@ -1,6 +1,7 @@
 #include <fp4/quantize.h>
 
 #include "base/try.h"
+#include "format/history.h"
 #include "kernel/kernels.h"
 #include "quant/runs.h"
 
@@ -58,6 +59,7 @@ fp4_status fp4_dequantize_rows(void *dst, fp4_dtype dtype, const fp4_tensor *src
     FP4_TRY(fp4_view_tensor(&job.src, src));
     FP4_TRY(fp4_view_select_rows(&job.src, first_row, row_count));
     FP4_TRY(fp4_view_check_scales(&job.src));
+    FP4_TRY(fp4_check_history(src, first_row, row_count));
     return dequantize(job, dtype, row_count, options);
 }
 
@@ -75,6 +77,7 @@ fp4_status fp4_dequantize_chosen(void *dst, fp4_dtype dtype, const fp4_tensor *s
             return FP4_ERROR_ROW_RANGE;
         FP4_TRY(fp4_check_tensor_scale(job.src.format,
                                        fp4_view_tensor_scale(&job.src, (size_t)rows[i])));
+        FP4_TRY(fp4_check_history(src, (size_t)rows[i], 1));
     }
     return dequantize(job, dtype, count, options);
 }

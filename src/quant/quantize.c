@@ -1,6 +1,7 @@
 #include <fp4/quantize.h>
 
 #include "base/try.h"
+#include "format/history.h"
 #include "quant/bands.h"
 #include "quant/recipe.h"
 
@@ -94,7 +95,7 @@ static uint32_t quantize_run_by_row(const void *context, fp4_run run)
     return quantize_with(&recipe, job, run);
 }
 
-static fp4_status quantize_by_row(const quantizing *job)
+static fp4_status quantize_by_row(const fp4_tensor *dst, const quantizing *job)
 {
     const fp4_source *src = &job->src;
     const fp4_run_loop loop = {src->rows, src->cols, false, quantize_run_by_row, job, 1};
@@ -105,7 +106,10 @@ static fp4_status quantize_by_row(const quantizing *job)
         FP4_TRY(fp4_source_measure(&amax, src));
     for (size_t row = 0; src->cols == 0 && row < src->rows; row++) /* such rows have no runs */
         job->dst.row_scales[row] = fp4_make_recipe(job->dst.format, &job->options).tensor_scale;
-    return fp4_finite_or_error(fp4_for_each_run(loop, src->parallel_for));
+
+    const uint32_t largest = fp4_for_each_run(loop, src->parallel_for);
+    fp4_record_scales(dst, job->first_row, src->rows);
+    return fp4_finite_or_error(largest);
 }
 
 fp4_status fp4_quantize(fp4_tensor *dst, const void *src, fp4_dtype dtype,
@@ -116,7 +120,7 @@ fp4_status fp4_quantize(fp4_tensor *dst, const void *src, fp4_dtype dtype,
 
     FP4_TRY(begin(&job, dst, 0, dst ? dst->rows : 0, src, dtype, options));
     if (job.dst.row_scales)
-        return quantize_by_row(&job);
+        return quantize_by_row(dst, &job);
     if (fp4_recipe_needs_amax(job.dst.format, settings)) {
         FP4_TRY(fp4_source_measure(&settings->tensor_amax, &job.src));
         if (fp4_has_phase(job.dst.format))
@@ -124,7 +128,7 @@ fp4_status fp4_quantize(fp4_tensor *dst, const void *src, fp4_dtype dtype,
                                                       settings->parallel_for);
     }
     job.recipe = fp4_make_recipe(job.dst.format, settings);
-    dst->tensor_scale = job.recipe.tensor_scale;
+    fp4_set_tensor_scale(dst, job.recipe.tensor_scale);
     return quantize(&job);
 }
 
@@ -149,7 +153,8 @@ fp4_status fp4_quantize_prepare(fp4_tensor *dst, const fp4_quantize_options *opt
     FP4_TRY(fp4_view_tensor(&view, dst));
     FP4_TRY(fp4_check_recipe_options(view.format, &settings));
     FP4_TRY(fp4_select_kernels(&kernels, settings.backend));
-    dst->tensor_scale = fp4_make_recipe(view.format, &settings).tensor_scale;
+    fp4_set_tensor_scale(dst, fp4_make_recipe(view.format, &settings).tensor_scale);
+    dst->history.is_prepared = true;
     return FP4_OK;
 }
 
@@ -160,7 +165,7 @@ fp4_status fp4_quantize_rows(const fp4_tensor *dst, size_t first_row, size_t row
 
     FP4_TRY(begin(&job, dst, first_row, row_count, src, dtype, options));
     if (job.dst.row_scales)
-        return quantize_by_row(&job);
+        return quantize_by_row(dst, &job);
 
     /* A maximum of 0 is either forgotten or true. Only the values can tell which. */
     if (fp4_recipe_needs_amax(job.dst.format, &job.options)) {
@@ -173,5 +178,6 @@ fp4_status fp4_quantize_rows(const fp4_tensor *dst, size_t first_row, size_t row
     job.recipe = fp4_make_recipe(job.dst.format, &job.options);
     if (fp4_to_bits(job.recipe.tensor_scale) != fp4_to_bits(dst->tensor_scale))
         return FP4_ERROR_NOT_PREPARED;
+    fp4_record_scales(dst, first_row, row_count);
     return quantize(&job);
 }

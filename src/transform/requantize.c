@@ -3,6 +3,7 @@
 
 #include "base/fpmode.h"
 #include "base/try.h"
+#include "format/history.h"
 #include "format/rescale.h"
 
 #define MX_BLOCK ((size_t)32)
@@ -93,7 +94,7 @@ fp4_status fp4_mxfp4_to_fp8(fp4_tensor *dst, const fp4_tensor *src, uint8_t *spa
     if (dst->format != FP4_FP8_128X128 && dst->format != FP4_FP8_1X128)
         return FP4_ERROR_FORMAT_MISMATCH;
     fp4_with_default_fpmode(widen_tiles, &job);
-    dst->tensor_scale = 1;
+    fp4_set_tensor_scale(dst, 1);
     return job.widest > FP4_MAX_FP8_SPAN ? FP4_ERROR_INEXACT : FP4_OK;
 }
 
