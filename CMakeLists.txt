@@ -9,11 +9,14 @@ project(libfp4 VERSION ${version} LANGUAGES C
         DESCRIPTION "Exact and fast 4-bit block formats: MXFP4, NVFP4, NVINT4, IF4")
 
 option(FP4_SIMD "Build the SIMD backends" ON)
+option(FP4_OPTIMIZE "Optimise the libraries whatever the build type; off for debugging them" ON)
 option(FP4_EMULATE_AVX512 "For testing: run the AVX-512 and VNNI kernels on AVX2, through SIMDe" OFF)
 option(FP4_WERROR "Treat warnings as errors" OFF)
 option(FP4_INSTALL "Generate install rules" ${PROJECT_IS_TOP_LEVEL})
-option(FP4_BUILD_IO "Build the library for model files, and the fp4 program" ON)
-option(FP4_BUILD_CALIBRATE "Build the library for GPTQ" ON)
+if(PROJECT_IS_TOP_LEVEL) # A parent project that sets neither gets them built on demand.
+    option(FP4_BUILD_IO "Build the library for model files, and the fp4 program" ON)
+    option(FP4_BUILD_CALIBRATE "Build the library for GPTQ" ON)
+endif()
 option(FP4_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(FP4_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(FP4_BUILD_BENCH "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})
@@ -25,8 +28,9 @@ endif()
 
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_UNITY_BUILD OFF)
 
-# These come after a parent project's flags, and so win over its -ffast-math or -Ofast.
+# These are for everything here, tests included. src/flags.cmake adds more for the libraries.
 if(MSVC)
     add_compile_options(/fp:precise)
     set(FP4_LIBM "")

@@ -1,5 +1,6 @@
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
+include(flags.cmake)
 
 function(fp4_set_up_library target)
     # Ours come first, so that a parent project's base/bits.h cannot stand in for them.
@@ -15,11 +16,6 @@ function(fp4_set_up_library target)
         POSITION_INDEPENDENT_CODE ON # runtimes are often shared libraries themselves
         VERSION ${PROJECT_VERSION}
         SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
-
-    # A parent project with no build type would otherwise get the kernels unoptimised.
-    if(NOT MSVC)
-        target_compile_options(${target} PRIVATE $<$<CONFIG:>:-O2>)
-    endif()
 endfunction()
 
 # A library on top of the core: fp4NAME, which CMake's users know as fp4::NAME.
@@ -34,10 +30,18 @@ function(fp4_add_companion name)
     endif()
 endfunction()
 
+# Unless `option` is on or the target is to be installed, it is built only for what links it.
+function(fp4_build_on_demand option target)
+    if(TARGET ${target} AND NOT ${option} AND NOT FP4_INSTALL)
+        set_target_properties(${target} PROPERTIES EXCLUDE_FROM_ALL ON)
+    endif()
+endfunction()
+
 add_library(fp4
     base/cpu.c
     base/fpmode.c
     base/status.c
+    base/strict_math.c
     base/tasks.c
     codec/codec.c
     format/history.c
@@ -85,7 +89,7 @@ target_link_libraries(fp4 PRIVATE ${FP4_LIBM})
 include(kernel/backends.cmake)
 set(libraries fp4)
 
-if(NOT FP4_BUILD_CALIBRATE)
+if(DEFINED FP4_BUILD_CALIBRATE AND NOT FP4_BUILD_CALIBRATE)
 elseif(NOT OPENBLAS_FOUND)
     fp4_report_missing("GPTQ" "pkg-config and libopenblas-dev")
 else()
@@ -93,7 +97,7 @@ else()
     list(APPEND libraries fp4calibrate)
 endif()
 
-if(NOT FP4_BUILD_IO)
+if(DEFINED FP4_BUILD_IO AND NOT FP4_BUILD_IO)
 elseif(NOT UNIX OR CMAKE_C_BYTE_ORDER STREQUAL "BIG_ENDIAN")
     fp4_report_missing("model files and the fp4 program" "a little-endian POSIX system")
 elseif(NOT JANSSON_FOUND)
@@ -103,6 +107,16 @@ else()
     add_subdirectory(cli)
     list(APPEND libraries fp4io)
 endif()
+
+fp4_build_on_demand(FP4_BUILD_CALIBRATE fp4calibrate)
+fp4_build_on_demand(FP4_BUILD_IO fp4io)
+fp4_build_on_demand(FP4_BUILD_IO fp4_cli)
+
+foreach(target ${libraries} fp4_cli)
+    if(TARGET ${target})
+        fp4_pin_flags(${target})
+    endif()
+endforeach()
 
 if(FP4_INSTALL)
     set(cmake_dir ${CMAKE_INSTALL_LIBDIR}/cmake/fp4)

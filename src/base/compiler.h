@@ -1,4 +1,7 @@
-/* What the library demands of the compiler, and the hints it gives. */
+/*
+ * What the library demands of the compiler, and the hints it gives. Its pragmas govern only what
+ * follows them, so it must come before any function that does float arithmetic.
+ */
 #ifndef FP4_BASE_COMPILER_H
 #define FP4_BASE_COMPILER_H
 
@@ -14,9 +17,30 @@
 #error "libfp4 needs float operations rounded to float: on 32-bit x86, use -msse2 -mfpmath=sse"
 #endif
 
-/* Older versions contract even under /fp:precise. */
-#if defined(_MSC_VER) && !defined(__clang__)
+_Static_assert(sizeof 0.1 == sizeof(double), "compile libfp4 without -fsingle-precision-constant");
+
+/* This is recorded here because gcc's pragmas, below, redefine the macros. */
+#if !defined(__OPTIMIZE__) || defined(__NO_INLINE__)
+#define FP4_INLINING_IS_OFF
+#endif
+
+/*
+ * A product and a sum must round separately, but most compilers fuse them by default. Flags that
+ * outrank these pragmas are caught in strict_math.c.
+ */
+#if defined(__clang__)
+#pragma clang fp contract(off)
+#elif defined(__GNUC__)
+#pragma GCC optimize("fp-contract=off")
+#elif defined(_MSC_VER)
 #pragma fp_contract(off)
+#else
+#pragma STDC FP_CONTRACT OFF
+#endif
+
+/* The kernels are tuned at -O3. No macro tells it from -Og, so gcc is always asked for it. */
+#if defined(__GNUC__) && !defined(__clang__) && defined(__OPTIMIZE__) && !defined(FP4_NO_OPTIMIZE)
+#pragma GCC optimize("O3")
 #endif
 
 /*

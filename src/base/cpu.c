@@ -1,5 +1,7 @@
 #include "base/cpu.h"
 
+#include "base/architecture.h"
+
 #if defined(FP4_X86_64)
 
 #include <cpuid.h>
@@ -63,19 +65,25 @@ static x86_features ask_cpu(void)
 bool fp4_cpu_has(fp4_cpu_feature feature)
 {
     __builtin_cpu_init(); /* in case a constructor calls us before the runtime's own has run */
-    const x86_features has = __builtin_cpu_supports("sse2") ? ask_runtime() : ask_cpu();
+    x86_features has = __builtin_cpu_supports("sse2") ? ask_runtime() : ask_cpu();
 
-    if (feature == FP4_CPU_BASELINE)
-        return true;
-#ifndef FP4_EMULATE_AVX512
-    if (feature == FP4_CPU_AVX_VNNI)
-        return has.avx2 && has.avx_vnni;
-    if (feature == FP4_CPU_AVX512)
-        return has.avx2 && has.avx512;
-    if (feature == FP4_CPU_AVX512_VNNI)
-        return has.avx512 && has.avx512_vnni;
+#ifdef FP4_EMULATE_AVX512
+    has.avx_vnni = has.avx512 = has.avx512_vnni = has.avx2;
 #endif
-    return has.avx2;
+    switch (feature) {
+    case FP4_CPU_BASELINE:
+        return true;
+    case FP4_CPU_AVX2:
+        return has.avx2;
+    case FP4_CPU_AVX_VNNI:
+        return has.avx2 && has.avx_vnni;
+    case FP4_CPU_AVX512:
+        return has.avx2 && has.avx512;
+    case FP4_CPU_AVX512_VNNI:
+        return has.avx512 && has.avx512_vnni;
+    default:
+        return false;
+    }
 }
 
 #elif defined(FP4_AARCH64) && defined(__linux__)

@@ -14,7 +14,10 @@ typedef enum fp4_cpu_feature {
     FP4_CPU_I8MM /* with FP4_CPU_DOTPROD */
 } fp4_cpu_feature;
 
-/* The library has no global to keep the answer in, so every call asks again. */
+/*
+ * A feature that this architecture does not test for is absent. The library has no global to keep
+ * the answer in, so every call asks again.
+ */
 bool fp4_cpu_has(fp4_cpu_feature feature);
 
 #endif

@@ -1,5 +1,6 @@
 #include "calibrate/factor.h"
 
+#include "base/compiler.h"
 #include "base/size.h"
 #include "base/try.h"
 #include "calibrate/hessian.h"

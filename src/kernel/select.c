@@ -1,6 +1,7 @@
 /* Chooses a backend at run time. In each table the first row that fits is the fastest. */
 #include "kernel/kernels.h"
 
+#include "base/architecture.h"
 #include "base/cpu.h"
 
 static const struct family {

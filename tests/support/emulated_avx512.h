@@ -9,6 +9,7 @@
 #pragma GCC system_header
 
 #define FP4_EMULATED
+#define FP4_NO_OPTIMIZE 1
 #undef __OPTIMIZE__ /* forced inlining of SIMDe's loops would take minutes to compile */
 
 #define SIMDE_ENABLE_NATIVE_ALIASES

@@ -1,6 +1,12 @@
-/* Needs nothing beyond Armv8.0. */
+/* The NEON backend, which needs nothing beyond Armv8.0. */
+#include "kernel/arm/target.h"
+
+#ifdef FP4_AARCH64
+
 #include "kernel/arm/dot.h"
 
 #include "kernel/simd/kernels.h"
 
 const fp4_kernels fp4_neon_kernels = SIMD_KERNELS(FP4_BACKEND_NEON);
+
+#endif

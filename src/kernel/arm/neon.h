@@ -2,7 +2,7 @@
 #ifndef FP4_KERNEL_ARM_NEON_H
 #define FP4_KERNEL_ARM_NEON_H
 
-#include "base/compiler.h"
+#include "kernel/arm/target.h"
 
 #include <arm_neon.h>
 #include <stdbool.h>

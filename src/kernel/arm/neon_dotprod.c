@@ -1,9 +1,10 @@
 /* The NEON products again, with SDOT. */
-#ifndef __clang__
-#pragma GCC target("arch=armv8.2-a+dotprod")
-#endif
-
 #define FP4_DOTPROD
+#include "kernel/arm/target.h"
+
+#ifdef FP4_AARCH64
+FP4_BEGIN_TARGET(FP4_TARGET_DOTPROD)
+
 #include "kernel/arm/dot.h"
 
 #define BASE_KERNELS fp4_neon_kernels
@@ -13,3 +14,6 @@ void fp4_neon_dotprod_multiply(fp4_sums *sums, const fp4_panel *weights, fp4_bat
 {
     simd_multiply(sums, weights, x);
 }
+
+FP4_END_TARGET
+#endif

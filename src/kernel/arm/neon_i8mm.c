@@ -1,10 +1,11 @@
 /* The NEON products again, with SMMLA as well as SDOT. */
-#ifndef __clang__
-#pragma GCC target("arch=armv8.2-a+dotprod+i8mm")
-#endif
-
 #define FP4_DOTPROD
 #define FP4_I8MM
+#include "kernel/arm/target.h"
+
+#ifdef FP4_AARCH64
+FP4_BEGIN_TARGET(FP4_TARGET_I8MM)
+
 #include "kernel/arm/dot.h"
 
 #define BASE_KERNELS fp4_neon_kernels
@@ -14,3 +15,6 @@ void fp4_neon_i8mm_multiply(fp4_sums *sums, const fp4_panel *weights, fp4_batch 
 {
     simd_multiply(sums, weights, x);
 }
+
+FP4_END_TARGET
+#endif

@@ -1,6 +1,14 @@
-/* Compiled with AVX2 enabled, so nothing here may run before the CPU has been checked. */
+/* The AVX2 backend. */
+#include "kernel/x86/target.h"
+
+#ifdef FP4_X86_64
+FP4_BEGIN_TARGET(FP4_TARGET_AVX2)
+
 #include "kernel/x86/avx2.h"
 
 #include "kernel/simd/kernels.h"
 
 const fp4_kernels fp4_avx2_kernels = SIMD_KERNELS(FP4_BACKEND_AVX2);
+
+FP4_END_TARGET
+#endif

@@ -2,9 +2,8 @@
 #ifndef FP4_KERNEL_X86_AVX2_H
 #define FP4_KERNEL_X86_AVX2_H
 
-#include "base/compiler.h"
+#include "kernel/x86/target.h"
 
-#include <immintrin.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>

@@ -1,4 +1,9 @@
 /* The AVX2 products again, with VNNI's dot product. */
+#include "kernel/x86/target.h"
+
+#ifdef FP4_AVX_VNNI
+FP4_BEGIN_TARGET(FP4_TARGET_AVX_VNNI)
+
 #define FP4_VNNI
 #include "kernel/x86/avx2.h"
 
@@ -9,3 +14,6 @@ void fp4_avx2_vnni_multiply(fp4_sums *sums, const fp4_panel *weights, fp4_batch 
 {
     simd_multiply(sums, weights, x);
 }
+
+FP4_END_TARGET
+#endif

@@ -2,11 +2,8 @@
 #ifndef FP4_KERNEL_X86_AVX512_H
 #define FP4_KERNEL_X86_AVX512_H
 
-#include "base/compiler.h"
+#include "kernel/x86/target.h"
 
-#ifndef FP4_EMULATED /* in which case the build has included a stand-in */
-#include <immintrin.h>
-#endif
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>

@@ -1,4 +1,9 @@
 /* The AVX-512 products again, with VNNI's dot product. */
+#include "kernel/x86/target.h"
+
+#ifdef FP4_X86_64
+FP4_BEGIN_TARGET(FP4_TARGET_AVX512_VNNI)
+
 #define FP4_VNNI
 #include "kernel/x86/avx512.h"
 
@@ -9,3 +14,6 @@ void fp4_avx512_vnni_multiply(fp4_sums *sums, const fp4_panel *weights, fp4_batc
 {
     simd_multiply(sums, weights, x);
 }
+
+FP4_END_TARGET
+#endif

@@ -1,0 +1,25 @@
+/*
+ * Which SIMD backends the library holds. The compiler's own macros decide, so that no build can
+ * lose the backends by leaving out a flag. Defining FP4_NO_SIMD asks for the scalar core alone.
+ */
+#ifndef FP4_BASE_ARCHITECTURE_H
+#define FP4_BASE_ARCHITECTURE_H
+
+#if defined(FP4_NO_SIMD)
+/* The scalar core needs nothing here. */
+#elif defined(__x86_64__) && defined(__GNUC__)
+#define FP4_X86_64
+#elif defined(__AARCH64EL__) && defined(__ARM_NEON) &&                                             \
+    ((defined(__GNUC__) && __GNUC__ >= 10) || (defined(__clang__) && __clang_major__ >= 12))
+#define FP4_AARCH64
+#elif defined(__x86_64__) || defined(_M_X64) || defined(__AARCH64EL__) || defined(_M_ARM64)
+#error "libfp4's SIMD needs gcc 10 or clang 12: define FP4_NO_SIMD for the far slower scalar core"
+#endif
+
+/* Older compilers, and Apple's, cannot ask the CPU whether it has AVX-VNNI. */
+#if defined(FP4_X86_64) && !defined(__apple_build_version__) &&                                    \
+    (__GNUC__ >= 11 || (defined(__clang__) && __clang_major__ >= 19))
+#define FP4_AVX_VNNI
+#endif
+
+#endif
