@@ -3,6 +3,7 @@
 #include "base/compiler.h"
 #include "base/size.h"
 #include "base/try.h"
+#include "calibrate/blas.h"
 #include "calibrate/hessian.h"
 
 #include <cblas.h>
@@ -98,6 +99,7 @@ static fp4_status factor_as_given(fp4_factors *f, const float *hessian, size_t c
                                   size_t block_size, float damping)
 {
     FP4_TRY(order_columns(f, hessian, cols, block_size));
+    FP4_TRY(fp4_check_blas_memory());
     while (!try_cholesky(f, hessian, cols, damping)) {
         if (damping >= USUAL_DAMPING / 2)
             return FP4_ERROR_BAD_HESSIAN;

@@ -2,6 +2,7 @@
 
 #include "base/size.h"
 #include "base/try.h"
+#include "calibrate/blas.h"
 #include "codec/dtype.h"
 
 #include <cblas.h>
@@ -54,7 +55,10 @@ fp4_status fp4_hessian_add(float *hessian, const void *x, fp4_dtype dtype, size_
 
     const size_t stride = reading.src_stride ? reading.src_stride : cols * fp4_dtype_size(dtype);
     float *batch = calloc(fp4_min_size(rows, BATCH_ROWS), cols * sizeof *batch);
-    FP4_NEED(batch);
+    if (!batch || fp4_check_blas_memory() != FP4_OK) {
+        free(batch);
+        return FP4_ERROR_OUT_OF_MEMORY;
+    }
     for (size_t first = 0; first < rows; first += BATCH_ROWS) {
         const size_t count = fp4_min_size(BATCH_ROWS, rows - first);
 

@@ -4,13 +4,31 @@ if(NOT OpenMP_C_FOUND)
     return()
 endif()
 
-add_executable(fp4_cli advise.c compare.c host.c inspect.c main.c options.c print.c rewrite.c samples.c
-               study/arithmetic.c study/formats.c study/scales.c study/study.c)
+add_executable(fp4_cli advise.c compare.c host.c inspect.c main.c options.c print.c resources.c
+               rewrite.c samples.c study/arithmetic.c study/formats.c study/scales.c study/study.c)
 target_compile_definitions(fp4_cli PRIVATE _GNU_SOURCE)
-target_link_libraries(fp4_cli PRIVATE fp4::io PkgConfig::JANSSON OpenMP::OpenMP_C ${FP4_LIBM})
+find_package(Threads REQUIRED)
+target_link_libraries(fp4_cli PRIVATE fp4::io PkgConfig::JANSSON OpenMP::OpenMP_C Threads::Threads
+                                      ${FP4_LIBM})
 if(TARGET fp4calibrate)
     target_compile_definitions(fp4_cli PRIVATE WITH_GPTQ)
-    target_link_libraries(fp4_cli PRIVATE fp4::calibrate PkgConfig::OPENBLAS)
+    # Linking fp4calibrate itself would load OpenBLAS at start-up; openblas.c says why it must not.
+    target_sources(fp4_cli PRIVATE openblas.c)
+    target_link_libraries(fp4_cli PRIVATE $<TARGET_OBJECTS:fp4calibrate> ${CMAKE_DL_LIBS})
+    add_dependencies(fp4_cli fp4calibrate)
+    target_include_directories(fp4_cli SYSTEM PRIVATE ${OPENBLAS_INCLUDE_DIRS})
+
+    list(GET OPENBLAS_LINK_LIBRARIES 0 openblas)
+    execute_process(COMMAND ${CMAKE_OBJDUMP} -p ${openblas} OUTPUT_VARIABLE headers ERROR_QUIET)
+    if(headers MATCHES "SONAME +([^ \n]+)")
+        target_compile_definitions(fp4_cli PRIVATE OPENBLAS_SONAME="${CMAKE_MATCH_1}")
+        cmake_path(GET openblas PARENT_PATH folder)
+        if(NOT folder IN_LIST CMAKE_C_IMPLICIT_LINK_DIRECTORIES)
+            set_property(TARGET fp4_cli APPEND PROPERTY BUILD_RPATH ${folder})
+        endif()
+    else()
+        target_link_libraries(fp4_cli PRIVATE ${OPENBLAS_LINK_LIBRARIES})
+    endif()
 endif()
 set_target_properties(fp4_cli PROPERTIES OUTPUT_NAME fp4 RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 

@@ -1,9 +1,9 @@
 /* What the library leaves to its host: threads, signals and showing progress. */
 #include "cli.h"
 
-#ifdef WITH_GPTQ
-#include <cblas.h>
-#endif
+#include "openblas.h"
+#include "resources.h"
+
 #include <omp.h>
 #include <signal.h>
 #include <stdio.h>
@@ -13,6 +13,9 @@
 
 #define BAR_WIDTH      30
 #define REDRAW_SECONDS 0.1
+
+/* glibc reserves 64 MiB for the heap of each thread. As much again is left for the model. */
+#define THREAD_BYTES (128 * MIB)
 
 static volatile sig_atomic_t caught_signal;
 
@@ -100,19 +103,37 @@ static void catch_signals(void)
     signal(SIGXFSZ, SIG_IGN); /* so that a limit on file size fails as a full disk does */
 }
 
+static void do_nothing(void *job, size_t index)
+{
+    (void)job;
+    (void)index;
+}
+
+static void note_fewer_threads(const request *r, const char *work, int threads, int wanted)
+{
+    if (threads < wanted && !r->quiet)
+        complain("note: %s uses %d of %d threads, as the limits on this process allow no more%s",
+                 work, threads, wanted, memory_limits());
+}
+
 fp4_parallel_for start_threads(const request *r)
 {
+    const int wanted = r->threads > 0 ? r->threads : omp_get_max_threads();
+    const int threads = count_possible_threads(wanted, THREAD_BYTES);
+
     signal(SIGBUS, report_lost_input);
-    if (r->threads > 0)
-        omp_set_num_threads(r->threads);
+    note_fewer_threads(r, "fp4", threads, wanted);
+    omp_set_num_threads(threads);
+    run_on_all_threads(NULL, do_nothing, NULL, 1); /* This starts them while there is room. */
     return (fp4_parallel_for){.run = run_on_all_threads};
 }
 
 fp4_gptq_function *start_gptq(const request *r)
 {
 #ifdef WITH_GPTQ
-    if (r->threads > 0)
-        openblas_set_num_threads(r->threads);
+    const int wanted = r->threads > 0 ? r->threads : default_openblas_threads();
+
+    note_fewer_threads(r, "GPTQ", start_openblas(wanted), wanted);
     return fp4_gptq;
 #else
     (void)r;
@@ -139,7 +160,7 @@ int end_work(fp4_status status, const fp4_io_error *error)
     erase_bar();
     if (status == FP4_OK)
         return EXIT_SUCCESS;
-    complain("%s%s", error->message,
+    complain("%s%s%s", error->message, status == FP4_ERROR_OUT_OF_MEMORY ? memory_limits() : "",
              status == FP4_ERROR_OUTPUT_EXISTS ? "; --force replaces it" : "");
     if (caught_signal)
         raise(caught_signal);
