@@ -76,6 +76,7 @@ add_library(fp4
     matmul/activations.c
     matmul/convert.c
     matmul/experts.c
+    matmul/handle.c
     matmul/matmul.c
     matmul/product.c
     matmul/unpack.c

@@ -5,6 +5,7 @@
 #include "support/pool.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define M    ((size_t)3)
@@ -147,6 +148,134 @@ TEST(activations_end_when_their_workspace_is_reused)
     }
 }
 
+static fp4_matmul_options workspace_at(uint8_t *memory, size_t m, size_t cols)
+{
+    fp4_matmul_options options = {0};
+
+    options.workspace = memory;
+    assert_ok(fp4_workspace_size(&options.workspace_bytes, m, cols, NULL));
+    return options;
+}
+
+static void assert_stale(const fp4_activations *activations)
+{
+    assert_status(fp4_matmul_rows(y, activations, weights, 0, ROWS, NULL),
+                  FP4_ERROR_STALE_ACTIVATIONS);
+}
+
+/* The workspace is not initialised, so that memory checkers see the first use of one. */
+TEST(preparing_again_ends_every_earlier_handle)
+{
+    fp4_matmul_options options = workspace_at(NULL, M, COLS);
+    const size_t rounds = sizeof(void *) == 8 ? 70000 : 255; /* past 16 bits where there are 24 */
+    const fp4_activations *first;
+    const fp4_activations *latest;
+    float out[M * ROWS];
+
+    options.workspace = malloc(options.workspace_bytes);
+    assert_ok(fp4_activations_prepare(&first, x, 1, COLS, &options));
+    latest = first;
+    for (size_t i = 0; i < rounds; i++) {
+        const fp4_activations *previous = latest;
+
+        if (i % 1000 == 7)
+            assert_ok(fp4_matmul(out, x, M, weights, &options));
+        assert_ok(fp4_activations_prepare(&latest, x, 1 + i % 3 / 2, COLS, &options));
+        assert_stale(first);
+        assert_stale(previous);
+        assert_ok(fp4_matmul_rows(out, latest, weights, 0, 0, NULL));
+    }
+    free(options.workspace);
+}
+
+TEST(clearing_the_workspace_does_not_bring_handles_back)
+{
+    const fp4_matmul_options options = workspace_at(workspace, 1, COLS);
+    const fp4_activations *handles[2];
+
+    for (size_t i = 0; i < 2; i++) {
+        memset(workspace, 0, sizeof workspace);
+        x[0][COLS - 1] = (float)i;
+        assert_ok(fp4_activations_prepare(&handles[i], x, 1, COLS, &options));
+    }
+    if (sizeof(void *) == 8) /* with 8 bits, one address in 256 would collide */
+        assert_stale(handles[0]);
+}
+
+TEST(a_failed_call_ends_handles_only_if_it_wrote)
+{
+    fp4_matmul_options options = workspace_at(workspace, M, COLS);
+    const fp4_activations *activations;
+    const fp4_activations *failed;
+    float out[M * ROWS];
+
+    assert_ok(fp4_activations_prepare(&activations, x, M, COLS, &options));
+    assert_status(fp4_activations_prepare(&failed, x, M + 1, COLS, &options),
+                  FP4_ERROR_SHORT_WORKSPACE);
+    assert_ok(fp4_matmul_rows(out, activations, weights, 0, ROWS, NULL));
+    x[M - 1][0] = NAN;
+    assert_status(fp4_activations_prepare(&failed, x, M, COLS, &options), FP4_ERROR_NOT_FINITE);
+    assert_stale(activations);
+}
+
+/*
+ * The second call is a short one that fits inside the first one's data, or a tall one that leaves
+ * long stretches of its workspace unwritten, or the same with NaN in every other row.
+ */
+static void use_workspace(uint8_t *memory, size_t kind)
+{
+    static float twos[120][32];
+    const size_t m = kind == 0 ? 1 : COUNT_OF(twos);
+    const fp4_matmul_options options = workspace_at(memory, m, 32);
+    const fp4_activations *activations;
+
+    for (size_t row = 0; row < m; row++)
+        for (size_t col = 0; col < 32; col++)
+            twos[row][col] = kind == 2 && row % 2 ? NAN : 2;
+    assert_status(fp4_activations_prepare(&activations, twos, m, 32, &options),
+                  kind == 2 ? FP4_ERROR_NOT_FINITE : FP4_OK);
+}
+
+/* Prepares a row of ones, lets another call use memory at each offset around it, and sums them. */
+static void check_overlaps(size_t cols)
+{
+    static uint8_t arena[1 << 16];
+    static float ones[1024];
+    const size_t start = 24001;
+    const fp4_matmul_options options = workspace_at(arena + start, 1, cols);
+    fp4_weights *summing;
+    fp4_tensor row;
+
+    for (size_t i = 0; i < cols; i++)
+        ones[i] = 1;
+    assert_ok(fp4_tensor_alloc(&row, FP4_MXFP4, 1, cols));
+    assert_ok(fp4_quantize(&row, ones, FP4_F32, NULL));
+    assert_ok(fp4_weights_borrow(&summing, &row));
+    for (size_t offset = 0; offset < start + options.workspace_bytes + 100; offset += 61) {
+        for (size_t kind = 0; kind < 3; kind++) {
+            const size_t end = offset + workspace_at(NULL, kind == 0 ? 1 : 120, 32).workspace_bytes;
+            const bool overlaps = end > start && offset < start + options.workspace_bytes;
+            const fp4_activations *activations;
+            float sum = 0;
+
+            assert_ok(fp4_activations_prepare(&activations, ones, 1, cols, &options));
+            use_workspace(arena + offset, kind);
+
+            const fp4_status status = fp4_matmul_rows(&sum, activations, summing, 0, 1, NULL);
+            assert_status(status, overlaps && status ? FP4_ERROR_STALE_ACTIVATIONS : FP4_OK);
+            assert_same_float(sum, status ? 0 : (float)cols);
+        }
+    }
+    fp4_weights_free(summing);
+    fp4_tensor_free(&row);
+}
+
+TEST(overlapping_workspaces_give_the_right_result_or_none)
+{
+    check_overlaps(64);
+    check_overlaps(1024);
+}
+
 TEST(small_work_stays_on_the_calling_thread)
 {
     size_t tasks = 0;
@@ -287,6 +416,10 @@ int main(void)
         WRITES_NOTHING(shapes_and_ranges),
         WRITES_NOTHING(routes_that_lead_nowhere),
         WRITES_NOTHING(activations_end_when_their_workspace_is_reused),
+        WRITES_NOTHING(preparing_again_ends_every_earlier_handle),
+        WRITES_NOTHING(clearing_the_workspace_does_not_bring_handles_back),
+        WRITES_NOTHING(a_failed_call_ends_handles_only_if_it_wrote),
+        WRITES_NOTHING(overlapping_workspaces_give_the_right_result_or_none),
         WRITES_NOTHING(small_work_stays_on_the_calling_thread),
         WRITES_NOTHING(null_pointers),
         WRITES_NOTHING(bad_row_scales),

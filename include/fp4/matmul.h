@@ -66,12 +66,19 @@ FP4_API fp4_status fp4_matmul(float *y, const void *x, size_t m, const fp4_weigh
  * among threads yourself, or to use only the filled rows of a cache. The bits are the same.
  */
 
+/* A pointer to this is a handle, not an address: copy all of its bits, and do nothing else with it.
+ */
 typedef struct fp4_activations fp4_activations;
 
 /*
  * Converts x[m][cols], as the options for the activations say. The result lives in the workspace,
  * which is required here, until that is moved, freed or given to another call. It suits any weights
  * with as many columns, on any backend, and threads may share it. On failure *activations is NULL.
+ *
+ * Once another call has written over any of it, even a call that failed or that prepared new
+ * activations, fp4_matmul_rows() gives FP4_ERROR_STALE_ACTIVATIONS for the old handle. Handles into
+ * one workspace repeat only after 2^24 preparations, or after 2^8 where pointers have 32 bits or
+ * use their top 16. Freeing the workspace, or writing to it yourself, may go unnoticed.
  */
 FP4_API fp4_status fp4_activations_prepare(const fp4_activations **activations, const void *x,
                                            size_t m, size_t cols,

@@ -6,6 +6,7 @@
 
 #include "base/size.h"
 #include "kernel/operands.h"
+#include "matmul/handle.h"
 
 /* A slot is one row of activations on its way to one row of y. Consecutive ones make a batch. */
 typedef struct fp4_slot_group {
@@ -14,10 +15,10 @@ typedef struct fp4_slot_group {
     size_t expert; /* 0 if there is only one matrix */
 } fp4_slot_group;
 
-struct fp4_activations {
-    /* Set only while the caller holds it, so that a handle into a reused workspace is refused. */
-    const fp4_activations *self;
-    size_t rows; /* of y */
+/* The header of a workspace. The public fp4_activations is only a handle to one. */
+typedef struct fp4_packed_activations {
+    fp4_seal seal; /* first, so that its address is that of the whole */
+    size_t rows;   /* of y */
     size_t cols;
     size_t slot_count;    /* fewer, if some choices went to no expert */
     size_t integer_block; /* as in fp4_batch */
@@ -27,25 +28,25 @@ struct fp4_activations {
     fp4_slot_group *groups;
     size_t group_count;
     uint8_t *data;
-};
+} fp4_packed_activations;
 
 /* Copies the options, allocating a workspace if they have none. The caller frees *allocation. */
 fp4_status fp4_ensure_workspace(fp4_matmul_options *settings, void **allocation, size_t rows,
                                 size_t cols, const fp4_matmul_options *options);
 
 /* Checks the options and the workspace, and sets up *activations in it, with no slots filled in. */
-fp4_status fp4_activations_place(fp4_activations **activations, size_t rows, size_t cols,
+fp4_status fp4_activations_place(fp4_packed_activations **activations, size_t rows, size_t cols,
                                  const fp4_matmul_options *options);
 
 /* fp4_activations_prepare(), for use within one call. */
-fp4_status fp4_activations_fill(fp4_activations **activations, const void *x, size_t m, size_t cols,
-                                const fp4_matmul_options *options);
+fp4_status fp4_activations_fill(fp4_packed_activations **activations, const void *x, size_t m,
+                                size_t cols, const fp4_matmul_options *options);
 
 /* Groups the next `count` slots, for one expert. */
-void fp4_activations_group(fp4_activations *activations, size_t count, size_t expert);
+void fp4_activations_group(fp4_packed_activations *activations, size_t count, size_t expert);
 
 /* Where a step of a group's batch begins. */
-static inline uint8_t *fp4_activations_step(const fp4_activations *activations,
+static inline uint8_t *fp4_activations_step(const fp4_packed_activations *activations,
                                             const fp4_slot_group *group, size_t step)
 {
     const size_t steps = fp4_divide_up(activations->cols, FP4_STEP);

@@ -8,7 +8,7 @@
 #define CHUNK_STEPS (FP4_CHUNK_VALUES / FP4_STEP)
 
 typedef struct conversion {
-    const fp4_activations *dst;
+    const fp4_packed_activations *dst;
     fp4_source x;
     size_t outputs_per_input;
     fp4_activation_kind kind;
@@ -142,7 +142,7 @@ static void to_format(chunk c, const conversion *job, const fp4_recipe *recipe)
 static uint32_t convert_run(const void *context, fp4_run slot)
 {
     const conversion *job = context;
-    const fp4_activations *all = job->dst;
+    const fp4_packed_activations *all = job->dst;
     const fp4_slot_group *group = &all->groups[all->slot_groups[slot.row]];
     const fp4_run run = {all->slot_outputs[slot.row] / job->outputs_per_input, slot.col,
                          slot.count};
@@ -167,8 +167,8 @@ static uint32_t convert_run(const void *context, fp4_run slot)
     return amax;
 }
 
-fp4_status fp4_convert(const fp4_activations *activations, const void *x, size_t outputs_per_input,
-                       const fp4_matmul_options *options)
+fp4_status fp4_convert(const fp4_packed_activations *activations, const void *x,
+                       size_t outputs_per_input, const fp4_matmul_options *options)
 {
     conversion job;
     const fp4_run_loop loop = {

@@ -42,7 +42,7 @@ static fp4_status check_routing(size_t *choices, const fp4_weights_info **shape,
 }
 
 /* A counting sort of the choices that fall in one window. */
-static void sort_window(fp4_activations *x, const fp4_routing *routing, size_t first_expert)
+static void sort_window(fp4_packed_activations *x, const fp4_routing *routing, size_t first_expert)
 {
     const size_t width = fp4_min_size(WINDOW, routing->expert_count - first_expert);
     size_t next[WINDOW] = {0};
@@ -65,7 +65,7 @@ static fp4_status multiply(float *y, const void *x, size_t choices, const fp4_we
                            const fp4_routing *routing, const fp4_matmul_options *options)
 {
     const bool shares_inputs = !routing->input_per_choice && choices > 0;
-    fp4_activations *activations;
+    fp4_packed_activations *activations;
 
     FP4_TRY(fp4_activations_place(&activations, choices, shape->cols, options));
     for (size_t i = 0; i < choices; i++)

@@ -11,17 +11,18 @@ fp4_status fp4_matmul_rows(float *y, const fp4_activations *activations, const f
 {
     if (!activations || !weights)
         return FP4_ERROR_NULL_POINTER;
-    if (activations->self != activations)
+
+    const fp4_packed_activations *x = (const void *)fp4_open_handle(activations);
+    if (!x)
         return FP4_ERROR_STALE_ACTIVATIONS;
-    return fp4_multiply(
-        (fp4_product){y, activations, &weights, &weights->info, first_row, row_count},
-        options ? options : &(fp4_matmul_options){0});
+    return fp4_multiply((fp4_product){y, x, &weights, &weights->info, first_row, row_count},
+                        options ? options : &(fp4_matmul_options){0});
 }
 
 fp4_status fp4_matmul(float *y, const void *x, size_t m, const fp4_weights *weights,
                       const fp4_matmul_options *options)
 {
-    fp4_activations *activations;
+    fp4_packed_activations *activations;
     fp4_matmul_options settings;
     void *allocation;
 

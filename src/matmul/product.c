@@ -28,7 +28,7 @@ typedef struct tile {
 
 static fp4_batch batch_from(size_t step, const tile *t, const job *j)
 {
-    const fp4_activations *x = j->product.x;
+    const fp4_packed_activations *x = j->product.x;
 
     return (fp4_batch){fp4_activations_step(x, t->group, step), t->group->rows, x->integer_block};
 }
@@ -182,7 +182,7 @@ static fp4_status check_weights(fp4_product product)
 
 fp4_status fp4_multiply(fp4_product product, const fp4_matmul_options *options)
 {
-    const fp4_activations *x = product.x;
+    const fp4_packed_activations *x = product.x;
     const size_t end = product.first_row + product.row_count;
     job j = {product, .bias = options->bias, .accumulate = options->accumulate};
     fp4_float_layout y;

@@ -10,7 +10,7 @@
 
 typedef struct fp4_product {
     float *y;
-    const fp4_activations *x;
+    const fp4_packed_activations *x;
     const fp4_weights *const *experts; /* a group of x names its own */
     const fp4_weights_info *shape;     /* that they must all have */
     size_t first_row;
