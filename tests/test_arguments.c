@@ -243,6 +243,23 @@ TEST(bad_maxima_and_scales)
     assert_refused(FP4_NVFP4, FP4_ERROR_AMAX_AND_SCALE, .tensor_amax = 1, .tensor_scale = 1);
 }
 
+TEST(importance_that_cannot_guide_a_search)
+{
+    static const float bad_numbers[] = {0, -0.0F, -1, NAN, INFINITY};
+    float importance[COLS] = {0};
+    const fp4_quantize_options options = {FP4_SCALE_SEARCH, .importance = importance};
+
+    for (size_t i = 0; i < COUNT_OF(bad_numbers); i++) {
+        importance[COLS - 1] = bad_numbers[i];
+        assert_refused(FP4_NVFP4, FP4_ERROR_BAD_IMPORTANCE, .scale_rule = FP4_SCALE_SEARCH,
+                       .importance = importance);
+    }
+
+    fp4_tensor w = fresh(FP4_NVFP4);
+    importance[COLS - 1] = 1;
+    assert_ok(fp4_quantize(&w, ones, FP4_F32, &options));
+}
+
 TEST(row_ranges_cannot_disagree_on_the_tensor_scale)
 {
     static const float zeros[COLS];
@@ -328,6 +345,7 @@ int main(void)
         cmocka_unit_test(empty_tensors_need_no_memory),
         cmocka_unit_test(rules_fit_only_their_formats),
         cmocka_unit_test(bad_maxima_and_scales),
+        cmocka_unit_test(importance_that_cannot_guide_a_search),
         cmocka_unit_test(row_ranges_cannot_disagree_on_the_tensor_scale),
         cmocka_unit_test(validation_checks_the_tensor_scale),
         cmocka_unit_test(validation_finds_the_first_bad_block_scale),

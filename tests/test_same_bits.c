@@ -155,7 +155,7 @@ static void check_trial(const trial *t, rng *r)
     fp4_tensor plain;
 
     for (size_t i = 0; t->is_weighted && i < t->cols; i++)
-        importance[i] = random_below(r, 9) ? expf(3 * random_gaussian(r)) : 0;
+        importance[i] = random_below(r, 9) || i == 0 ? expf(3 * random_gaussian(r)) : 0;
     assert_ok(fp4_tensor_sizes(&sizes, t->how.format, t->rows, t->cols));
     assert_ok(fp4_tensor_alloc(&plain, t->how.format, t->rows, t->cols));
     assert_runs_on(FP4_BACKEND_SCALAR, fp4_quantize(&plain, values, FP4_F32, &options));

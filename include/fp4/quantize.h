@@ -57,7 +57,10 @@ typedef struct fp4_quantize_options {
     fp4_backend backend;
     fp4_parallel_for parallel_for;
 
-    /* NULL, or for FP4_SCALE_SEARCH what each column's squared errors weigh: finite, 0 or more. */
+    /*
+     * NULL, or for FP4_SCALE_SEARCH the weight of each column's squared errors. Each is finite and
+     * 0 or more, and at least one is above 0; otherwise the result is FP4_ERROR_BAD_IMPORTANCE.
+     */
     const float *importance;
     /* The bytes are those of quantizing what fp4_rotate() gives. tensor_amax is of that too. */
     fp4_rotation rotation;

@@ -93,7 +93,8 @@ const char *fp4_status_message(fp4_status status)
     case FP4_ERROR_NO_ROW_SCALES:
         return "the format has a scale for each row, so the tensor needs row_scales";
     case FP4_ERROR_BAD_IMPORTANCE:
-        return "importance needs FP4_SCALE_SEARCH, and weights that are finite and not negative";
+        return "importance needs FP4_SCALE_SEARCH, and weights that are finite, not negative and "
+               "not all zero";
     case FP4_ERROR_BAD_HESSIAN:
         return "the Hessian is not finite, symmetric and positive semidefinite, or the damping is "
                "out of "

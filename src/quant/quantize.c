@@ -20,10 +20,19 @@ static fp4_quantize_options or_defaults(const fp4_quantize_options *options)
 
 static fp4_status check_importance(const float *importance, size_t cols)
 {
-    for (size_t i = 0; importance && i < cols; i++)
-        if (fp4_to_bits(importance[i]) >= FP4_F32_INF && fp4_magnitude_bits(importance[i]) != 0)
+    bool has_weight = false;
+
+    if (!importance || cols == 0)
+        return FP4_OK;
+    for (size_t i = 0; i < cols; i++) {
+        if (fp4_magnitude_bits(importance[i]) == 0)
+            continue;
+        if (fp4_to_bits(importance[i]) >= FP4_F32_INF)
             return FP4_ERROR_BAD_IMPORTANCE;
-    return FP4_OK;
+        has_weight = true;
+    }
+    /* Under all zeros every scale would tie, and the search would silently do nothing. */
+    return has_weight ? FP4_OK : FP4_ERROR_BAD_IMPORTANCE;
 }
 
 static size_t band_rows(const quantizing *job)
