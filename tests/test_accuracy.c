@@ -138,6 +138,8 @@ TEST(blocks_are_counted_by_what_befell_them)
     assert_int_equal(stats.clipped_blocks, 3);
     assert_int_equal(stats.overflowed_blocks, 1);
     assert_int_equal(stats.flushed_blocks, 1);
+    assert_int_equal(stats.zero_blocks, 1);
+    assert_int_equal(stats.damaged_blocks, 1); /* 3000 as 2688 still has 19.7 dB */
 
     for (host_mode mode = 0; mode < HOST_MODE_COUNT; mode++) {
         fp4_error_stats again;

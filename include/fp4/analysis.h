@@ -31,6 +31,12 @@ typedef struct fp4_error_stats {
     size_t overflowed_blocks;
     /* Blocks that were not all zeros, and now are. */
     size_t flushed_blocks;
+    size_t zero_blocks; /* blocks that were all zeros */
+    /*
+     * Blocks whose own SQNR is under 15 dB, or under 9 dB in a 3-bit format. A few are normal. If
+     * most are, an outlier has pushed them below the scales' range, though `sqnr_db` may be high.
+     */
+    size_t damaged_blocks;
 } fp4_error_stats;
 
 typedef struct fp4_error_options {

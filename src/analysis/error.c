@@ -56,35 +56,20 @@ static uint32_t largest_magnitude(const float *values, size_t count)
     return (uint32_t)largest;
 }
 
-static void count_blocks(comparison *job, const chunk_pair *pair, size_t count,
-                         const uint8_t *scales, const fp4_decoding *decoding)
-{
-    const size_t size = decoding->format->info.block_size;
-    fp4_error_stats *stats = &job->stats;
-
-    for (size_t first = 0, block = 0; first < count; first += size, block++) {
-        const uint32_t bits = largest_magnitude(pair->original + first, size);
-        const float amax = fp4_from_bits(bits);
-        const bool clipped = amax > largest_in_block(scales, block, decoding);
-
-        job->is_finite &= bits < FP4_F32_INF;
-        stats->blocks++;
-        stats->clipped_blocks += clipped;
-        stats->overflowed_blocks += clipped && overflows_scale(decoding, amax);
-        stats->flushed_blocks += bits != 0 && largest_magnitude(pair->restored + first, size) == 0;
-    }
-}
-
-static void add_energies(fp4_error_stats *stats, const chunk_pair *pair, size_t count)
+/* Returns whether the block is damaged. */
+static bool add_energies(fp4_error_stats *stats, const float *original, const float *restored,
+                         const fp4_format_row *format)
 {
     double signals[SUMS] = {0};
     double squares[SUMS] = {0};
     double maxima[SUMS] = {0};
+    double signal_energy = 0;
+    double error_energy = 0;
 
-    for (size_t first = 0; first < count; first += SUMS) {
+    for (size_t first = 0; first < format->info.block_size; first += SUMS) {
         for (size_t i = 0; i < SUMS; i++) {
-            const double x = (double)pair->original[first + i];
-            const double error = fabs((double)pair->restored[first + i] - x);
+            const double x = (double)original[first + i];
+            const double error = fabs((double)restored[first + i] - x);
 
             signals[i] += x * x;
             squares[i] += error * error;
@@ -92,11 +77,39 @@ static void add_energies(fp4_error_stats *stats, const chunk_pair *pair, size_t 
         }
     }
     for (size_t i = 0; i < SUMS; i++) {
-        stats->signal_energy += signals[i];
-        stats->error_energy += squares[i];
+        signal_energy += signals[i];
+        error_energy += squares[i];
         stats->max_error = maxima[i] > stats->max_error ? maxima[i] : stats->max_error;
     }
-    stats->values += count;
+    stats->signal_energy += signal_energy;
+    stats->error_energy += error_energy;
+    return error_energy > signal_energy * fp4_damage_ratio(format);
+}
+
+static void compare_blocks(comparison *job, const chunk_pair *pair, size_t count,
+                           const uint8_t *scales, const fp4_decoding *decoding)
+{
+    const size_t size = decoding->format->info.block_size;
+    fp4_error_stats stats = job->stats;
+
+    for (size_t first = 0, block = 0; first < count; first += size, block++) {
+        const float *original = pair->original + first;
+        const float *restored = pair->restored + first;
+        const uint32_t bits = largest_magnitude(original, size);
+        const float amax = fp4_from_bits(bits);
+        const bool clipped = amax > largest_in_block(scales, block, decoding);
+        const bool damaged = add_energies(&stats, original, restored, decoding->format);
+
+        job->is_finite &= bits < FP4_F32_INF;
+        stats.blocks++;
+        stats.zero_blocks += bits == 0;
+        stats.damaged_blocks += damaged && bits != 0;
+        stats.clipped_blocks += clipped;
+        stats.overflowed_blocks += clipped && overflows_scale(decoding, amax);
+        stats.flushed_blocks += damaged && bits != 0 && largest_magnitude(restored, size) == 0;
+    }
+    stats.values += count;
+    job->stats = stats;
 }
 
 static void compare_chunk(comparison *job, fp4_run chunk)
@@ -111,8 +124,7 @@ static void compare_chunk(comparison *job, fp4_run chunk)
                                       &decoding);
     memset(pair.original + chunk.count, 0, padding);
     memset(pair.restored + chunk.count, 0, padding);
-    add_energies(&job->stats, &pair, chunk.count);
-    count_blocks(job, &pair, chunk.count, blocks.scales, &decoding);
+    compare_blocks(job, &pair, chunk.count, blocks.scales, &decoding);
 }
 
 static void derive_ratios(fp4_error_stats *stats)
@@ -176,6 +188,8 @@ static void add_errors(void *argument)
     pool->clipped_blocks += more->clipped_blocks;
     pool->overflowed_blocks += more->overflowed_blocks;
     pool->flushed_blocks += more->flushed_blocks;
+    pool->zero_blocks += more->zero_blocks;
+    pool->damaged_blocks += more->damaged_blocks;
     derive_ratios(pool);
 }
 

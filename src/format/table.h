@@ -165,6 +165,12 @@ static inline void fp4_pack_codes(uint8_t *dst, const uint8_t *codes, size_t cou
     }
 }
 
+/* The share of a block's energy above which its error counts as damage: -9 dB or -15 dB. */
+FP4_INLINE double fp4_damage_ratio(const fp4_format_row *format)
+{
+    return format->info.element_bits == 3 ? 0.1259 : 0.03163;
+}
+
 /* Its tensor scale only moves the data among the powers of two. */
 FP4_INLINE bool fp4_has_phase(const fp4_format_row *format)
 {
