@@ -101,7 +101,7 @@ class Trial:
         print(f"| {name} | {alone} | {both} |", flush=True)
 
     def our_rows(self, format_name: str, label: str) -> None:
-        gptq: list[str | Path] = ["--calibration", self.calibration, "--weights-only"]
+        gptq: list[str | Path] = ["--calibration", self.calibration]
         ways: dict[str, list[str | Path]] = {
             "standard": ["--scale-rule=standard"],
             "Four Over Six": ["--scale-rule=four-over-six"],

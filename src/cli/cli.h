@@ -40,7 +40,7 @@ typedef struct request {
     int threads; /* 0 for all */
     fp4_model_options options;
     hardware_request hardware;
-    const char **lists; /* the memory behind `formats` and the selection */
+    const char **lists; /* the memory behind `formats` and the lists of `options` */
 } request;
 
 typedef struct command {

@@ -13,7 +13,8 @@ typedef struct table {
     fp4_error_stats *pooled; /* for each column */
     const fp4_entry **entries;
     size_t rows;
-    double *sqnr; /* [rows][columns] */
+    double *sqnr;          /* [rows][columns] */
+    fp4_outcome *outcomes; /* likewise */
 } table;
 
 static bool is_main(fp4_format format)
@@ -42,7 +43,7 @@ static size_t list_candidates(fp4_candidate *candidates, const request *r)
 
     for (fp4_format format = fp4_format_next(0); format; format = fp4_format_next(format)) {
         for (fp4_scale_rule rule = 0; fp4_scale_rule_name(rule); rule++) {
-            const fp4_candidate candidate = {format, rule};
+            const fp4_candidate candidate = {format, rule, r->layout};
             if (candidates && is_wanted(r, candidate))
                 candidates[count] = candidate;
             count += is_wanted(r, candidate);
@@ -62,6 +63,45 @@ static void add_row(void *context, const fp4_entry *entry, const fp4_error_stats
     t->entries[t->rows++] = entry;
 }
 
+static void add_outcome(void *context, const fp4_entry *entry, size_t column, fp4_outcome outcome)
+{
+    const table *t = context;
+
+    (void)entry;
+    t->outcomes[t->rows * t->columns + column] = outcome;
+}
+
+static size_t count_in_column(const table *t, size_t column, fp4_outcome outcome)
+{
+    size_t count = 0;
+
+    for (size_t row = 0; row < t->rows; row++)
+        count += t->outcomes[row * t->columns + column] == outcome;
+    return count;
+}
+
+/* The numbers of the columns in which a tensor has this outcome; NULL if there are none. */
+static json_t *columns_with(const table *t, size_t row, fp4_outcome outcome)
+{
+    json_t *list = NULL;
+
+    for (size_t i = 0; i < t->columns; i++) {
+        if (t->outcomes[row * t->columns + i] != outcome)
+            continue;
+        list = list ? list : checked(json_array());
+        json_array_append_new(list, checked(json_integer((json_int_t)i)));
+    }
+    return list;
+}
+
+/* NULL if there are none. */
+static json_t *count_of(const table *t, size_t column, fp4_outcome outcome)
+{
+    const size_t count = count_in_column(t, column, outcome);
+
+    return count ? checked(json_integer((json_int_t)count)) : NULL;
+}
+
 /* Null stands for no error at all. */
 static void report_in_json(const table *t, const request *r)
 {
@@ -70,10 +110,12 @@ static void report_in_json(const table *t, const request *r)
     print_json_list("formats");
     for (size_t i = 0; i < t->columns; i++) {
         const fp4_format_info *format = fp4_format_describe(t->candidates[i].format);
-        print_json_element(json_pack(
-            "{s:s, s:s, s:f, s:o, s:o}", "format", format->name, "scale_rule",
-            fp4_scale_rule_name(t->candidates[i].scale_rule), "bits", format->bits_per_value,
-            "sqnr_db", json_figure(t->pooled[i].sqnr_db), "mse", json_figure(t->pooled[i].mse)));
+        print_json_element(
+            json_pack("{s:s, s:s, s:f, s:o, s:o, s:o*, s:o*}", "format", format->name, "scale_rule",
+                      fp4_scale_rule_name(t->candidates[i].scale_rule), "bits",
+                      format->bits_per_value, "sqnr_db", json_figure(t->pooled[i].sqnr_db), "mse",
+                      json_figure(t->pooled[i].mse), "refused", count_of(t, i, FP4_OUTCOME_REFUSED),
+                      "left_alone", count_of(t, i, FP4_OUTCOME_LEFT_ALONE)));
     }
     if (!r->summary)
         print_json_list("tensors");
@@ -84,9 +126,10 @@ static void report_in_json(const table *t, const request *r)
         for (size_t i = 0; i < t->columns; i++)
             json_array_append_new(figures, checked(json_figure(t->sqnr[row * t->columns + i])));
         print_json_element(
-            json_pack("{s:s, s:I, s:o}", "name", entry->name, "values",
+            json_pack("{s:s, s:I, s:o, s:o*, s:o*}", "name", entry->name, "values",
                       (json_int_t)entry->experts * (json_int_t)(entry->rows * entry->cols),
-                      "sqnr_db", figures));
+                      "sqnr_db", figures, "refused", columns_with(t, row, FP4_OUTCOME_REFUSED),
+                      "left_alone", columns_with(t, row, FP4_OUTCOME_LEFT_ALONE)));
     }
     print_json_end();
 }
@@ -109,6 +152,9 @@ static int column_width(const table *t, size_t column)
     return (int)width;
 }
 
+static const char *const marks[] = {
+    [FP4_OUTCOME_QUANTIZED] = "", [FP4_OUTCOME_LEFT_ALONE] = "*", [FP4_OUTCOME_REFUSED] = "!"};
+
 static void list_tensors(const table *t, size_t columns)
 {
     for (int line = 0; line < 2; line++) {
@@ -118,7 +164,8 @@ static void list_tensors(const table *t, size_t columns)
     }
     for (size_t row = 0; row < t->rows; row++) {
         for (size_t i = 0; i < columns; i++)
-            printf("%*.2f", column_width(t, i), t->sqnr[row * t->columns + i]);
+            printf("%*.2f%s", column_width(t, i) - (t->outcomes[row * t->columns + i] != 0),
+                   t->sqnr[row * t->columns + i], marks[t->outcomes[row * t->columns + i]]);
         printf("  %s\n", printable(t->entries[row]->name).chars);
     }
     putchar('\n');
@@ -135,9 +182,18 @@ static void report(const table *t, const request *r)
     printf("Pooled over %zu tensor%s, %s values:\n", t->rows, t->rows == 1 ? "" : "s",
            count_label((double)t->pooled[0].values).chars);
     printf("%-16s %-14s %6s %9s\n", "format", "scale rule", "bits", "SQNR (dB)");
-    for (size_t i = 0; i < t->columns; i++)
-        printf("%-16s %-14s %6.3f %9.3f\n", heading(t, i, 0), heading(t, i, 1),
+    for (size_t i = 0; i < t->columns; i++) {
+        const size_t refused = count_in_column(t, i, FP4_OUTCOME_REFUSED);
+        const size_t left = count_in_column(t, i, FP4_OUTCOME_LEFT_ALONE);
+
+        printf("%-16s %-14s %6.3f %9.3f", heading(t, i, 0), heading(t, i, 1),
                fp4_format_describe(t->candidates[i].format)->bits_per_value, t->pooled[i].sqnr_db);
+        if (refused)
+            printf("  ! destroys %zu, so quantize would stop", refused);
+        if (left)
+            printf("  * quantize would leave %zu in floats", left);
+        putchar('\n');
+    }
 }
 
 static int run_compare(const request *r)
@@ -158,7 +214,9 @@ static int run_compare(const request *r)
     t.pooled = checked(calloc(t.columns, sizeof *t.pooled));
     t.entries = checked(calloc(fp4_model_count(model) + 1, sizeof(const fp4_entry *)));
     t.sqnr = checked(calloc(fp4_model_count(model) + 1, t.columns * sizeof *t.sqnr));
+    t.outcomes = checked(calloc(fp4_model_count(model) + 1, t.columns * sizeof *t.outcomes));
     list_candidates(t.candidates, r);
+    options.observer.predicted = add_outcome;
     options.observer.context = &t;
 
     const int status = end_work(
@@ -169,6 +227,7 @@ static int run_compare(const request *r)
     free(t.pooled);
     free(t.entries);
     free(t.sqnr);
+    free(t.outcomes);
     fp4_model_close(model);
     return status;
 }
@@ -177,12 +236,13 @@ const command compare_command = {
     "compare",
     "measure the error of each format and rule on a model's weights",
     "IN",
-    "FRIXAsj",
+    "FRLIXAsj",
     "Quantize the linear weights of IN in memory, and print the signal-to-noise ratio\n"
     "of each tensor and of all together. Higher is better; 6 dB is worth about one\n"
     "bit. IN may also be a .npy file. Every format is tried. The main four, or those\n"
     "that --format names, get every rule and a column for each tensor. Naming some is\n"
-    "much faster.\n",
+    "much faster. A weight that quantize would refuse, as the format would destroy\n"
+    "it, is marked !, and one that it would leave in floats is marked *.\n",
     "  fp4 compare my-model --summary\n"
     "  fp4 compare activations.npy --format mxfp4 --format nvfp4 --json\n",
     run_compare,

@@ -160,8 +160,7 @@ int end_work(fp4_status status, const fp4_io_error *error)
     erase_bar();
     if (status == FP4_OK)
         return EXIT_SUCCESS;
-    complain("%s%s%s", error->message, status == FP4_ERROR_OUT_OF_MEMORY ? memory_limits() : "",
-             status == FP4_ERROR_OUTPUT_EXISTS ? "; --force replaces it" : "");
+    complain("%s%s", error->message, status == FP4_ERROR_OUT_OF_MEMORY ? memory_limits() : "");
     if (caught_signal)
         raise(caught_signal);
     return EXIT_FAILURE;

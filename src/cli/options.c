@@ -78,17 +78,19 @@ static const option_row rows[] = {
     {'F', "format", "FORMAT", "the block format", format_name},
     {'R', "scale-rule", "RULE", "how a block's scale is chosen", rule_name},
     {'M', "imatrix", "FILE", "weigh columns by llama.cpp's file, or a calibration", NULL},
-    {'H', "calibration", "FILE", "for GPTQ and input scales; from examples/calibrate.py", NULL},
-    {'w', "weights-only", NULL, "take no input scales from it: W4A16, not W4A4", NULL},
-    {'g', "no-gptq", NULL, "take only input scales from it", NULL},
+    {'H', "calibration", "FILE", "for GPTQ; from examples/calibrate.py", NULL},
+    {'a', "quantize-activations", NULL, "write its input scales too: W4A4, less accurate", NULL},
+    {'w', "weights-only", NULL, "write no input scales: W4A16 (the default)", NULL},
+    {'g', "no-gptq", NULL, "take only input scales from it, for W4A4", NULL},
     {'T', "rotate", "POINTS", "rotate blocks first; needs the libfp4 layout", points_name},
     {'L', "layout", "LAYOUT", "how the output stores weights", layout_name},
     {'D', "dtype", "TYPE", "the type of the weights (default: the model's own)", dtype_name},
     {'I', "include", "PATTERN", "only the linear weights that match", NULL},
     {'X', "exclude", "PATTERN", "not the weights that match", NULL},
     {'A', "also", "PATTERN", "any matrix that matches, such as lm_head, as well", NULL},
+    {'Y', "copy", "GLOB", "also copy these files from beside the weights", NULL},
     {'P', "part", "I/N", "do the Ith of N shares of the shards, from 1/N to N/N", NULL},
-    {'f', "force", NULL, "replace OUT if it exists", NULL},
+    {'f', "force", NULL, "replace OUT if fp4 wrote it and it is unchanged", NULL},
     {'j', "threads", "N", "use N threads (default: all cores)", NULL},
     {'v', "verbose", NULL, "list every tensor that is left alone", NULL},
     {'s', "summary", NULL, "print only the totals", NULL},
@@ -140,6 +142,8 @@ static _Noreturn void print_help(const command *c)
             continue;
         int used = strchr(SHORT_KEYS, row->key) ? printf("  -%c, ", row->key) : printf("      ");
         used += printf("--%s %s", row->name, row->argument ? row->argument : "");
+        if (used > HELP_COLUMN)
+            used = printf("\n") - 1;
         printf("%*s%s%s\n", HELP_COLUMN - used, "", row->help, row->choices ? ":" : "");
         if (row->choices)
             print_wrapped(c == &convert_command && row->key == 'F'
@@ -293,6 +297,9 @@ static void apply(request *r, const command *c, const option_row *row, const cha
     case 'A':
         append(r->options.selection.also, value);
         break;
+    case 'Y':
+        append(r->options.copy, value);
+        break;
     case 'P':
         read_part(&r->options, c, value);
         break;
@@ -306,6 +313,7 @@ static void apply(request *r, const command *c, const option_row *row, const cha
     default:
         r->options.overwrite |= row->key == 'f';
         r->options.statistics.weights_only |= row->key == 'w';
+        r->options.statistics.quantize_activations |= row->key == 'a';
         r->no_gptq |= row->key == 'g';
         r->verbose |= row->key == 'v';
         r->summary |= row->key == 's';
@@ -338,12 +346,13 @@ static const option_row *find_row(const command *c, int key, const char *argumen
 void parse_request(request *r, const command *c, int argc, char **argv)
 {
     const size_t room = (size_t)argc;
-    const char **lists = checked(calloc(4 * room, sizeof *lists));
+    const char **lists = checked(calloc(5 * room, sizeof *lists));
     struct option options[COUNT_OF(rows) + 1] = {{0}};
     size_t count = 0;
 
     *r = (request){.lists = lists, .formats = lists};
     r->options.selection = (fp4_selection){lists + room, lists + 2 * room, lists + 3 * room};
+    r->options.copy = lists + 4 * room;
     for (const option_row *row = rows; row < rows + COUNT_OF(rows); row++)
         if (takes(c, row->key))
             options[count++] = (struct option){

@@ -108,7 +108,8 @@ static void report(const outcome *o)
     if (o->result)
         printf(" to %s", o->result);
     if (o->method)
-        printf(" (%s)", o->method);
+        printf(" (%s%s)", o->method,
+               r->no_gptq || r->options.statistics.quantize_activations ? ", W4A4" : "");
     if (layout)
         printf(", in the %s layout", layout);
     printf("; %s became %s\n", size_label(o->input_bytes).chars,
@@ -160,9 +161,11 @@ static int run_quantize(const request *r)
 
     if (!r->format)
         fail_usage(&quantize_command, "--format is missing; nvfp4 is the usual choice");
-    if ((r->no_gptq || statistics->weights_only) && !statistics->calibration)
+    if ((r->no_gptq || statistics->quantize_activations) && !statistics->calibration)
         fail_usage(&quantize_command, "%s goes with --calibration",
-                   r->no_gptq ? "--no-gptq" : "--weights-only");
+                   r->no_gptq ? "--no-gptq" : "--quantize-activations");
+    if (statistics->weights_only && statistics->quantize_activations)
+        fail_usage(&quantize_command, "--weights-only and --quantize-activations are opposites");
     if (statistics->imatrix && statistics->calibration && !r->no_gptq)
         fail_usage(&quantize_command, "--imatrix goes with --calibration only under --no-gptq");
     check_rule(&quantize_command, r->options.scale_rule, r->format);
@@ -177,7 +180,7 @@ const command quantize_command = {
     "quantize",
     "write a model with its linear weights in a block format",
     "IN OUT --format FORMAT",
-    "FRMHwgTLIXAPfjvq",
+    "FRMHawgTLIXAYPfjvq",
     "Quantize the linear weights of IN, and write the model to OUT: a folder for a\n"
     "folder, a file for a file, GGUF for GGUF. Embeddings, norms, routers and the\n"
     "output head stay as they are. MXFP4 and NVFP4 go into the compressed-tensors\n"
@@ -185,7 +188,7 @@ const command quantize_command = {
     "'search' by default, which every reader decodes; 'standard' is faster.\n",
     "  fp4 quantize my-model my-model-nvfp4 --format nvfp4\n"
     "  fp4 quantize model-bf16.gguf model-mxfp4.gguf --format mxfp4 --imatrix i.gguf\n"
-    "  fp4 quantize in out --format nvfp4 --calibration inputs --weights-only\n"
+    "  fp4 quantize in out --format nvfp4 --calibration inputs.safetensors\n"
     "  fp4 quantize in out --format nvfp4 --layout modelopt --exclude 'layers.[01]'\n"
     "  parallel fp4 quantize in out --format nvfp4 --part {}/4 ::: 1 2 3 4\n",
     run_quantize,
@@ -226,7 +229,7 @@ const command dequantize_command = {
     "dequantize",
     "write a quantized model as ordinary floats",
     "IN OUT",
-    "DPfjvq",
+    "DYPfjvq",
     "Decode the quantized weights of IN, and write the model to OUT under its\n"
     "original tensor names. Other tensors stay as they are. Only f32 holds every\n"
     "decoded value without rounding.\n",
@@ -253,7 +256,7 @@ const command convert_command = {
     "convert",
     "move a quantized model to another layout, without loss",
     "IN OUT --layout LAYOUT",
-    "LFPfjvq",
+    "LFYPfjvq",
     "Move the codes and scales of IN into another layout, never requantizing. It\n"
     "refuses to lose anything but the rounding of an inverted tensor scale. With\n"
     "--format nvfp4 (implied by modelopt), fp8_128x128 or fp8_1x128, MXFP4 becomes\n"

@@ -72,7 +72,7 @@ static void exercise(const fp4_model *model, const char *out, size_t seed)
 /* From the fuzzer's own buffer, where a sanitizer sees a stray read that a mapping would allow. */
 static void try_file(const uint8_t *data, size_t size)
 {
-    fp4_file file = {.path = "in.safetensors", .mapping = {data, size, 0600}};
+    fp4_file file = {.path = "in.safetensors", .mapping = {data, size}};
     fp4_model model = {.store = {.files = &file, .last_file = &file}, .path = file.path};
 
     if (fp4_store_parse(&model.store, &file, NULL) == FP4_OK &&

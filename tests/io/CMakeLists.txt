@@ -1,11 +1,16 @@
-add_library(file_support STATIC ../support/files.c)
+add_library(file_support STATIC ../support/files.c ../support/models.c)
 target_link_libraries(file_support PUBLIC test_support fp4::io PkgConfig::JANSSON)
 target_compile_definitions(file_support PRIVATE TEST_DATA_DIR="${PROJECT_SOURCE_DIR}/tests/data"
                                                 SCRATCH_DIR="${CMAKE_CURRENT_BINARY_DIR}")
 
-foreach(name reading bad_files rewriting statistics output)
+foreach(name reading bad_files rewriting statistics output side_files damage)
     add_test_program(${name} LIBRARIES file_support)
 endforeach()
+
+if(CMAKE_SYSTEM_NAME STREQUAL Linux)
+    add_test_program(crashes LIBRARIES file_support)
+    target_compile_definitions(test_crashes PRIVATE _GNU_SOURCE)
+endif()
 
 if(TARGET fp4_cli)
     add_test_program(program LIBRARIES file_support)

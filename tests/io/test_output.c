@@ -1,5 +1,5 @@
 /* An output appears whole or not at all, and nothing else is lost or leaked on the way. */
-#include "support/files.h"
+#include "support/models.h"
 
 #include <signal.h>
 #include <stdlib.h>
@@ -7,36 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define SHARD(number) "model-0000" #number "-of-00003.safetensors"
-
 static const fp4_model_options force = {.overwrite = true};
-
-/* Its q, k and v lie in different shards, and the largest value is in the last. */
-static void write_sharded_model(void)
-{
-    const float largest[2][32] = {{2688}};
-
-    assert_shell("mkdir in");
-    write_safetensors("in/" SHARD(1), (array[]){{"attn.q_proj.weight", "F32", {8, 32}, NULL},
-                                                {"attn.o_proj.weight", "F32", {8, 32}, NULL},
-                                                {0}});
-    write_safetensors("in/" SHARD(2),
-                      (array[]){{"attn.k_proj.weight", "F32", {512, 32}, NULL}, {0}});
-    write_safetensors("in/" SHARD(3),
-                      (array[]){{"attn.v_proj.weight", "F32", {2, 32}, largest}, {0}});
-    write_text("in/model.safetensors.index.json",
-               "{\"weight_map\": {\"attn.q_proj.weight\": \"" SHARD(
-                   1) "\", \"attn.k_proj.weight\": \"" SHARD(2) "\","
-                                                                "\"attn.v_proj.weight\": \"" SHARD(
-                                                                    3) "\"}}");
-    write_text("in/config.json", "{}");
-    write_text("in/tokenizer.json", "words");
-}
-
-static void assert_listing(const char *folder, const char *expected)
-{
-    assert_shell("test \"$(echo $(LC_ALL=C ls -A %s))\" = '%s'", folder, expected);
-}
 
 static fp4_status run_part(size_t part, size_t parts, fp4_scale_rule rule)
 {
@@ -49,11 +20,11 @@ TEST(parts_give_the_bytes_of_one_run)
     write_sharded_model();
     assert_io_ok(quantize("in", "whole", FP4_NVFP4, 0, NULL));
     assert_json_file("whole/model.safetensors.index.json", "weight_map/attn.k_proj.weight_scale",
-                     "'" SHARD(2) "'");
+                     "'" SHARD_2 "'");
     assert_json_file("whole/model.safetensors.index.json", "metadata/total_size", "9556");
 
-    const safetensors first = read_safetensors("whole/" SHARD(1));
-    assert_same_float(number_in(first, "attn.q_proj.weight_global_scale"), 1);
+    const safetensors first = read_safetensors("whole/" SHARD_1);
+    assert_same_float(number_in(first, "attn.q_proj.weight_global_scale"), 128);
     assert_true(number_in(first, "attn.o_proj.weight_global_scale") > 1000);
     free_safetensors(first);
 
@@ -74,6 +45,8 @@ TEST(parts_of_different_runs_do_not_mix)
     assert_io_ok(run_part(0, 2, 0));
     assert_refused(run_part(1, 2, FP4_SCALE_FOUR_OVER_SIX), FP4_ERROR_BAD_REQUEST,
                    "out.fp4-parts was begun with");
+    assert_refused(quantize("in", "out", FP4_MXFP4, 0, &(fp4_model_options){.part = 1, .parts = 2}),
+                   FP4_ERROR_BAD_REQUEST, "out.fp4-parts was begun with");
     assert_refused(run_part(1, 3, 0), FP4_ERROR_BAD_REQUEST, "out.fp4-parts was begun with");
     assert_refused(run_part(2, 2, 0), FP4_ERROR_BAD_REQUEST, "less than parts");
     assert_shell("test ! -e out && mv in/config.json .");
@@ -96,25 +69,34 @@ TEST(parts_of_a_fine_tune_do_not_mix_in)
     assert_refused(run_part(1, 2, 0), FP4_ERROR_BAD_REQUEST, "out.fp4-parts was begun with");
 }
 
+TEST(parts_of_an_input_that_has_changed_do_not_mix)
+{
+    write_sharded_model();
+    assert_io_ok(run_part(1, 2, 0));
+    assert_shell("printf x | dd of=in/" SHARD_2 " bs=1 seek=9000 conv=notrunc 2>/dev/null");
+    assert_refused(run_part(0, 2, 0), FP4_ERROR_BAD_REQUEST,
+                   "part 2 was made from another version of in/" SHARD_2);
+    assert_io_ok(quantize("in", "out", FP4_NVFP4, 0,
+                          &(fp4_model_options){.overwrite = true, .part = 1, .parts = 2}));
+    assert_io_ok(quantize("in", "whole", FP4_NVFP4, 0, NULL));
+    assert_shell("diff -r whole out && rm -r out && cp -r in copy");
+
+    /* Machines may each have a copy of their own. */
+    assert_io_ok(run_part(1, 2, 0));
+    assert_io_ok(quantize("copy", "out", FP4_NVFP4, 0, &(fp4_model_options){.parts = 2}));
+    assert_shell("diff -r whole out");
+}
+
 TEST(the_outputs_name_must_not_mislead)
 {
     write_sharded_model();
     assert_refused(quantize("in", "out.gguf", FP4_NVFP4, 0, NULL), FP4_ERROR_BAD_REQUEST,
                    "is a folder*convert_hf_to_gguf");
-    assert_refused(quantize("in/" SHARD(1), "new/", FP4_NVFP4, 0, NULL), FP4_ERROR_BAD_REQUEST,
+    assert_refused(quantize("in/" SHARD_1, "new/", FP4_NVFP4, 0, NULL), FP4_ERROR_BAD_REQUEST,
                    "is a safetensors file");
     assert_refused(quantize("in", "no/out", FP4_NVFP4, 0, NULL), FP4_ERROR_SYSTEM,
-                   "the folder no/ does not exist");
+                   "the folder no does not exist");
     assert_listing(".", "in");
-}
-
-TEST(an_earlier_output_is_not_carried_over)
-{
-    write_sharded_model();
-    assert_shell("mkdir in/module && cp in/config.json in/module");
-    assert_io_ok(quantize("in", "in/first", FP4_NVFP4, 0, NULL));
-    assert_io_ok(quantize("in", "out", FP4_MXFP4, 0, NULL));
-    assert_shell("test -f out/module/config.json && test ! -e out/first");
 }
 
 TEST(nothing_is_replaced_unasked)
@@ -126,23 +108,53 @@ TEST(nothing_is_replaced_unasked)
     assert_refused(quantize("in", "out", FP4_MXFP4, 0, NULL), FP4_ERROR_OUTPUT_EXISTS,
                    "out already exists");
 
-    write_text("out/results.json", "hours of work");
-    assert_refused(quantize("in", "out", FP4_MXFP4, 0, &force), FP4_ERROR_BAD_REQUEST,
-                   "would delete*out/results.json");
-    assert_shell("rm out/results.json && diff -r old out");
+    assert_shell("diff -r old out");
     assert_io_ok(quantize("in", "out", FP4_MXFP4, 0, &force));
-    assert_listing("out", "config.json " SHARD(1) " " SHARD(2) " " SHARD(
-                              3) " model.safetensors.index.json tokenizer.json");
+    assert_listing("out", OUTPUT_LISTING);
     assert_listing(".", "in old out");
 
-    write_text("file", "precious");
-    assert_refused(quantize("in/" SHARD(1), "file", FP4_MXFP4, 0, NULL), FP4_ERROR_OUTPUT_EXISTS,
+    assert_io_ok(quantize("in/" SHARD_1, "file", FP4_NVFP4, 0, NULL));
+    assert_refused(quantize("in/" SHARD_1, "file", FP4_MXFP4, 0, NULL), FP4_ERROR_OUTPUT_EXISTS,
                    "file already exists");
     assert_refused(quantize("in", "file", FP4_MXFP4, 0, &force), FP4_ERROR_BAD_REQUEST,
                    "not a folder");
-    assert_shell("grep -q precious file");
-    assert_io_ok(quantize("in/" SHARD(1), "file", FP4_MXFP4, 0, &force));
+    assert_io_ok(quantize("in/" SHARD_1, "file", FP4_MXFP4, 0, &force));
     assert_io_ok(try_open("file"));
+}
+
+TEST(only_what_we_wrote_is_replaced)
+{
+    static const char *const changes[][2] = {
+        {"touch out/tokenizer.py", "tokenizer.py, which fp4 has no record"},
+        {"mkdir out/results", "results, which fp4 has no record"},
+        {"echo WORDS | head -c 5 > out/tokenizer.json", "tokenizer.json, which has changed"},
+        {"ln -sf /dev/null out/config.json", "config.json, which has changed"},
+        {"rm -r out && cp -r in out", "config.json, which fp4 has no record"},
+    };
+
+    write_sharded_model();
+    for (size_t i = 0; i < COUNT_OF(changes); i++) {
+        assert_io_ok(quantize("in", "out", FP4_NVFP4, 0, NULL));
+        assert_shell("%s && cp -r out old", changes[i][0]);
+        assert_refused(quantize("in", "out", FP4_MXFP4, 0, &force), FP4_ERROR_BAD_REQUEST,
+                       changes[i][1]);
+        assert_shell("diff -r old out && rm -r old out");
+    }
+
+    write_gguf("in.gguf", (array[]){{"blk.0.ffn_up.weight", "F32", {8, 64}, NULL}, {0}});
+    for (size_t i = 0; i < 2; i++) {
+        const char *in = i ? "in.gguf" : "in/" SHARD_1;
+
+        assert_shell("cp %s out", in);
+        assert_refused(quantize(in, "out", FP4_MXFP4, 0, &force), FP4_ERROR_BAD_REQUEST,
+                       "no record");
+        assert_shell("cmp %s out && rm out", in);
+        assert_io_ok(quantize(in, "out", FP4_NVFP4, 0, NULL));
+        assert_io_ok(quantize(in, "out", FP4_MXFP4, 0, &force));
+        assert_shell("printf tuned | dd of=out bs=1 seek=500 conv=notrunc 2>/dev/null");
+        assert_refused(quantize(in, "out", FP4_MXFP4, 0, &force), FP4_ERROR_BAD_REQUEST,
+                       "has changed");
+    }
 }
 
 TEST(the_input_is_never_replaced)
@@ -153,7 +165,7 @@ TEST(the_input_is_never_replaced)
                                            {"link", "in"},
                                            {"in", "."},
                                            {"links", "in"},
-                                           {"in/" SHARD(1), "link/" SHARD(1)}};
+                                           {"in/" SHARD_1, "link/" SHARD_1}};
 
     write_sharded_model();
     assert_shell("cp -r in copy && ln -s in link && mkdir links && ln -s \"$PWD\"/in/* links");
@@ -164,8 +176,11 @@ TEST(the_input_is_never_replaced)
 
     assert_io_ok(quantize("in", "in/inside", FP4_NVFP4, 0, NULL));
     assert_io_ok(quantize("in", "in/inside", FP4_NVFP4, 0, &force));
-    assert_listing("in/inside", "config.json " SHARD(1) " " SHARD(2) " " SHARD(
-                                    3) " model.safetensors.index.json tokenizer.json");
+    assert_listing("in/inside", OUTPUT_LISTING);
+
+    assert_shell("ln -sf inside/tokenizer.json in");
+    assert_refused(quantize("in", "in/inside", FP4_NVFP4, 0, &force), FP4_ERROR_BAD_REQUEST,
+                   "tokenizer.json is a link into in/inside");
 }
 
 TEST(a_full_disk_leaves_the_old_output)
@@ -182,7 +197,7 @@ TEST(a_full_disk_leaves_the_old_output)
     const fp4_status status = quantize("in", "out", FP4_NVFP4, 0, &force);
     setrlimit(RLIMIT_FSIZE, &before);
 
-    assert_refused(status, FP4_ERROR_SYSTEM, "cannot write*" SHARD(2) ": File too large");
+    assert_refused(status, FP4_ERROR_SYSTEM, "cannot write*" SHARD_2 ": File too large");
     assert_shell("diff -r old out");
     assert_listing(".", "in old out");
 }
@@ -234,22 +249,35 @@ TEST(a_second_writer_is_turned_away_and_cancelling_leaves_nothing)
     assert_listing(".", "in");
 }
 
-TEST(other_files_come_along_and_private_ones_do_not)
+static bool run_command(void *command, double fraction)
 {
-    assert_shell(
-        "mkdir -p blobs snapshot/pooling snapshot/.git && cp '%s' blobs/1 && chmod 600 blobs/1 && "
-        "cd snapshot && "
-        "echo words > ../blobs/2 && echo secret > ../key && echo mean > pooling/config.json && "
-        "touch pytorch_model.bin LICENSE && ln -s ../blobs/1 model.safetensors && "
-        "ln -s ../blobs/2 tokenizer.json && ln -s ../key notes.txt && ln -s . loop",
-        sample("source_bf16/model.safetensors"));
-    assert_io_ok(quantize("snapshot", "out", FP4_NVFP4, 0, NULL));
-    assert_listing("out",
-                   "LICENSE config.json loop model.safetensors notes.txt pooling tokenizer.json");
-    assert_shell("test ! -L out/tokenizer.json && grep -q words out/tokenizer.json && grep -q mean "
-                 "out/pooling/config.json");
-    assert_shell("test -L out/notes.txt && test -L out/loop");
-    assert_shell("ls -l out/model.safetensors | grep -q '^-rw-------'");
+    (void)fraction;
+    return shell(command) == 0;
+}
+
+static fp4_status quantize_during(char *command)
+{
+    return quantize(
+        "in", "out", FP4_MXFP4, 0,
+        &(fp4_model_options){.overwrite = true,
+                             .observer = {.progress = run_command, .context = command}});
+}
+
+TEST(a_file_that_appears_meanwhile_is_not_deleted)
+{
+    write_sharded_model();
+    assert_io_ok(quantize("in", "out", FP4_NVFP4, 0, NULL));
+    assert_refused(quantize_during((char[]){"touch out/results"}), FP4_ERROR_BAD_REQUEST,
+                   "would delete*results");
+    assert_shell("test -e out/results");
+}
+
+TEST(an_output_that_lost_a_file_is_not_published)
+{
+    write_sharded_model();
+    assert_refused(quantize_during((char[]){"rm -f out.fp4-partial/*/*/tokenizer.json"}),
+                   FP4_ERROR_SYSTEM, "something else has changed the files");
+    assert_listing(".", "in");
 }
 
 int main(void)
@@ -259,13 +287,15 @@ int main(void)
         scratch_test(parts_of_different_runs_do_not_mix),
         scratch_test(parts_of_a_fine_tune_do_not_mix_in),
         scratch_test(the_outputs_name_must_not_mislead),
-        scratch_test(an_earlier_output_is_not_carried_over),
+        scratch_test(parts_of_an_input_that_has_changed_do_not_mix),
+        scratch_test(only_what_we_wrote_is_replaced),
         scratch_test(nothing_is_replaced_unasked),
         scratch_test(the_input_is_never_replaced),
         scratch_test(a_full_disk_leaves_the_old_output),
         scratch_test(a_kill_leaves_the_old_output_and_the_next_run_tidies_up),
         scratch_test(a_second_writer_is_turned_away_and_cancelling_leaves_nothing),
-        scratch_test(other_files_come_along_and_private_ones_do_not),
+        scratch_test(a_file_that_appears_meanwhile_is_not_deleted),
+        scratch_test(an_output_that_lost_a_file_is_not_published),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

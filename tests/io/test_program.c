@@ -87,10 +87,16 @@ TEST(quantize_searches_by_default_and_calibrates_on_request)
     assert_int_equal(fp4("inspect rotated"), 0);
     assert_printed("stdout", "rotated by 32");
 
-    assert_int_equal(fp4("quantize in fed --format nvfp4 --calibration cal --weights-only"),
-                     !HAS_GPTQ);
+    assert_int_equal(fp4("quantize in fed --format nvfp4 --calibration cal"), !HAS_GPTQ);
     assert_shell(HAS_GPTQ ? "! cmp -s fed searched && ! grep -q input_ fed"
                           : "grep -q OpenBLAS stderr");
+    if (!HAS_GPTQ)
+        return;
+    assert_int_equal(fp4("quantize in same --format nvfp4 --calibration cal --weights-only"), 0);
+    assert_int_equal(
+        fp4("quantize in both --format nvfp4 --calibration cal --quantize-activations"), 0);
+    assert_printed("stdout", "W4A4");
+    assert_shell("cmp fed same && grep -q input_global_scale both");
 }
 
 TEST(a_model_goes_through_every_command)
@@ -163,6 +169,21 @@ TEST(compare_pools_energies)
     assert_printed("stdout", " 14.70 * a\n*mxfp4 * standard * 4.250 * 20.000*four-over-six*if4");
 }
 
+TEST(compare_marks_what_quantize_would_refuse)
+{
+    float *k = default_values("k", 4096);
+
+    k[0] = 6e4F;
+    write_safetensors("m", (array[]){{"k_proj.weight", "F32", {64, 64}, k},
+                                     {"q_proj.weight", "F32", {64, 64}, NULL},
+                                     {0}});
+    assert_int_equal(fp4("compare m --format mxfp4 --format nvfp4 --scale-rule search"), 0);
+    assert_printed("stdout", "!  k_proj*!  q_proj*nvfp4*! destroys 2");
+    assert_int_equal(fp4("compare m --format mxfp4 --format nvfp4 --scale-rule search --json"), 0);
+    assert_json_file("stdout", "tensors/1/refused", "[1]");
+    free(k);
+}
+
 TEST(notes_warn_of_readers_that_would_go_wrong)
 {
     write_safetensors("in", (array[]){{"mlp.experts.0.up_proj.weight", "F32", {4, 64}, NULL}, {0}});
@@ -203,6 +224,7 @@ int main(void)
         scratch_test(parts_may_run_at_once),
         scratch_test(inspect_reports_each_invalid_scale_and_keeps_names_harmless),
         scratch_test(compare_pools_energies),
+        scratch_test(compare_marks_what_quantize_would_refuse),
         scratch_test(notes_warn_of_readers_that_would_go_wrong),
         scratch_test(the_study_reproduces),
         scratch_test(advice_gives_the_published_figures),

@@ -417,7 +417,8 @@ TEST(extreme_weights_stay_finite_or_are_refused)
 
     const safetensors out = read_safetensors("out");
     assert_same_float(number_in(out, "a.weight_global_scale"), 1);
-    assert_json(out.header, "__metadata__", "{'format':'pt','author':'a test'}");
+    assert_json(out.header, "__metadata__/format", "'pt'");
+    assert_json(out.header, "__metadata__/author", "'a test'");
     assert_int_equal((out.data - out.bytes) % 8, 0);
     assert_json(out.header, "c.weight_global_scale/data_offsets",
                 "[8,12]"); /* the widest come first */

@@ -1,5 +1,5 @@
 /* Quantizing a model with importance, a calibration or a rotation. */
-#include "support/files.h"
+#include "support/models.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -15,13 +15,6 @@
 static float energies[2 * COLS];
 static float hessian[COLS * COLS];
 static const float amax = 21;
-static char notes[sizeof(fp4_io_error)];
-
-static void keep_note(void *context, const char *note)
-{
-    (void)context;
-    snprintf(notes + strlen(notes), sizeof notes - strlen(notes), "%s\n", note);
-}
 
 static void write_inputs(void)
 {
@@ -32,7 +25,7 @@ static void write_inputs(void)
         MODEL, (array[]){{UP, "F32", {ROWS, COLS}, NULL}, {DOWN, "F32", {ROWS, COLS}, NULL}, {0}});
     write_safetensors("cal", (array[]){{UP ".hessian", "F32", {COLS, COLS}, hessian},
                                        {UP ".input_amax", "F32", {1}, &amax},
-                                       {DOWN ".input_amax", "F32", {1}, &(float){0}},
+                                       {DOWN ".input_amax", "F32", {1}, &(float){2688}},
                                        {0}});
 }
 
@@ -136,8 +129,15 @@ TEST(a_calibration_gives_hessians_and_input_scales)
 
     write_inputs();
     assert_io_ok(quantize_with("in", FP4_LAYOUT_MODELOPT, statistics));
+    assert_json_file("out/hf_quant_config.json", "quantization/quant_algo", "'W4A16_NVFP4'");
+    assert_shell("! grep -q input_scale out/model.safetensors");
+
+    statistics.quantize_activations = true;
+    assert_refused(quantize_with("in", FP4_LAYOUT_MLX, statistics), FP4_ERROR_BAD_REQUEST,
+                   "input scales need");
+    assert_io_ok(quantize_with("in", FP4_LAYOUT_MODELOPT, statistics));
     assert_quantized_as(UP, 0, &(fp4_quantize_options){.scale_rule = FP4_SCALE_FOUR_OVER_SIX});
-    assert_matches(notes, "no Hessian for 1 of 2*W4A4");
+    assert_matches(notes, "no Hessian for 1 of 2");
     assert_json_file("out/hf_quant_config.json", "quantization/quant_algo", "'NVFP4'");
 
     safetensors out = read_safetensors("out/model.safetensors");
@@ -154,8 +154,34 @@ TEST(a_calibration_gives_hessians_and_input_scales)
     free_safetensors(out);
 
     statistics.weights_only = true;
-    assert_io_ok(quantize_with("in", FP4_LAYOUT_MODELOPT, statistics));
-    assert_json_file("out/hf_quant_config.json", "quantization/quant_algo", "'W4A16_NVFP4'");
+    assert_refused(quantize_with("in", 0, statistics), FP4_ERROR_BAD_REQUEST, "excludes");
+}
+
+static void assert_bad_calibration(array bad, const char *glob)
+{
+    write_safetensors("bad", (array[]){bad, {DOWN ".hessian", "F32", {COLS, COLS}, hessian}, {0}});
+    assert_refused(
+        quantize_with(MODEL, 0, (fp4_statistics){.calibration = "bad", .gptq = stand_in_for_gptq}),
+        FP4_ERROR_BAD_FILE, text_of("bad: %s %s", bad.name, glob));
+}
+
+TEST(statistics_that_cannot_be_right_are_refused_by_name)
+{
+    static float square[COLS * COLS];
+
+    write_inputs();
+    assert_bad_calibration((array){UP ".hessian", "F32", {COLS, COLS}, square}, "is all zeros");
+    assert_bad_calibration((array){UP ".hessian", "F32", {COLS / 2, 2 * COLS}, hessian},
+                           "does not fit");
+    assert_bad_calibration((array){UP ".input_amax", "F32", {1}, square}, "is all zeros");
+    square[0] = -1;
+    assert_bad_calibration((array){UP ".hessian", "F32", {COLS, COLS}, square}, "holds -1");
+    square[0] = INFINITY;
+    assert_bad_calibration((array){UP ".input_amax", "F32", {1}, square}, "holds inf");
+
+    write_gguf("i", (array[]){{UP ".in_sum2", "F32", {1, COLS}, square + 1}, {0}});
+    assert_refused(quantize_with(MODEL, 0, (fp4_statistics){.imatrix = "i"}), FP4_ERROR_BAD_FILE,
+                   "in_sum2 is all zeros");
 }
 
 static void assert_bad_imatrix(const char *path, fp4_status status, const char *glob)
@@ -250,6 +276,7 @@ int main(void)
         scratch_test(importance_comes_from_three_kinds_of_file_under_either_name),
         scratch_test(an_expert_that_got_no_token_weighs_columns_alike),
         scratch_test(a_calibration_gives_hessians_and_input_scales),
+        scratch_test(statistics_that_cannot_be_right_are_refused_by_name),
         scratch_test(statistics_that_do_not_fit_are_refused),
         scratch_test(a_rotation_is_recorded_and_never_ignored),
         scratch_test(weights_under_another_programs_transform_do_not_load),

@@ -25,6 +25,13 @@ typedef struct fp4_selection {
     const char *const *exclude; /* wins over both */
 } fp4_selection;
 
+/* What fp4_model_quantize() would do with a weight. */
+typedef enum fp4_outcome {
+    FP4_OUTCOME_QUANTIZED = 0,
+    FP4_OUTCOME_LEFT_ALONE = 1, /* the format or the layout cannot hold it */
+    FP4_OUTCOME_REFUSED = 2     /* it would be destroyed, so the call fails */
+} fp4_outcome;
+
 /* Any of the functions may be NULL. They run on the calling thread. */
 typedef struct fp4_observer {
     /* For each tensor, before work starts. `skipped` says why it is left alone, or is NULL. */
@@ -34,24 +41,29 @@ typedef struct fp4_observer {
     /* From 0 to 1. Returning false stops the call with FP4_ERROR_CANCELLED. */
     bool (*progress)(void *context, double fraction);
     void *context;
+    /* From fp4_model_compare(), for each candidate, just before a tensor is reported. */
+    void (*predicted)(void *context, const fp4_entry *entry, size_t candidate, fp4_outcome outcome);
 } fp4_observer;
 
 /*
  * What is known of the layers' inputs. Either file may name tensors as Hugging Face or as GGUF
  * does. A weight that it leaves out is quantized without, and noted; if it leaves out all, that is
- * an error. Importance and GPTQ need FP4_SCALE_SEARCH, and exclude each other.
+ * an error, as are values that are all zero, negative or not finite. Importance and GPTQ need
+ * FP4_SCALE_SEARCH, and exclude each other.
  */
 typedef struct fp4_statistics {
     /* NULL, or a file of each column's importance: llama.cpp's, old or new, or a calibration. */
     const char *imatrix;
-    /*
-     * NULL, or a safetensors file with the F32 arrays NAME.hessian and NAME.input_amax. The maxima
-     * become input scales, which make the checkpoint W4A4, if the format has a tensor scale and the
-     * output is neither GGUF nor rotated. Every quantized weight then needs one.
-     */
+    /* NULL, or a safetensors file with the F32 arrays NAME.hessian and NAME.input_amax. */
     const char *calibration;
-    fp4_gptq_function *gptq; /* fp4_gptq, to use its Hessians; with NULL they are not read */
-    bool weights_only;       /* write no input scales */
+    fp4_gptq_function *gptq; /* fp4_gptq, to use its Hessians; with NULL only its maxima are used */
+    bool weights_only;       /* fail rather than write input scales */
+    /*
+     * Write the maxima as input scales, which make the checkpoint W4A4. The format must have a
+     * tensor scale, the output be neither GGUF, MLX nor rotated, and every weight have a maximum. A
+     * calibration without `gptq` implies this.
+     */
+    bool quantize_activations;
 } fp4_statistics;
 
 /* Each call reads the fields that apply to it. */
@@ -61,8 +73,8 @@ typedef struct fp4_model_options {
     fp4_rotation rotation; /* only FP4_LAYOUT_LIBFP4 records one, so it implies that */
     fp4_selection selection;
     /*
-     * Replace an existing output. Even so, the input is never replaced, nor a folder that holds
-     * anything but a model's files.
+     * Replace an existing output, if all that it holds is as libfp4 wrote it. The input is never
+     * replaced, nor anything that it links to.
      */
     bool overwrite;
     /*
@@ -73,6 +85,12 @@ typedef struct fp4_model_options {
     size_t parts;
     fp4_parallel_for parallel_for;
     fp4_observer observer;
+    /*
+     * NULL, or a list that ends in NULL: globs for files and folders beside the weights to copy
+     * although no loader needs them. One that matches nothing is an error. A link that leads out
+     * of the model is followed only if its exact name is listed.
+     */
+    const char *const *copy;
 } fp4_model_options;
 
 typedef struct fp4_written {
@@ -83,11 +101,14 @@ typedef struct fp4_written {
 
 /*
  * These three write a file for a model opened from a file, and a folder for a folder, with the
- * config updated and the other files copied. The output appears at `path` whole or not at all.
- * `written` may be NULL.
+ * config updated and the files that loaders need copied. The output appears at `path` whole or not
+ * at all. `written` may be NULL.
  */
 
-/* FP4_LAYOUT_NONE picks the layout that most software reads, for the model and the format. */
+/*
+ * FP4_LAYOUT_NONE picks the layout that most software reads, for the model and the format. A weight
+ * that lies so far outside the range of the format's scales that it would be destroyed is an error.
+ */
 FP4_API fp4_status fp4_model_quantize(fp4_written *written, const char *path,
                                       const fp4_model *model, fp4_format format, fp4_layout layout,
                                       const fp4_model_options *options, fp4_io_error *error);
@@ -109,12 +130,13 @@ FP4_API fp4_status fp4_model_convert(fp4_written *written, const char *path, con
 typedef struct fp4_candidate {
     fp4_format format;
     fp4_scale_rule scale_rule;
+    fp4_layout layout; /* as for fp4_model_quantize(); if it lacks the format, libfp4's own */
 } fp4_candidate;
 
 /*
- * Quantizes each selected tensor with each of `count` candidates, under a tensor scale of its own
- * for each matrix. Once a tensor is done, `report` gets one fp4_error_stats for each candidate, on
- * the calling thread and with the observer's context.
+ * Quantizes each selected tensor with each of `count` candidates, under the tensor scale that
+ * fp4_model_quantize() would give it. Once a tensor is done, `report` gets one fp4_error_stats for
+ * each candidate, on the calling thread and with the observer's context.
  */
 FP4_API fp4_status fp4_model_compare(void (*report)(void *context, const fp4_entry *entry,
                                                     const fp4_error_stats *stats),

@@ -5,6 +5,7 @@
 
 #define COUNTS_OFFSET        8
 #define QUANTIZATION_VERSION 2
+#define REPLACED_KEYS        "general.file_type general.quantization_version " FP4_STAMP_KEY
 
 typedef struct writer {
     FILE *stream;
@@ -37,16 +38,19 @@ static fp4_status write_pairs(writer *w, const fp4_header *header, fp4_io_error 
 {
     const fp4_file *source = w->source;
     fp4_gguf_cursor cursor = {source, (size_t)(source->metadata - source->mapping.bytes), error};
-    const char *replaced =
-        header->arrays_in_all_splits
-            ? "general.file_type general.quantization_version split.tensors.count"
-            : "general.file_type general.quantization_version split.*";
+    const char *split_keys = header->arrays_in_all_splits ? "split.tensors.count" : "split.*";
 
+    if (header->stamp) {
+        put_string(w, FP4_STAMP_KEY);
+        put_number(w, FP4_GGUF_STRING, 4);
+        put_string(w, header->stamp);
+        w->pairs++;
+    }
     for (uint64_t i = 0; i < source->pair_count; i++) {
         fp4_gguf_pair pair;
 
         FP4_TRY(fp4_gguf_next_pair(&pair, &cursor));
-        if (fp4_matches_any(pair.key, replaced))
+        if (fp4_matches_any(pair.key, REPLACED_KEYS) || fp4_matches_any(pair.key, split_keys))
             continue;
         fwrite(source->mapping.bytes + pair.start, 1, cursor.at - pair.start, w->stream);
         w->pairs++;

@@ -23,9 +23,12 @@ typedef struct fp4_outputs {
     const void *list;
 } fp4_outputs;
 
+#define FP4_STAMP_KEY "libfp4.stamp"
+
 typedef struct fp4_header {
     fp4_outputs outputs;
     const fp4_file *source; /* whose metadata is kept, apart from the following */
+    const char *stamp;      /* the first metadata value, under FP4_STAMP_KEY, or NULL */
     /* For safetensors. */
     bool is_for_mlx;
     const char *transposed; /* or NULL */

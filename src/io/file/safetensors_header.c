@@ -13,7 +13,7 @@ typedef struct writer {
 static fp4_status copy_metadata(void *stream, const char *key, fp4_json *json)
 {
     FP4_TRY(fp4_json_value(NULL, json, FP4_MAX_HEADER_BYTES));
-    if (strcmp(key, "format") != 0 && strcmp(key, FP4_TRANSPOSED_KEY) != 0) {
+    if (!fp4_matches_any(key, "format " FP4_STAMP_KEY " " FP4_TRANSPOSED_KEY)) {
         fputc(',', stream);
         fwrite(json->text + json->member_at, 1, json->at - json->member_at, stream);
     }
@@ -29,6 +29,8 @@ static fp4_status write_metadata(FILE *stream, const fp4_header *header, fp4_io_
                      .error = error};
 
     fprintf(stream, "\"__metadata__\":{\"format\":\"%s\"", header->is_for_mlx ? "mlx" : "pt");
+    if (header->stamp)
+        fprintf(stream, ",\"" FP4_STAMP_KEY "\":\"%s\"", header->stamp);
     if (header->transposed) {
         fputc(',', stream);
         FP4_TRY(fp4_json_write_member(stream, FP4_TRANSPOSED_KEY, json_string(header->transposed)));

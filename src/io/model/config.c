@@ -28,7 +28,7 @@ static void read_cache_setting(fp4_config *config, const json_t *quantization, c
     const json_t *value = json_object_get(quantization, key);
     const json_t *strategy = json_object_get(value, "strategy");
 
-    if (is_text(value, "FP8") || (json_integer_value(json_object_get(value, "num_bits")) == 8 &&
+    if (is_text(value, "FP8") || (json_number_value(json_object_get(value, "num_bits")) == 8 &&
                                   is_text(json_object_get(value, "type"), "float") &&
                                   !json_is_true(json_object_get(value, "dynamic")) &&
                                   (!strategy || is_text(strategy, "tensor"))))
@@ -101,9 +101,12 @@ static fp4_status read_file(fp4_config *config, fp4_arena *arena, const char *fo
     FP4_NEED(text);
     replace_with_digits(text, "Infinity");
     replace_with_digits(text, "NaN");
-    config->json = (fp4_json){.text = text, .size = mapping->size, .path = name};
+    config->json =
+        (fp4_json){.text = text, .size = mapping->size, .has_any_numbers = true, .path = name};
 
-    fp4_json json = {.text = text, .size = mapping->size, .path = path, .error = error};
+    fp4_json json = config->json;
+    json.path = path;
+    json.error = error;
     return fp4_json_document(&json, read_member, config);
 }
 

@@ -217,15 +217,21 @@ typedef struct survey {
     bool has_snapshots;            /* as a model in Hugging Face's cache does */
 } survey;
 
-static fp4_status consider(void *context, const char *name)
+static fp4_status consider(void *context, const char *path)
 {
     survey *s = context;
+    const char *name = fp4_base_name(path);
+    struct stat info;
     size_t lead = 0;
 
     s->has_snapshots |= strcmp(name, "snapshots") == 0;
     while (lead < LEAD_COUNT && !fp4_matches_any(name, leads[lead]))
         lead++;
     if (lead == LEAD_COUNT || name[0] == '.')
+        return FP4_OK;
+    /* A stray link or pipe is no rival. Under a standard name, opening it will say what is wrong.
+     */
+    if (leads[lead][0] == '*' && (stat(path, &info) != 0 || !S_ISREG(info.st_mode)))
         return FP4_OK;
 
     const char *first = s->found[lead];

@@ -1,13 +1,11 @@
 /* Writes config.json, and ModelOpt's file beside it, which tell loaders how weights are stored. */
-#include "io/rewrite/stage.h"
+#include "io/rewrite/write.h"
+
+#include <fp4/fp4.h>
 
 #include "io/util/names.h"
 
 #include <stdlib.h>
-
-#define TEXT(number)     #number
-#define VERSION(a, b, c) TEXT(a) "." TEXT(b) "." TEXT(c)
-#define PRODUCER         "libfp4 " VERSION(FP4_VERSION_MAJOR, FP4_VERSION_MINOR, FP4_VERSION_PATCH)
 
 /* A head that is tied to the embeddings is not in the file, but loaders make a Linear of it. */
 #define TIED_HEADS "re:(.*\\.)?(lm_head|proj_out|(predictions|lm_head)\\.decoder)$"
@@ -130,7 +128,9 @@ static const char *modelopt_algorithm(const scheme *s)
 /* Loaders tell the layout by this name. */
 static json_t *modelopt_producer(void)
 {
-    return json_pack("{s:s, s:s}", "name", "modelopt", "version", PRODUCER);
+    return json_pack(
+        "{s:s, s:o}", "name", "modelopt", "version",
+        json_sprintf("libfp4 %d.%d.%d", FP4_VERSION_MAJOR, FP4_VERSION_MINOR, FP4_VERSION_PATCH));
 }
 
 static json_t *modelopt_numbers(const scheme *s)
@@ -283,14 +283,12 @@ static fp4_status fill_modelopt_config(object_writer *w, const fp4_plan *plan)
     return add_member(w, "quantization", modelopt_own_config(&s));
 }
 
-static fp4_status write_object(const fp4_stage *stage, const char *name,
+static fp4_status write_object(const fp4_stage *stage, const fp4_plan *plan, const char *name,
                                fp4_status (*fill)(object_writer *, const fp4_plan *))
 {
-    const fp4_plan *plan = stage->plan;
     fp4_sink sink;
 
-    FP4_TRY(fp4_sink_open(&sink, stage->folder, name, plan->model->store.files->mapping.mode,
-                          plan->error));
+    FP4_TRY(fp4_stage_create_like_input(&sink, stage, name));
 
     object_writer w = {sink.stream, (const char *)plan->model->config.mapping.bytes, "", true};
     fp4_status status = fill(&w, plan);
@@ -299,16 +297,14 @@ static fp4_status write_object(const fp4_stage *stage, const char *name,
     if (status == FP4_OK && ftello(sink.stream) > FP4_MAX_CONFIG_BYTES)
         status = FP4_FAIL(plan->error, FP4_ERROR_LIMIT, "%s would exceed the limit of %d bytes",
                           name, FP4_MAX_CONFIG_BYTES);
-    return fp4_sink_close(&sink, status, plan->error);
+    return fp4_stage_close(&sink, stage, status);
 }
 
-fp4_status fp4_write_configs(const fp4_stage *stage)
+fp4_status fp4_write_configs(const fp4_stage *stage, const fp4_plan *plan)
 {
-    const fp4_plan *plan = stage->plan;
-
     if (plan->layout == FP4_LAYOUT_MODELOPT)
-        FP4_TRY(write_object(stage, FP4_MODELOPT_CONFIG_NAME, fill_modelopt_config));
+        FP4_TRY(write_object(stage, plan, FP4_MODELOPT_CONFIG_NAME, fill_modelopt_config));
     if (!plan->layout && plan->model->config.mapping.size == 0)
         return FP4_OK;
-    return write_object(stage, FP4_CONFIG_NAME, fill_config);
+    return write_object(stage, plan, FP4_CONFIG_NAME, fill_config);
 }

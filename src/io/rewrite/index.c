@@ -1,5 +1,5 @@
 /* Writes the index of a sharded model. */
-#include "io/rewrite/stage.h"
+#include "io/rewrite/write.h"
 
 typedef struct index_writer {
     FILE *stream;
@@ -33,12 +33,10 @@ static fp4_status write_index(FILE *stream, const fp4_plan *plan, uint64_t total
     return FP4_OK;
 }
 
-fp4_status fp4_write_index(const fp4_stage *stage, uint64_t total_bytes)
+fp4_status fp4_write_index(const fp4_stage *stage, const fp4_plan *plan, uint64_t total_bytes)
 {
-    const fp4_plan *plan = stage->plan;
     fp4_sink sink;
 
-    FP4_TRY(fp4_sink_open(&sink, stage->folder, plan->model->index_name,
-                          plan->model->store.files->mapping.mode, plan->error));
-    return fp4_sink_close(&sink, write_index(sink.stream, plan, total_bytes), plan->error);
+    FP4_TRY(fp4_stage_create_like_input(&sink, stage, plan->model->index_name));
+    return fp4_stage_close(&sink, stage, write_index(sink.stream, plan, total_bytes));
 }

@@ -1,12 +1,12 @@
 #include "io/rewrite/piece.h"
 
 #include "codec/dtype.h"
+#include "io/rewrite/damage.h"
 #include "io/rewrite/statistics.h"
 
 #include <stdlib.h>
 
-/* These keep a tensor scale's reciprocal finite. No block is affected unless all are as tiny. */
-#define LEAST_AMAX_TO_INVERT 0x1p-100F
+/* This keeps a tensor scale's reciprocal finite. No block is affected unless all are as tiny. */
 #define LEAST_WIDENING_SCALE 0x1p-118F
 
 typedef struct task {
@@ -103,20 +103,29 @@ static fp4_status put_tensor(const task *t, const fp4_tensor *tensor)
     return put_blocks(t, tensor);
 }
 
-static fp4_status quantize(const task *t, fp4_tensor *tensor)
+fp4_status fp4_try_quantizing(fp4_error_stats *stats, fp4_tensor *tensor, const fp4_floats *floats,
+                              fp4_quantize_options options)
 {
-    const fp4_candidate how = {t->job->format, t->plan->options.scale_rule};
-    fp4_quantize_options options = fp4_job_options(t->job, how, t->region);
+    options.stride = floats->stride;
+    FP4_TRY(fp4_quantize(tensor, floats->values, floats->dtype, &options));
+    return fp4_measure_error(
+        stats, tensor, floats->values, floats->dtype,
+        &(fp4_error_options){.stride = floats->stride, .rotation = options.rotation});
+}
+
+static fp4_status quantize(const task *t, fp4_tensor *tensor, fp4_error_stats *errors)
+{
+    const fp4_quantize_options options = fp4_job_options(t->plan, t->job, t->region);
     fp4_floats floats;
 
-    if (t->plan->layout == FP4_LAYOUT_COMPRESSED_TENSORS && options.tensor_amax > 0 &&
-        options.tensor_amax < LEAST_AMAX_TO_INVERT)
-        options.tensor_amax = LEAST_AMAX_TO_INVERT;
     FP4_TRY(fp4_tensor_alloc(tensor, t->job->format, t->region.rows, t->region.cols));
     FP4_TRY(fp4_load_floats(&floats, t->job->item, t->region, true));
 
-    const fp4_status status =
-        fp4_quantize_informed(tensor, &floats, options, t->plan, t->job, t->region);
+    /* Statistics make a weight's own error larger on purpose, so damage is judged without them. */
+    const bool is_at_risk = fp4_is_at_risk(t->plan, t->job, t->region.expert);
+    fp4_status status = is_at_risk ? fp4_try_quantizing(errors, tensor, &floats, options) : FP4_OK;
+    if (status == FP4_OK && (!is_at_risk || t->job->hessian || t->job->importance))
+        status = fp4_quantize_informed(tensor, &floats, options, t->plan, t->job, t->region);
     free(floats.allocation);
     if (status == FP4_ERROR_BAD_HESSIAN)
         return FP4_FAIL(t->error, status,
@@ -241,7 +250,7 @@ fp4_status fp4_write_piece(void *destination, fp4_piece *piece, fp4_io_error *er
     if (job->action == FP4_COPY)
         return copy(&t);
     if (job->action == FP4_QUANTIZE)
-        status = quantize(&t, &tensor);
+        status = quantize(&t, &tensor, &piece->errors);
     else if (job->action == FP4_CONVERT)
         status = convert(&t, &tensor);
     else
@@ -249,4 +258,19 @@ fp4_status fp4_write_piece(void *destination, fp4_piece *piece, fp4_io_error *er
     fp4_tensor_free(&tensor);
     fp4_release_region(job->item, piece->region);
     return status;
+}
+
+fp4_status fp4_check_piece(void *destination, const fp4_piece *piece)
+{
+    fp4_destination *to = destination;
+
+    if (piece->errors.values == 0)
+        return FP4_OK;
+    fp4_pool_errors(&to->errors, &piece->errors);
+    if (!piece->ends_matrix)
+        return FP4_OK;
+    if (fp4_is_destroyed(&to->errors, piece->job->format))
+        return fp4_refuse_destroyed(to->plan, piece->job, piece->region.expert, &to->errors);
+    to->errors = (fp4_error_stats){0};
+    return FP4_OK;
 }

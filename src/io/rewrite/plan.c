@@ -4,6 +4,9 @@
 
 #include <stdlib.h>
 
+/* This keeps a tensor scale's reciprocal finite. No block is affected unless all are as tiny. */
+#define LEAST_AMAX_TO_INVERT 0x1p-100F
+
 static int by_place(const void *first, const void *second)
 {
     const fp4_item *a = (*(fp4_job *const *)first)->item;
@@ -49,6 +52,7 @@ fp4_status fp4_plan_measure(fp4_plan *plan, fp4_job *job)
 {
     FP4_NEED(job->measures =
                  fp4_arena_alloc(&plan->arena, job->item->entry.experts, sizeof(float)));
+    FP4_NEED(job->typical = fp4_arena_alloc(&plan->arena, job->item->entry.experts, sizeof(float)));
     if (plan->wants_phase[0] || plan->wants_phase[1])
         FP4_NEED(job->phases =
                      fp4_arena_alloc(&plan->arena, job->item->entry.experts, sizeof *job->phases));
@@ -68,17 +72,21 @@ fp4_status fp4_plan_expect(fp4_plan *plan, fp4_candidate how)
     return FP4_OK;
 }
 
-fp4_quantize_options fp4_job_options(const fp4_job *job, fp4_candidate how, fp4_region region)
+fp4_quantize_options fp4_job_options(const fp4_plan *plan, const fp4_job *job, fp4_region region)
 {
-    fp4_quantize_options options = {.scale_rule = how.scale_rule, .rotation = job->rotation};
+    const fp4_scale_rule rule = plan->options.scale_rule;
+    fp4_quantize_options options = {.scale_rule = rule, .rotation = job->rotation};
 
-    if (job->is_unscaled)
+    if (!fp4_reader_applies_scale(plan, &job->item->entry))
         options.tensor_scale = 1;
-    else if (how.format == FP4_MXFP4_PHASE)
-        options.tensor_scale = job->phases[region.expert][how.scale_rule == FP4_SCALE_SEARCH];
-    else if (!fp4_format_describe(how.format)->has_row_scales ||
+    else if (plan->format == FP4_MXFP4_PHASE)
+        options.tensor_scale = job->phases[region.expert][rule == FP4_SCALE_SEARCH];
+    else if (!fp4_format_describe(plan->format)->has_row_scales ||
              region.cols < job->item->entry.cols)
         options.tensor_amax = fp4_job_measure(job, region.expert);
+    if (plan->layout == FP4_LAYOUT_COMPRESSED_TENSORS && options.tensor_amax > 0 &&
+        options.tensor_amax < LEAST_AMAX_TO_INVERT)
+        options.tensor_amax = LEAST_AMAX_TO_INVERT;
     return options;
 }
 
@@ -141,17 +149,4 @@ void fp4_plan_decided(const fp4_plan *plan, const fp4_job *job, const char *skip
 
     if (observer->decided)
         observer->decided(observer->context, &job->item->entry, skipped);
-}
-
-void fp4_plan_note(const fp4_plan *plan, const char *format, ...)
-{
-    const fp4_observer *observer = &plan->options.observer;
-    fp4_io_error note;
-    va_list arguments;
-
-    va_start(arguments, format);
-    fp4_format_message(&note, format, arguments);
-    va_end(arguments);
-    if (observer->note)
-        observer->note(observer->context, note.message);
 }

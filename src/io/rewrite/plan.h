@@ -6,6 +6,7 @@
 
 #include "io/file/header.h"
 #include "io/model/region.h"
+#include "io/util/note.h"
 
 #define FP4_ORDER(a, b) (((a) > (b)) - ((a) < (b))) /* for qsort() */
 
@@ -34,6 +35,7 @@ typedef struct fp4_job {
      * the least scale that will do when converting. NULL if it needs none.
      */
     float *measures;
+    float *typical;                   /* likewise, when quantizing: see fp4_sample_typical_amax() */
     float (*phases)[FP4_PHASE_RULES]; /* for each expert, if the plan wants any */
     bool is_measured;
     bool is_unscaled;      /* its reader would apply no tensor scale, so that is 1 and not stored */
@@ -73,9 +75,9 @@ fp4_status fp4_plan_end(fp4_plan *plan, fp4_status status);
 fp4_status fp4_plan_expect(fp4_plan *plan, fp4_candidate how);
 
 /* The options for quantizing a region of a job that has been measured, but for the stride. */
-fp4_quantize_options fp4_job_options(const fp4_job *job, fp4_candidate how, fp4_region region);
+fp4_quantize_options fp4_job_options(const fp4_plan *plan, const fp4_job *job, fp4_region region);
 
-/* Gives the job its `measures` and `phases`. */
+/* Gives the job its `measures`, `typical` and `phases`. */
 fp4_status fp4_plan_measure(fp4_plan *plan, fp4_job *job);
 
 /* Joins the measured jobs that runtimes fuse, such as a layer's q, k and v. */
@@ -86,7 +88,10 @@ float fp4_job_measure(const fp4_job *job, size_t expert);
 
 /* Tells the observer. */
 void fp4_plan_decided(const fp4_plan *plan, const fp4_job *job, const char *skipped);
-FP4_PRINTF(2) void fp4_plan_note(const fp4_plan *plan, const char *format, ...);
+#define fp4_plan_note(plan, ...) fp4_note(&(plan)->options.observer, __VA_ARGS__)
+
+/* Sets the plan's format and layout. FP4_LAYOUT_NONE picks the usual one. */
+void fp4_plan_aim(fp4_plan *plan, fp4_format format, fp4_layout layout);
 
 /* Whether the plan's layout can go into the model's kind of file. */
 fp4_status fp4_plan_check_layout(const fp4_plan *plan);
@@ -106,6 +111,10 @@ void fp4_plan_warn_of_readers(const fp4_plan *plan);
  */
 typedef const char *fp4_obstacle(const fp4_plan *plan, const fp4_job *job, bool by_name);
 fp4_status fp4_plan_select(fp4_plan *plan, fp4_obstacle *obstacle);
+
+/* Why an aimed plan leaves a selected weight in floats; NULL if it does not. */
+const char *fp4_quantizing_obstacle(const fp4_plan *plan, const fp4_job *job, bool by_name);
+bool fp4_is_selected_by_name(const fp4_plan *plan, const fp4_entry *entry);
 
 /* The arrays that a job writes. */
 bool fp4_job_writes(const fp4_plan *plan, const fp4_job *job, fp4_part part);

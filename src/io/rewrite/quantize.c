@@ -1,4 +1,5 @@
 /* Plans the quantizing of a model. */
+#include "io/rewrite/damage.h"
 #include "io/rewrite/statistics.h"
 
 static bool has_stacks(const fp4_model *model)
@@ -9,7 +10,7 @@ static bool has_stacks(const fp4_model *model)
     return false;
 }
 
-static const char *obstacle(const fp4_plan *plan, const fp4_job *job, bool by_name)
+const char *fp4_quantizing_obstacle(const fp4_plan *plan, const fp4_job *job, bool by_name)
 {
     const fp4_entry *entry = &job->item->entry;
 
@@ -40,6 +41,13 @@ static fp4_layout default_layout(const fp4_plan *plan)
                                                                    : FP4_LAYOUT_LIBFP4;
 }
 
+void fp4_plan_aim(fp4_plan *plan, fp4_format format, fp4_layout layout)
+{
+    plan->format = format;
+    plan->layout = layout ? layout : default_layout(plan);
+    plan->takes_only_stacks = plan->layout == FP4_LAYOUT_GPT_OSS && has_stacks(plan->model);
+}
+
 static fp4_status check_layout(const fp4_plan *plan)
 {
     FP4_TRY(fp4_plan_check_layout(plan));
@@ -58,12 +66,10 @@ static fp4_status plan_quantizing(fp4_plan *plan, fp4_format format, fp4_layout 
 {
     const fp4_format_info *info = fp4_format_describe(format);
 
-    FP4_TRY(fp4_plan_expect(plan, (fp4_candidate){format, plan->options.scale_rule}));
-    plan->format = format;
-    plan->layout = layout ? layout : default_layout(plan);
-    plan->takes_only_stacks = plan->layout == FP4_LAYOUT_GPT_OSS && has_stacks(plan->model);
+    FP4_TRY(fp4_plan_expect(plan, (fp4_candidate){format, plan->options.scale_rule, layout}));
+    fp4_plan_aim(plan, format, layout);
     FP4_TRY(check_layout(plan));
-    FP4_TRY(fp4_plan_select(plan, obstacle));
+    FP4_TRY(fp4_plan_select(plan, fp4_quantizing_obstacle));
     FP4_TRY(fp4_plan_statistics(plan));
 
     for (fp4_job *job = plan->jobs; job < plan->jobs + plan->count; job++) {
@@ -72,7 +78,7 @@ static fp4_status plan_quantizing(fp4_plan *plan, fp4_format format, fp4_layout 
         job->format = format;
         job->rotation = plan->options.rotation;
         job->is_unscaled = !fp4_reader_applies_scale(plan, &job->item->entry);
-        if (info->has_tensor_scale && !info->has_row_scales && !job->is_unscaled)
+        if (info->has_tensor_scale || fp4_has_narrow_range(format))
             FP4_TRY(fp4_plan_measure(plan, job));
     }
     if (plan->layout == FP4_LAYOUT_MLX && info->has_tensor_scale)

@@ -41,6 +41,12 @@ static fp4_status check_patterns(const fp4_plan *plan, const char *const *patter
     return FP4_OK;
 }
 
+bool fp4_is_selected_by_name(const fp4_plan *plan, const fp4_entry *entry)
+{
+    return (entry->rank == 2 || entry->rank == 3) &&
+           is_listed(plan->options.selection.also, entry->name);
+}
+
 static const char *reason_to_skip(const fp4_plan *plan, const fp4_job *job, fp4_obstacle *obstacle)
 {
     static const char *const roles[] = {
@@ -51,8 +57,7 @@ static const char *reason_to_skip(const fp4_plan *plan, const fp4_job *job, fp4_
     };
     const fp4_selection *selection = &plan->options.selection;
     const fp4_entry *entry = &job->item->entry;
-    const bool by_name =
-        (entry->rank == 2 || entry->rank == 3) && is_listed(selection->also, entry->name);
+    const bool by_name = fp4_is_selected_by_name(plan, entry);
 
     if (!by_name && entry->role != FP4_ROLE_LINEAR)
         return entry->rank < 2 ? "a norm, bias or other vector" : roles[entry->role];

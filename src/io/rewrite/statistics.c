@@ -37,28 +37,43 @@ static size_t step_in(const fp4_array *array, size_t cols)
     return is_hessian(array) ? cols + 1 : 1;
 }
 
-static fp4_status check_array(const fp4_plan *plan, const fp4_array *array, const fp4_entry *entry,
-                              size_t cols)
+static bool has_width(const fp4_array *array, const fp4_entry *entry, size_t cols)
 {
     const size_t count = array->bytes / sizeof(float);
     const size_t side = is_hessian(array) ? cols : 1;
     const size_t sets = count / cols / side;
 
+    if (sets * cols * side != count || (sets != 1 && sets != entry->experts))
+        return false;
+    if (is_hessian(array))
+        return array->rank >= 2 && array->shape[array->rank - 1] == cols &&
+               array->shape[array->rank - 2] == cols;
+    /* An older importance matrix is flat, whatever its experts. */
+    return cols == 1 || array->rank < 2 || array->shape[array->rank - 1] == cols;
+}
+
+static fp4_status check_array(bool *is_zero, const fp4_plan *plan, const fp4_array *array,
+                              const fp4_entry *entry, size_t cols)
+{
+    const size_t side = is_hessian(array) ? cols : 1;
+
     if (array->type != FP4_TYPE_F32)
         return FP4_FAIL(plan->error, FP4_ERROR_BAD_FILE, "%s: %s is %s, but must be F32",
                         array->file->path, array->name, fp4_types[array->type].name);
-    if (sets * cols * side != count || (sets != 1 && sets != entry->experts))
+    if (!has_width(array, entry, cols))
         return FP4_FAIL(plan->error, FP4_ERROR_BAD_FILE,
                         "%s: %s does not fit %s, which has %zu inputs; is it of another model?",
                         array->file->path, array->name, entry->name, entry->cols);
 
-    for (size_t i = 0; i < sets * cols; i++) {
+    *is_zero = true;
+    for (size_t i = 0; i < array->bytes / sizeof(float) / side; i++) {
         const float value =
             energy(of_expert(array, i / cols, cols * side), i % cols, step_in(array, cols));
         if (!(value >= 0 && isfinite(value)))
             return FP4_FAIL(plan->error, FP4_ERROR_BAD_FILE,
                             "%s: %s holds %g, but must be finite and not negative",
                             array->file->path, array->name, (double)value);
+        *is_zero &= value == 0;
     }
     fp4_have_read(array->data, array->bytes);
     return FP4_OK;
@@ -80,17 +95,26 @@ static fp4_status attach(const fp4_array **array, tally *t, const fp4_plan *plan
                          const fp4_job *job)
 {
     const fp4_entry *entry = &job->item->entry;
+    bool is_zero = false;
 
     if (!t->store)
         return FP4_OK;
     *array = fp4_find_statistic(t->store, job->name, t->endings[0]);
     if (!*array && t->endings[1])
         *array = fp4_find_statistic(t->store, job->name, t->endings[1]);
-    if (*array) {
+    if (*array)
+        FP4_TRY(check_array(&is_zero, plan, *array, entry, t->is_for_inputs ? 1 : entry->cols));
+
+    /* Only an expert can rightly have seen no input. It then counts as left out. */
+    if (is_zero && !strstr(entry->name, "experts."))
+        return FP4_FAIL(plan->error, FP4_ERROR_BAD_FILE,
+                        "%s: %s is all zeros, so the layer saw no input; calibrate again",
+                        (*array)->file->path, (*array)->name);
+    if (is_zero)
+        *array = NULL;
+    if (*array)
         t->found++;
-        return check_array(plan, *array, entry, t->is_for_inputs ? 1 : entry->cols);
-    }
-    if (t->missing++ == 0)
+    else if (t->missing++ == 0)
         t->example = job;
     return FP4_OK;
 }
@@ -110,13 +134,18 @@ static fp4_status report(const tally *t, const fp4_plan *plan)
     return FP4_OK;
 }
 
-static bool takes_input_scales(const fp4_plan *plan)
+static bool wants_input_scales(const fp4_statistics *s)
+{
+    return s->quantize_activations || (s->calibration && !s->gptq);
+}
+
+static bool holds_input_scales(const fp4_plan *plan)
 {
     const fp4_format_info *format = fp4_format_describe(plan->format);
 
     return format->has_tensor_scale && !format->has_row_scales && plan->format != FP4_MXFP4_PHASE &&
            (fp4_is_vllm_layout(plan->layout) || plan->layout == FP4_LAYOUT_LIBFP4) &&
-           !plan->options.rotation.points && !plan->options.statistics.weights_only;
+           !plan->options.rotation.points;
 }
 
 /* What is wrong with the request; NULL if nothing. */
@@ -136,7 +165,12 @@ static const char *conflict(const fp4_plan *plan, bool feeds_back)
     if ((s->imatrix || (feeds_back && fp4_scale_rule_fits(FP4_SCALE_SEARCH, plan->format))) &&
         plan->options.scale_rule != FP4_SCALE_SEARCH)
         return "importance and GPTQ work only with the scale rule 'search'";
-    if (s->calibration && !feeds_back && !takes_input_scales(plan))
+    if (s->quantize_activations && (!s->calibration || s->weights_only))
+        return "quantizing activations needs a calibration, and excludes weights-only";
+    if (s->quantize_activations && !holds_input_scales(plan))
+        return "input scales need a format with a tensor scale, such as nvfp4, and an output that "
+               "is not GGUF, MLX or rotated";
+    if (s->calibration && !feeds_back && (s->weights_only || !holds_input_scales(plan)))
         return "the calibration would do nothing: there is no GPTQ, and no input scale to write";
     return NULL;
 }
@@ -168,8 +202,7 @@ fp4_status fp4_plan_statistics(fp4_plan *plan)
                     {AMAX_ENDING},
                     true,
                     "W4A4 needs all, but weights-only none",
-                    .store =
-                        s->calibration && takes_input_scales(plan) ? &plan->calibration : NULL};
+                    .store = s->calibration ? &plan->calibration : NULL};
 
     if (problem)
         return FP4_FAIL(plan->error, FP4_ERROR_BAD_REQUEST, "%s", problem);
@@ -181,19 +214,29 @@ fp4_status fp4_plan_statistics(fp4_plan *plan)
         FP4_TRY(attach(&job->importance, &importance, plan, job));
         FP4_TRY(attach(&job->hessian, &hessians, plan, job));
         FP4_TRY(attach(&job->input_amax, &maxima, plan, job));
+
+        /* A maximum that cannot be right shows a faulty calibration, so it is always checked. */
+        if (!wants_input_scales(s))
+            job->input_amax = NULL;
     }
     FP4_TRY(report(&importance, plan));
     FP4_TRY(report(&hessians, plan));
-    FP4_TRY(report(&maxima, plan));
-    if (maxima.store)
-        fp4_plan_note(plan, "input scales make the output W4A4, so runtimes will quantize "
-                            "activations too; weights-only is more accurate");
-    return FP4_OK;
+    return wants_input_scales(s) ? report(&maxima, plan) : FP4_OK;
+}
+
+/* An expert that got no token takes the largest of its stack's maxima. */
+static float input_amax(const fp4_job *job, size_t expert)
+{
+    float amax = energy(of_expert(job->input_amax, expert, 1), 0, 1);
+
+    for (size_t i = 0, count = amax == 0 ? job->item->entry.experts : 0; i < count; i++)
+        amax = fmaxf(amax, energy(of_expert(job->input_amax, i, 1), 0, 1));
+    return amax;
 }
 
 fp4_status fp4_load_input_scale(float *scale, const fp4_job *job, size_t expert)
 {
-    const float amax = energy(of_expert(job->input_amax, expert, 1), 0, 1);
+    const float amax = input_amax(job, expert);
     fp4_tensor inputs = {.format = job->format};
 
     FP4_TRY(fp4_quantize_prepare(

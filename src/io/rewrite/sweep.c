@@ -1,5 +1,7 @@
 #include "io/rewrite/sweep.h"
 
+#include "io/rewrite/damage.h"
+
 #include <stdlib.h>
 
 /* Jobs are measured only this far ahead, so that a model beyond memory is read from disk once. */
@@ -36,7 +38,7 @@ static fp4_status flush(batch *b)
         if (piece->status != FP4_OK)
             FP4_TRY(b->pass.work(b->pass.context, piece, plan->error));
         if (b->pass.gather)
-            b->pass.gather(b->pass.context, piece);
+            FP4_TRY(b->pass.gather(b->pass.context, piece));
     }
     b->count = 0;
 
@@ -70,6 +72,7 @@ static fp4_status add(batch *b, fp4_job *job, fp4_cut cut)
                                (double)fp4_entry_values(&shape);
         more = fp4_next_region(&region, &shape, cut);
         piece->is_last = !more;
+        piece->ends_matrix = !more || region.expert != piece->region.expert;
         if (++b->count == FP4_BATCH_PIECES || cut == FP4_CUT_MATRICES)
             FP4_TRY(flush(b));
     }
@@ -98,8 +101,11 @@ static fp4_status measure_mxfp4(fp4_piece *piece, fp4_io_error *error)
 static fp4_status measure_floats(fp4_piece *piece, const fp4_plan *plan, fp4_io_error *error)
 {
     const fp4_job *job = piece->job;
+    const size_t expert = piece->region.expert;
     fp4_floats floats;
 
+    if (piece->ends_matrix)
+        FP4_TRY(fp4_sample_typical_amax(&job->typical[expert], job->item, expert));
     FP4_TRY(
         fp4_load_floats(&floats, job->item, piece->region, job->phases || job->rotation.points));
 
@@ -129,7 +135,7 @@ static fp4_status measure(void *context, fp4_piece *piece, fp4_io_error *error)
     return status;
 }
 
-static void pool_measures(void *context, const fp4_piece *piece)
+static fp4_status pool_measures(void *context, const fp4_piece *piece)
 {
     batch *b = context;
     const fp4_region region = piece->region;
@@ -143,6 +149,7 @@ static void pool_measures(void *context, const fp4_piece *piece)
             b->phase_errors[i][phase] += piece->phase_errors[i][phase];
         piece->job->phases[region.expert][i] = fp4_best_phase(b->phase_errors[i]);
     }
+    return FP4_OK;
 }
 
 static fp4_status run_wave(batch *b, fp4_job *const *jobs, size_t count, fp4_pass pass)

@@ -12,8 +12,10 @@ typedef struct fp4_piece {
     fp4_region region; /* for a copy, its columns are bytes */
     size_t slot;       /* below FP4_BATCH_PIECES, and unique among those under way */
     bool is_last;      /* of its job */
+    bool ends_matrix;
     fp4_status status;
     float measure;
+    fp4_error_stats errors; /* if its matrix is at risk */
     double phase_errors[FP4_PHASE_RULES][FP4_PHASES];
 } fp4_piece;
 
@@ -21,7 +23,7 @@ typedef struct fp4_pass {
     /* On any thread. If it fails it is run once more, to get the message. */
     fp4_status (*work)(void *context, fp4_piece *piece, fp4_io_error *error);
     /* Afterwards, in order and on the calling thread. May be NULL. */
-    void (*gather)(void *context, const fp4_piece *piece);
+    fp4_status (*gather)(void *context, const fp4_piece *piece);
     void *context;
 } fp4_pass;
 

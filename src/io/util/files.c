@@ -2,12 +2,15 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <ftw.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 /* Below this, a hint costs more than it saves. */
 #define LEAST_HINT_BYTES ((size_t)1 << 16)
+
+#define OPEN_FOLDERS 16 /* how many a walk may hold open at once */
 
 fp4_status fp4_make_path(fp4_path path, fp4_io_error *error, const char *format, ...)
 {
@@ -19,6 +22,11 @@ fp4_status fp4_make_path(fp4_path path, fp4_io_error *error, const char *format,
     if (length < 0 || (size_t)length >= sizeof(fp4_path))
         return FP4_FAIL(error, FP4_ERROR_SYSTEM, "a path is too long: %.200s...", path);
     return FP4_OK;
+}
+
+fp4_status fp4_join(fp4_path path, const char *folder, const char *name, fp4_io_error *error)
+{
+    return fp4_make_path(path, error, "%s/%s", folder, name);
 }
 
 const char *fp4_base_name(const char *path)
@@ -59,7 +67,7 @@ static fp4_status map_open_file(fp4_mapping *mapping, int file, const char *path
     const void *bytes = size ? mmap(NULL, size, PROT_READ, MAP_PRIVATE, file, 0) : "";
     if (bytes == MAP_FAILED)
         return FP4_FAIL_TO(error, "map", path);
-    *mapping = (fp4_mapping){bytes, size, (mode_t)((info.st_mode & 0666) | 0600)};
+    *mapping = (fp4_mapping){bytes, size};
     return FP4_OK;
 }
 
@@ -108,7 +116,7 @@ static int by_bytes(const struct dirent **a, const struct dirent **b)
     return strcmp((*a)->d_name, (*b)->d_name);
 }
 
-fp4_status fp4_list_folder(const char *folder, fp4_status (*visit)(void *context, const char *name),
+fp4_status fp4_list_folder(const char *folder, fp4_status (*visit)(void *context, const char *path),
                            void *context, fp4_io_error *error)
 {
     struct dirent **entries;
@@ -119,20 +127,64 @@ fp4_status fp4_list_folder(const char *folder, fp4_status (*visit)(void *context
         return FP4_FAIL_TO(error, "list", folder);
     for (int i = 0; i < count; i++) {
         const char *name = entries[i]->d_name;
-        if (status == FP4_OK && strcmp(name, ".") != 0 && strcmp(name, "..") != 0)
-            status = visit(context, name);
+        fp4_path path;
+
+        if (status == FP4_OK && strcmp(name, ".") != 0 && strcmp(name, "..") != 0) {
+            status = fp4_join(path, folder, name, error);
+            status = status == FP4_OK ? visit(context, path) : status;
+        }
         free(entries[i]);
     }
     free(entries);
     return status;
 }
 
-fp4_status fp4_sink_open(fp4_sink *sink, const char *folder, const char *name, mode_t mode,
-                         fp4_io_error *error)
+static int remove_entry(const char *path, const struct stat *info, int kind, struct FTW *place)
 {
-    FP4_TRY(fp4_make_path(sink->path, error, "%s/%s", folder, name));
+    (void)info, (void)kind, (void)place;
+    remove(path);
+    return 0;
+}
 
-    const int file = open(sink->path, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, mode);
+void fp4_remove_tree(const char *path)
+{
+    nftw(path, remove_entry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+}
+
+fp4_status fp4_flush_folder(const char *folder, fp4_io_error *error)
+{
+    const int file = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+    /* A folder that we may only write to cannot be flushed, nor can any on some file systems. */
+    if (file < 0)
+        return errno == EACCES ? FP4_OK : FP4_FAIL_TO(error, "open", folder);
+    const fp4_status status =
+        fsync(file) == 0 || errno == EINVAL ? FP4_OK : FP4_FAIL_TO(error, "flush", folder);
+    close(file);
+    return status;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): as deep as the folders, which a path's length limits */
+static fp4_status flush_entry(void *error, const char *path)
+{
+    struct stat info;
+
+    if (lstat(path, &info) != 0 || !S_ISDIR(info.st_mode))
+        return FP4_OK;
+    FP4_TRY(fp4_list_folder(path, flush_entry, error, error));
+    return fp4_flush_folder(path, error);
+}
+
+fp4_status fp4_flush_folders(const char *folder, fp4_io_error *error)
+{
+    return flush_entry(error, folder);
+}
+
+fp4_status fp4_sink_open(fp4_sink *sink, const char *path, mode_t mode, fp4_io_error *error)
+{
+    FP4_TRY(fp4_make_path(sink->path, error, "%s", path));
+
+    const int file = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
     if (file < 0)
         return FP4_FAIL_TO(error, "create", sink->path);
     sink->stream = fdopen(file, "wb");
@@ -145,6 +197,11 @@ fp4_status fp4_sink_open(fp4_sink *sink, const char *folder, const char *name, m
 static bool flush(fp4_sink *sink)
 {
     return fflush(sink->stream) == 0 && !ferror(sink->stream);
+}
+
+fp4_status fp4_sink_flush(fp4_sink *sink, fp4_io_error *error)
+{
+    return flush(sink) ? FP4_OK : FP4_FAIL_TO(error, "write", sink->path);
 }
 
 fp4_status fp4_sink_extend(fp4_sink *sink, uint64_t size, fp4_io_error *error)

@@ -13,6 +13,9 @@ typedef char fp4_path[PATH_MAX];
 
 FP4_PRINTF(3) fp4_status fp4_make_path(fp4_path path, fp4_io_error *error, const char *format, ...);
 
+/* Makes "folder/name". */
+fp4_status fp4_join(fp4_path path, const char *folder, const char *name, fp4_io_error *error);
+
 const char *fp4_base_name(const char *path);
 
 /* Whether `path` is `place` or lies under it, going by their text. */
@@ -24,7 +27,6 @@ bool fp4_exists(const char *path);
 typedef struct fp4_mapping {
     const uint8_t *bytes;
     size_t size;
-    mode_t mode; /* for files made from this one, so that a private model stays private */
 } fp4_mapping;
 
 /* A whole regular file, read-only. */
@@ -35,9 +37,16 @@ void fp4_unmap(fp4_mapping *mapping);
 void fp4_will_read(const void *bytes, size_t size);
 void fp4_have_read(const void *bytes, size_t size);
 
-/* Calls `visit` with each name in a folder, in order. */
-fp4_status fp4_list_folder(const char *folder, fp4_status (*visit)(void *context, const char *name),
+/* Calls `visit` with the path of each entry of a folder, in order of name. */
+fp4_status fp4_list_folder(const char *folder, fp4_status (*visit)(void *context, const char *path),
                            void *context, fp4_io_error *error);
+
+/* Deletes as much as it can of a file, or of a folder and its contents. It follows no link. */
+void fp4_remove_tree(const char *path);
+
+/* Makes a folder's entries reach the disk. The second does so for the folders in it as well. */
+fp4_status fp4_flush_folder(const char *folder, fp4_io_error *error);
+fp4_status fp4_flush_folders(const char *folder, fp4_io_error *error);
 
 /* A file being written: in sequence through `stream`, then at any offset from any thread. */
 typedef struct fp4_sink {
@@ -45,8 +54,11 @@ typedef struct fp4_sink {
     fp4_path path;
 } fp4_sink;
 
-fp4_status fp4_sink_open(fp4_sink *sink, const char *folder, const char *name, mode_t mode,
-                         fp4_io_error *error);
+/* Creates the file, which must not exist. */
+fp4_status fp4_sink_open(fp4_sink *sink, const char *path, mode_t mode, fp4_io_error *error);
+
+/* Hands what the stream has buffered to the system, so that the file can be read back. */
+fp4_status fp4_sink_flush(fp4_sink *sink, fp4_io_error *error);
 
 /* Ends the sequential writing, and extends the file with zeros to its final size. */
 fp4_status fp4_sink_extend(fp4_sink *sink, uint64_t size, fp4_io_error *error);

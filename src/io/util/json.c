@@ -5,6 +5,8 @@
 /* Of a key as written, where an escape takes six bytes. */
 #define MAX_KEY_BYTES (6 * (size_t)FP4_MAX_NAME_BYTES + 2)
 
+#define UTF8_MARK "\xEF\xBB\xBF"
+
 static fp4_status malformed(const fp4_json *json, const char *problem)
 {
     return FP4_FAIL(json->error, FP4_ERROR_BAD_FILE, "%s has invalid JSON after byte %zu: %s",
@@ -31,12 +33,13 @@ static bool accept(fp4_json *json, char expected)
 
 fp4_status fp4_json_value(json_t **value, fp4_json *json, size_t limit)
 {
+    const size_t flags = JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK | JSON_ALLOW_NUL |
+                         (json->has_any_numbers || !value ? JSON_DECODE_INT_AS_REAL : 0);
     json_error_t problem;
 
     fp4_json_peek(json);
-    json_t *parsed =
-        json_loadb(json->text + json->at, fp4_min_size(json->size - json->at, limit),
-                   JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK | JSON_ALLOW_NUL, &problem);
+    json_t *parsed = json_loadb(json->text + json->at, fp4_min_size(json->size - json->at, limit),
+                                flags, &problem);
     if (!parsed && json_error_code(&problem) == json_error_stack_overflow)
         return FP4_FAIL(json->error, FP4_ERROR_LIMIT, "%s nests its JSON deeper than the limit",
                         json->path);
@@ -88,8 +91,20 @@ fp4_status fp4_json_members(fp4_json *json, fp4_json_visit *visit, void *context
     return accept(json, '}') ? FP4_OK : malformed(json, "',' or '}' is expected");
 }
 
+static bool starts_with(const fp4_json *json, const char *bytes, size_t size)
+{
+    return json->size - json->at >= size && memcmp(json->text + json->at, bytes, size) == 0;
+}
+
 fp4_status fp4_json_document(fp4_json *json, fp4_json_visit *visit, void *context)
 {
+    if (json->at == 0 && starts_with(json, UTF8_MARK, strlen(UTF8_MARK)))
+        json->at += strlen(UTF8_MARK);
+    if (json->at == 0 && (starts_with(json, "\xFF\xFE", 2) || starts_with(json, "\xFE\xFF", 2) ||
+                          starts_with(json, "{\0", 2) || starts_with(json, "\0{", 2)))
+        return FP4_FAIL(json->error, FP4_ERROR_BAD_FILE,
+                        "%s is in UTF-16 or UTF-32, which no loader reads; save it as UTF-8",
+                        json->path);
     if (fp4_json_peek(json) != '{')
         return malformed(json, "an object is expected");
     FP4_TRY(fp4_json_members(json, visit, context));

@@ -14,8 +14,9 @@ typedef struct fp4_json {
     const char *text;
     size_t size;
     size_t at;
-    size_t member_at; /* where the key that was read last begins */
-    const char *path; /* for messages */
+    size_t member_at;     /* where the key that was read last begins */
+    bool has_any_numbers; /* integers of any size are read, as reals */
+    const char *path;     /* for messages */
     fp4_io_error *error;
 } fp4_json;
 
@@ -31,7 +32,7 @@ fp4_status fp4_json_value(json_t **value, fp4_json *json, size_t limit);
 /* The next character that is not white space; 0 at the end. */
 char fp4_json_peek(fp4_json *json);
 
-/* Reads an object that is all of the text. */
+/* Reads an object that is all of the text, after any byte-order mark. */
 fp4_status fp4_json_document(fp4_json *json, fp4_json_visit *visit, void *context);
 
 /* Writes `"key":value` and releases the value. A NULL one is taken for a failed allocation. */

@@ -1,0 +1,25 @@
+/* Who may read a file, so that nothing we write is more widely readable than what it came from. */
+#ifndef FP4_IO_OUTPUT_ACCESS_H
+#define FP4_IO_OUTPUT_ACCESS_H
+
+#include "io/util/files.h"
+
+typedef struct fp4_access {
+    mode_t mode;
+    /* The group, if its members may read and others may not. Otherwise it is FP4_ANY_GROUP. */
+    gid_t group;
+} fp4_access;
+
+#define FP4_ANY_GROUP    ((gid_t)-1)
+#define FP4_FULL_ACCESS  ((fp4_access){0777, FP4_ANY_GROUP})
+#define FP4_OWNER_ACCESS ((fp4_access){0700, FP4_ANY_GROUP})
+
+/* Returns `access`, less all that the file or folder at `path` denies, if there is one. */
+fp4_access fp4_limit_access(fp4_access access, const char *path);
+
+/* Each creates something new, which its owner may always change. The umask applies too. */
+fp4_status fp4_create_file(fp4_sink *sink, const char *path, fp4_access access,
+                           fp4_io_error *error);
+fp4_status fp4_create_folder(const char *path, fp4_access access, fp4_io_error *error);
+
+#endif

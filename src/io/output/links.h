@@ -1,0 +1,15 @@
+/* Which symbolic links in a model's folder may be followed, so that none draws in a private file.
+ */
+#ifndef FP4_IO_OUTPUT_LINKS_H
+#define FP4_IO_OUTPUT_LINKS_H
+
+#include "io/model/model.h"
+
+/*
+ * Whether `path` is no link, or a link to something of the model's own. That is a visible file of
+ * its folder, a blob of Hugging Face's cache or of git-annex, or the link's namesake in the folder
+ * that the weights are linked to.
+ */
+bool fp4_stays_in_model(const fp4_model *model, const char *path);
+
+#endif
