@@ -137,7 +137,8 @@ fp4_gptq_function *start_gptq(const request *r)
     return fp4_gptq;
 #else
     (void)r;
-    complain("this fp4 was built without OpenBLAS, which GPTQ needs; --no-gptq does without");
+    complain("this fp4 was built without OpenBLAS, which GPTQ needs; --imatrix with the same file "
+             "does without");
     exit(EXIT_FAILURE);
 #endif
 }

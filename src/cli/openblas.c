@@ -32,7 +32,9 @@ static void *or_exit(void *found)
 {
     if (found)
         return found;
-    complain("cannot load OpenBLAS, which GPTQ needs: %s; --no-gptq does without", dlerror());
+    complain(
+        "cannot load OpenBLAS, which GPTQ needs: %s; --imatrix with the same file does without",
+        dlerror());
     exit(EXIT_FAILURE);
 }
 
@@ -101,7 +103,7 @@ int start_openblas(int wanted)
 {
     if (!has_room_for(LEAST_BYTES)) {
         complain("out of memory%s: OpenBLAS, which GPTQ runs on, needs %zu MiB of address space; "
-                 "--no-gptq does without",
+                 "--imatrix with the same file does without",
                  memory_limits(), LEAST_BYTES / MIB);
         exit(EXIT_FAILURE);
     }

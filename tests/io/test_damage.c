@@ -113,7 +113,8 @@ TEST(the_refusal_names_the_outlier)
     const fp4_candidate how = {.format = FP4_NVFP4, .scale_rule = FP4_SCALE_SEARCH};
 
     free(write_model(1, 6e4F));
-    assert_refused(run(how), FP4_ERROR_BAD_REQUEST, "destroy " Q "*60000*fused weight " K);
+    assert_refused(run(how), FP4_ERROR_BAD_REQUEST,
+                   "destroy " Q "*60000*fused weight " K "*--exclude 'attn'");
     assert_shell("test ! -e out");
     assert_int_equal(predict(how).refused, 2);
 
@@ -121,6 +122,18 @@ TEST(the_refusal_names_the_outlier)
     assert_refused(quantize("in", "out", FP4_NVFP4, 0,
                             &(fp4_model_options){.selection.include = (const char *[]){K, NULL}}),
                    FP4_ERROR_BAD_REQUEST, "destroy " K);
+}
+
+TEST(a_weight_that_loses_most_of_its_rows_is_refused)
+{
+    float *values = default_values(Q, VALUES);
+
+    for (size_t i = VALUES * 5 / 8; i < VALUES; i++)
+        values[i] *= 1000;
+    values[VALUES - 1] = 1e6F;
+    write_safetensors("in", (array[]){{Q, "F32", {SIDE, SIDE}, values}, {0}});
+    assert_refused(run((fp4_candidate){.format = FP4_NVFP4}), FP4_ERROR_BAD_REQUEST, "destroy " Q);
+    free(values);
 }
 
 TEST(without_a_tensor_scale_both_ends_of_the_range_count)
@@ -164,6 +177,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         scratch_test(no_format_writes_a_weight_that_an_outlier_destroys),
         scratch_test(the_refusal_names_the_outlier),
+        scratch_test(a_weight_that_loses_most_of_its_rows_is_refused),
         scratch_test(without_a_tensor_scale_both_ends_of_the_range_count),
         scratch_test(one_destroyed_expert_is_found_but_zeros_are_no_damage),
         scratch_test(comparing_tells_what_would_be_left_in_floats),

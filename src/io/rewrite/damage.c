@@ -4,11 +4,11 @@
 
 #include <stdlib.h>
 
-/* If four fifths of the blocks are too small, the median of this many is too, but once in 10^7. */
+/* If half of all blocks are too small, the sample's lower quartile misses that once in 50,000. */
 #define SAMPLES       ((size_t)63)
 #define SAMPLE_VALUES ((size_t)16)
 
-#define DESTROYED_SHARE 0.8 /* of the blocks that are not all zeros */
+#define DESTROYED_SHARE 0.5 /* of the blocks that are not all zeros */
 
 bool fp4_has_narrow_range(fp4_format format)
 {
@@ -45,7 +45,7 @@ fp4_status fp4_sample_typical_amax(float *typical, const fp4_item *item, size_t 
         free(floats.allocation);
     }
     qsort(maxima, SAMPLES, sizeof *maxima, by_value);
-    *typical = maxima[SAMPLES / 2];
+    *typical = maxima[SAMPLES / 4];
     return FP4_OK;
 }
 
@@ -78,7 +78,10 @@ bool fp4_is_at_risk(const fp4_plan *plan, const fp4_job *job, size_t expert)
     if (!fp4_has_narrow_range(plan->format))
         return false;
 
-    /* A block loses little while its scale is 3 of the least steps, or its largest value 24. */
+    /*
+     * A block loses little while its scale is at least 3 times the least that can be stored.
+     * Without block scales, its largest value must be 24 times the least element.
+     */
     const fp4_format_row *row = fp4_format_find(plan->format);
     const fp4_minifloat *type = limiting_type(row);
     const float least_safe = fp4_minifloat_decode(type, 1) * (row->scale_type ? 3 : 24);
@@ -100,7 +103,7 @@ static double damaged_share(const fp4_error_stats *stats)
 bool fp4_is_destroyed(const fp4_error_stats *stats, fp4_format format)
 {
     return stats->error_energy > stats->signal_energy * fp4_damage_ratio(fp4_format_find(format)) ||
-           damaged_share(stats) >= DESTROYED_SHARE;
+           damaged_share(stats) > DESTROYED_SHARE;
 }
 
 static void describe_cause(char *text, size_t size, const fp4_plan *plan, const fp4_job *job,
@@ -118,7 +121,8 @@ static void describe_cause(char *text, size_t size, const fp4_plan *plan, const 
     }
     while (culprit->measures[expert] < top)
         culprit = culprit->fused;
-    snprintf(text, size, "its blocks reach about %.2g, but the scale above them must reach %g%s%s",
+    snprintf(text, size,
+             "a quarter of its blocks stay under %.2g, but the scale above them must reach %g%s%s",
              (double)job->typical[expert], (double)top,
              culprit == job ? "" : ", for a value in the fused weight ",
              culprit == job ? "" : culprit->name);
@@ -127,6 +131,10 @@ static void describe_cause(char *text, size_t size, const fp4_plan *plan, const 
 fp4_status fp4_refuse_destroyed(const fp4_plan *plan, const fp4_job *job, size_t expert,
                                 const fp4_error_stats *stats)
 {
+    const bool is_fused = job->fused != job;
+    const size_t length = is_fused && fp4_parent_length(job->name) > 0
+                              ? fp4_parent_length(job->name) - 1
+                              : fp4_module_length(job->name);
     char cause[sizeof(fp4_name) + 256];
     char which[32] = "";
 
@@ -134,10 +142,10 @@ fp4_status fp4_refuse_destroyed(const fp4_plan *plan, const fp4_job *job, size_t
     if (job->item->entry.experts > 1)
         snprintf(which, sizeof which, "expert %zu of ", expert);
     return FP4_FAIL(plan->error, FP4_ERROR_BAD_REQUEST,
-                    "%s would destroy %s%s (%.0f%% of its blocks are damaged, and its SQNR is "
-                    "%.1f dB): %s; leave %s in floats with --exclude, or choose mxfp4, whose "
-                    "scales have no such limit",
+                    "%s would destroy %s%s (%.0f%% of its blocks are damaged): %s; leave it in "
+                    "floats with --exclude '%.*s', or choose mxfp4, whose scales have no such "
+                    "limit%s",
                     fp4_format_describe(job->format)->name, which, job->name,
-                    100 * damaged_share(stats), stats->sqnr_db, cause,
-                    job->fused == job ? "it" : "it and the weights fused with it");
+                    100 * damaged_share(stats), cause, (int)length, job->name,
+                    plan->options.parts > 1 ? "; then all parts must start again" : "");
 }

@@ -12,7 +12,7 @@
 /* Whether a format's scales span so little that a weight can fall outside them. */
 bool fp4_has_narrow_range(fp4_format format);
 
-/* The median, over a sample of a matrix's blocks, of a block's largest magnitude. */
+/* The lower quartile, over a sample of a matrix's blocks, of a block's largest magnitude. */
 fp4_status fp4_sample_typical_amax(float *typical, const fp4_item *item, size_t expert);
 
 /* Whether a measured matrix lies near either end of the range that the plan gives it. */

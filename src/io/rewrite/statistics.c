@@ -11,7 +11,7 @@
 /* A column that the calibration never excited may matter on other text. */
 #define LEAST_IMPORTANCE 0.01
 
-/* A scale's reciprocal stays finite. */
+/* Anything less counts as zero, so that a scale's reciprocal stays finite. */
 #define LEAST_INPUT_AMAX 0x1p-100F
 
 /* An array holds one expert's statistics after another, or one set for all. */
@@ -73,7 +73,7 @@ static fp4_status check_array(bool *is_zero, const fp4_plan *plan, const fp4_arr
             return FP4_FAIL(plan->error, FP4_ERROR_BAD_FILE,
                             "%s: %s holds %g, but must be finite and not negative",
                             array->file->path, array->name, (double)value);
-        *is_zero &= value == 0;
+        *is_zero &= value < LEAST_INPUT_AMAX;
     }
     fp4_have_read(array->data, array->bytes);
     return FP4_OK;
@@ -106,7 +106,7 @@ static fp4_status attach(const fp4_array **array, tally *t, const fp4_plan *plan
         FP4_TRY(check_array(&is_zero, plan, *array, entry, t->is_for_inputs ? 1 : entry->cols));
 
     /* Only an expert can rightly have seen no input. It then counts as left out. */
-    if (is_zero && !strstr(entry->name, "experts."))
+    if (is_zero && !strstr(entry->name, ".experts."))
         return FP4_FAIL(plan->error, FP4_ERROR_BAD_FILE,
                         "%s: %s is all zeros, so the layer saw no input; calibrate again",
                         (*array)->file->path, (*array)->name);
@@ -149,20 +149,20 @@ static bool holds_input_scales(const fp4_plan *plan)
 }
 
 /* What is wrong with the request; NULL if nothing. */
-static const char *conflict(const fp4_plan *plan, bool feeds_back)
+static const char *conflict(const fp4_plan *plan, bool uses_gptq)
 {
     const fp4_statistics *s = &plan->options.statistics;
     const fp4_format_info *format = fp4_format_describe(plan->format);
 
-    if (s->imatrix && feeds_back)
+    if (s->imatrix && uses_gptq)
         return "GPTQ takes no importance matrix: its Hessians hold all that one does";
     if (s->imatrix && plan->options.rotation.points)
         return "an importance matrix does not apply to rotated columns";
-    if (feeds_back && (format->block_rows > 1 || format->has_row_scales))
+    if (uses_gptq && (format->block_rows > 1 || format->has_row_scales))
         return "GPTQ does not take fp8_row, fp8_128x128 or the lookup tables";
     if (s->imatrix && !fp4_scale_rule_fits(FP4_SCALE_SEARCH, plan->format))
         return "importance guides a search of scales, which the fp8 formats do not have";
-    if ((s->imatrix || (feeds_back && fp4_scale_rule_fits(FP4_SCALE_SEARCH, plan->format))) &&
+    if ((s->imatrix || (uses_gptq && fp4_scale_rule_fits(FP4_SCALE_SEARCH, plan->format))) &&
         plan->options.scale_rule != FP4_SCALE_SEARCH)
         return "importance and GPTQ work only with the scale rule 'search'";
     if (s->quantize_activations && (!s->calibration || s->weights_only))
@@ -170,7 +170,7 @@ static const char *conflict(const fp4_plan *plan, bool feeds_back)
     if (s->quantize_activations && !holds_input_scales(plan))
         return "input scales need a format with a tensor scale, such as nvfp4, and an output that "
                "is not GGUF, MLX or rotated";
-    if (s->calibration && !feeds_back && (s->weights_only || !holds_input_scales(plan)))
+    if (s->calibration && !uses_gptq && (s->weights_only || !holds_input_scales(plan)))
         return "the calibration would do nothing: there is no GPTQ, and no input scale to write";
     return NULL;
 }
@@ -186,8 +186,8 @@ static fp4_status open_file(fp4_store *store, const char *path, fp4_io_error *er
 fp4_status fp4_plan_statistics(fp4_plan *plan)
 {
     const fp4_statistics *s = &plan->options.statistics;
-    const bool feeds_back = s->calibration && s->gptq;
-    const char *problem = conflict(plan, feeds_back);
+    const bool uses_gptq = s->calibration && s->gptq;
+    const char *problem = conflict(plan, uses_gptq);
     tally importance = {"importance",
                         {FP4_IMPORTANCE_ENDING, HESSIAN_ENDING},
                         false,
@@ -197,7 +197,7 @@ fp4_status fp4_plan_statistics(fp4_plan *plan)
                       {HESSIAN_ENDING},
                       false,
                       "is it of another model, or an imatrix?",
-                      .store = feeds_back ? &plan->calibration : NULL};
+                      .store = uses_gptq ? &plan->calibration : NULL};
     tally maxima = {"input maximum",
                     {AMAX_ENDING},
                     true,
@@ -229,7 +229,8 @@ static float input_amax(const fp4_job *job, size_t expert)
 {
     float amax = energy(of_expert(job->input_amax, expert, 1), 0, 1);
 
-    for (size_t i = 0, count = amax == 0 ? job->item->entry.experts : 0; i < count; i++)
+    for (size_t i = 0, count = amax < LEAST_INPUT_AMAX ? job->item->entry.experts : 0; i < count;
+         i++)
         amax = fmaxf(amax, energy(of_expert(job->input_amax, i, 1), 0, 1));
     return amax;
 }
@@ -239,8 +240,7 @@ fp4_status fp4_load_input_scale(float *scale, const fp4_job *job, size_t expert)
     const float amax = input_amax(job, expert);
     fp4_tensor inputs = {.format = job->format};
 
-    FP4_TRY(fp4_quantize_prepare(
-        &inputs, &(fp4_quantize_options){.tensor_amax = amax < LEAST_INPUT_AMAX ? 0 : amax}));
+    FP4_TRY(fp4_quantize_prepare(&inputs, &(fp4_quantize_options){.tensor_amax = amax}));
     *scale = inputs.tensor_scale;
     return FP4_OK;
 }
@@ -264,9 +264,9 @@ static void load_importance(float *importance, const fp4_job *job, fp4_region re
             (float)((double)energy(values, region.col + i, step) * factor + LEAST_IMPORTANCE);
 }
 
-static fp4_status feed_back(fp4_tensor *dst, const fp4_floats *floats,
-                            const fp4_quantize_options *options, fp4_gptq_function *gptq,
-                            const uint8_t *stored)
+static fp4_status run_gptq(fp4_tensor *dst, const fp4_floats *floats,
+                           const fp4_quantize_options *options, fp4_gptq_function *gptq,
+                           const uint8_t *stored)
 {
     const fp4_gptq_options settings = {.tensor_amax = options->tensor_amax,
                                        .tensor_scale = options->tensor_scale,
@@ -294,8 +294,8 @@ fp4_status fp4_quantize_informed(fp4_tensor *dst, const fp4_floats *floats,
 
     options.stride = floats->stride;
     if (job->hessian)
-        return feed_back(dst, floats, &options, plan->options.statistics.gptq,
-                         of_expert(job->hessian, region.expert, dst->cols * dst->cols));
+        return run_gptq(dst, floats, &options, plan->options.statistics.gptq,
+                        of_expert(job->hessian, region.expert, dst->cols * dst->cols));
     if (job->importance) {
         FP4_NEED(options.importance = importance = malloc(region.cols * sizeof *importance));
         load_importance(importance, job, region);
