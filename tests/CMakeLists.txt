@@ -19,6 +19,7 @@ endif()
 
 set(FP4_LLAMA_CPP_BUILD "" CACHE PATH "A build of FP4_LLAMA_CPP, to test the backend with")
 option(FP4_TEST_WITH_CXX "Run the tests that use outside projects and CUDA's headers" ON)
+option(FP4_TEST_MORE_BUILDS "Add slow tests of other people's builds, labelled 'builds'" OFF)
 option(FP4_TEST_EXHAUSTIVE "Add tests over all 2^32 floats, labelled 'exhaustive'" OFF)
 
 set(simd_backends avx2 avx512 neon)
@@ -150,13 +151,30 @@ if(NOT CMAKE_CXX_COMPILER OR NOT GIT_FOUND)
 endif()
 enable_language(CXX)
 
-foreach(linkage static shared fetched)
-    add_test(NAME package.${linkage} COMMAND ${CMAKE_COMMAND}
-        -D LINKAGE=${linkage} -D SOURCE=${PROJECT_SOURCE_DIR} -D WORK=${CMAKE_CURRENT_BINARY_DIR}/${linkage}
+# Runs package/<script>.cmake, with any further arguments as its definitions.
+function(add_package_test name script)
+    add_test(NAME package.${name} COMMAND ${CMAKE_COMMAND}
+        -D SOURCE=${PROJECT_SOURCE_DIR} -D WORK=${CMAKE_CURRENT_BINARY_DIR}/package/${name}
         -D CC=${CMAKE_C_COMPILER} -D CXX=${CMAKE_CXX_COMPILER} -D NM=${CMAKE_NM}
         -D HAS_IO=$<TARGET_EXISTS:fp4io> -D HAS_CALIBRATE=$<TARGET_EXISTS:fp4calibrate>
-        -P ${CMAKE_CURRENT_SOURCE_DIR}/package/check.cmake)
-endforeach()
+        -D MAIN_HASHES=$<TARGET_FILE:test_hashes> ${ARGN}
+        -P ${CMAKE_CURRENT_SOURCE_DIR}/package/${script}.cmake)
+    set_tests_properties(package.${name} PROPERTIES LABELS "${package_label}")
+endfunction()
+
+add_package_test(static installed -D LINKAGE=static)
+add_package_test(shared installed -D LINKAGE=shared)
+add_package_test(parent.debug parent -D SETTINGS=debug)
+if(FP4_TARGET_HAS_SIMD)
+    add_package_test(refusals refusals)
+endif()
+if(FP4_TEST_MORE_BUILDS)
+    set(package_label builds)
+    add_package_test(parent.lto parent -D SETTINGS=lto)
+    add_package_test(parent.multi_config parent -D SETTINGS=multi_config)
+    add_package_test(bare bare -D FLAGS=-O2)
+    add_package_test(bare.native bare "-DFLAGS=-O2 NATIVE")
+endif()
 
 add_test(NAME docs COMMAND ${CMAKE_COMMAND}
     -D SOURCE=${PROJECT_SOURCE_DIR} -D WORK=${CMAKE_CURRENT_BINARY_DIR}/docs

@@ -1,30 +1,10 @@
-# Uses libfp4 as an outside project would. LINKAGE is static or shared (both installed), or fetched.
+# Installs libfp4, and uses it as an outside project would. LINKAGE is static or shared.
 cmake_minimum_required(VERSION 3.21)
-
-set(model ${SOURCE}/tests/data/checkpoints/source_bf16)
-
-function(run)
-    execute_process(COMMAND ${ARGN} OUTPUT_VARIABLE output ECHO_OUTPUT_VARIABLE
-                    COMMAND_ERROR_IS_FATAL ANY)
-    set(output "${output}" PARENT_SCOPE)
-endfunction()
+include(${CMAKE_CURRENT_LIST_DIR}/helpers.cmake)
 
 function(build source binary)
-    run(${CMAKE_COMMAND} -S ${source} -B ${binary} --no-warn-unused-cli
-        -D CMAKE_C_COMPILER=${CC} -D CMAKE_CXX_COMPILER=${CXX} ${ARGN})
+    configure(${source} ${binary} ${ARGN})
     run(${CMAKE_COMMAND} --build ${binary})
-endfunction()
-
-function(build_and_run_outside_project)
-    build(${CMAKE_CURRENT_LIST_DIR} ${WORK}/outside ${ARGN})
-    run(${WORK}/outside/user_c)
-    run(${WORK}/outside/user_cxx)
-    if(HAS_IO)
-        run(${WORK}/outside/model_user ${model})
-    endif()
-    if(HAS_CALIBRATE)
-        run(${WORK}/outside/calibrate_user)
-    endif()
 endfunction()
 
 function(build_and_run_with_pkg_config package source)
@@ -65,21 +45,6 @@ function(expect_exports library)
     endif()
 endfunction()
 
-file(REMOVE_RECURSE ${WORK})
-
-if(LINKAGE STREQUAL "fetched")
-    # A repository of the files as they are now, committed or not.
-    set(git git -C ${WORK}/repository -c user.name=test -c user.email=test@example.invalid
-            -c commit.gpgsign=false)
-    file(COPY ${SOURCE}/CMakeLists.txt ${SOURCE}/include ${SOURCE}/src DESTINATION ${WORK}/repository)
-    run(${git} init --quiet --initial-branch=main)
-    run(${git} add .)
-    run(${git} commit --quiet --message snapshot)
-    build_and_run_outside_project(-D FP4_REPOSITORY=file://${WORK}/repository
-                                  "-DCMAKE_C_FLAGS=-Ofast -ffp-contract=fast")
-    return()
-endif()
-
 string(COMPARE EQUAL ${LINKAGE} shared is_shared)
 build(${SOURCE} ${WORK}/library -D BUILD_SHARED_LIBS=${is_shared} -D CMAKE_INSTALL_LIBDIR=lib
       -D CMAKE_C_FLAGS=-ffast-math -D CMAKE_C_FLAGS_RELEASE=-Ofast
@@ -87,7 +52,10 @@ build(${SOURCE} ${WORK}/library -D BUILD_SHARED_LIBS=${is_shared} -D CMAKE_INSTA
 set(prefix ${WORK}/prefix)
 run(${CMAKE_COMMAND} --install ${WORK}/library --prefix ${prefix})
 
-build_and_run_outside_project(-D CMAKE_PREFIX_PATH=${prefix})
+build(${CMAKE_CURRENT_LIST_DIR} ${WORK}/outside -D CMAKE_PREFIX_PATH=${prefix})
+run(${WORK}/outside/user_c)
+run(${WORK}/outside/user_cxx)
+build_and_run_companions(${WORK}/outside ${WORK}/outside)
 
 set(ENV{PKG_CONFIG_PATH} ${prefix}/lib/pkgconfig)
 run(pkg-config --cflags --libs fp4)
