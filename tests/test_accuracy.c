@@ -5,12 +5,6 @@
 
 #include <stdlib.h>
 
-#define assert_close(actual, expected, relative)                                                   \
-    do {                                                                                           \
-        if (!(fabs((actual) - (expected)) <= (relative)*fabs(expected)))                           \
-            fail_msg("%s is %.9g, not %.9g", #actual, actual, expected);                           \
-    } while (0)
-
 static fp4_error_stats stats_for(fp4_tensor *w, const void *x, fp4_dtype dtype, size_t stride,
                                  fp4_quantize_options options)
 {

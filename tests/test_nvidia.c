@@ -63,6 +63,7 @@ TEST(ue5m3_agrees_with_nvidia)
     assert_int_equal(compare_codec(FP4_UE5M3), 6);
     for (uint8_t code = 0; code < 0xFF; code++)
         assert_same_float(fp4_ue5m3_decode(code), nvidia_ue5m3_decode(code));
+    assert_true(isnan(fp4_ue5m3_decode(0xFF)));
     assert_true(isnan(nvidia_ue5m3_decode(0xFF)));
 }
 

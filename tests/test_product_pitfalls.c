@@ -160,8 +160,8 @@ TEST(a_huge_row_does_not_flush_its_neighbour)
     x[0][1] = 0.5F;
     x[1][0] = 1e6F;
     multiply(&w, (fp4_matmul_options){FP4_ACT_QUANTIZED, .activation_format = FP4_NVFP4});
-    assert_float_equal(y[0][0], 1.5F, 1e-6F);
-    assert_float_equal(y[1][0], 1e6F, 1);
+    assert_close((double)y[0][0], 1.5, 5e-7);
+    assert_close((double)y[1][0], 1e6, 1e-6);
 }
 
 /* AVX2 sums pairs of bytes in 16 bits. Each pattern of signs puts the extremes in other places. */

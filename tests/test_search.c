@@ -162,8 +162,8 @@ static void assert_never_worse(fp4_format format, const sample *s)
     fp4_tensor standard = quantized(format, s, FP4_SCALE_STANDARD, searched.tensor_scale);
 
     for (size_t at = 0; at < ROWS * COLS; at += info->block_size)
-        if (stored_error(&searched, s, at / COLS, at % COLS) >
-            stored_error(&standard, s, at / COLS, at % COLS))
+        if (!(stored_error(&searched, s, at / COLS, at % COLS) <=
+              stored_error(&standard, s, at / COLS, at % COLS)))
             fail_msg("%s is worse in row %zu, column %zu", info->name, at / COLS, at % COLS);
     fp4_tensor_free(&searched);
     fp4_tensor_free(&standard);

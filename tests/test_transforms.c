@@ -167,7 +167,7 @@ static void assert_unbiased(const float *decoded, const float *row, const char *
 
         /* Five deviations of a coin between the two neighbours; or a rare one never came up. */
         const double allowed = fmax(2.5 * (double)(most - least) / sqrt(DRAWS), 2e-3);
-        if (fabs(sum / DRAWS - (double)row[col]) > allowed)
+        if (!isfinite(sum) || fabs(sum / DRAWS - (double)row[col]) > allowed)
             fail_msg("%s: %g has the mean %g", name, (double)row[col], sum / DRAWS);
     }
 }

@@ -7,7 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define CASE_COUNT 52
+#define CASE_COUNT    52
+#define DECODED_COUNT 5 /* the cases that have a .deq file, of the peer's decoded values */
 
 static void assert_matches_file(const void *actual, size_t size, const char *name,
                                 const char *suffix)
@@ -21,13 +22,17 @@ static void assert_matches_file(const void *actual, size_t size, const char *nam
     free(expected);
 }
 
-/* Peers differ on the sign of zero, and fouroversix multiplies in another order. */
-static void check_decode(const fp4_tensor *w, const char *name)
+/*
+ * Returns whether the case has decoded values to compare with. Peers differ on the sign of zero,
+ * and fouroversix multiplies in another order.
+ */
+static bool check_decode(const fp4_tensor *w, const char *name)
 {
     size_t size = 0;
     float *expected = read_data(&size, "blocks", name, ".deq");
     if (!expected)
-        return;
+        return false;
+    assert_int_equal(size, w->rows * w->cols * sizeof(float));
 
     const fp4_dequantize_options options = {.backend = backend_under_test()};
     const int64_t ulps = strstr(name, "fouroversix") ? 4 : 0;
@@ -40,9 +45,11 @@ static void check_decode(const fp4_tensor *w, const char *name)
                      (double)expected[i]);
     free(actual);
     free(expected);
+    return true;
 }
 
-static void check_case(const char *name, const char *input, const way *how, size_t rows,
+/* Returns whether it compared decoded values too. */
+static bool check_case(const char *name, const char *input, const way *how, size_t rows,
                        size_t cols, fp4_dtype dtype)
 {
     const fp4_quantize_options options = {.scale_rule = how->rule, .backend = backend_under_test()};
@@ -59,10 +66,12 @@ static void check_case(const char *name, const char *input, const way *how, size
     assert_matches_file(w.scales, rows * w.scales_stride, name, ".scales");
     assert_matches_file(&w.tensor_scale, sizeof(float), name, ".tscale");
     assert_ok(fp4_tensor_validate(&w, NULL));
-    check_decode(&w, name);
+
+    const bool was_decoded = check_decode(&w, name);
     fp4_tensor_free(&w);
     free(stored);
     free(values);
+    return was_decoded;
 }
 
 static const way *way_named(const char *name)
@@ -80,6 +89,7 @@ TEST(quantizers_write_the_peers_bytes)
     size_t size;
     char *manifest = read_data(&size, "blocks", "manifest", ".tsv");
     size_t cases = 0;
+    size_t decoded = 0;
 
     strtok(manifest, "\n"); /* the heading */
     for (const char *line = strtok(NULL, "\n"); line; line = strtok(NULL, "\n"), cases++) {
@@ -92,11 +102,14 @@ TEST(quantizers_write_the_peers_bytes)
         assert_int_equal(
             sscanf(line, "%63s %63s %*s %63s %15s %15s", name, input, format, rows, cols), 5);
         const fp4_dtype last = strcmp(input, "bf16") == 0 ? FP4_BF16 : FP4_F32;
+        bool was_decoded = false;
         for (fp4_dtype dtype = FP4_F32; dtype <= last; dtype++)
-            check_case(name, input, way_named(format), strtoul(rows, NULL, 10),
-                       strtoul(cols, NULL, 10), dtype);
+            was_decoded = check_case(name, input, way_named(format), strtoul(rows, NULL, 10),
+                                     strtoul(cols, NULL, 10), dtype);
+        decoded += was_decoded;
     }
     assert_int_equal(cases, CASE_COUNT);
+    assert_int_equal(decoded, DECODED_COUNT);
     free(manifest);
 }
 

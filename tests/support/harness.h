@@ -4,6 +4,7 @@
 
 #include <fp4/fp4.h>
 
+#include <math.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -28,6 +29,13 @@
 #define assert_ok(call) assert_status(call, FP4_OK)
 
 #define assert_same_float(actual, expected) assert_int_equal(bits_of(actual), bits_of(expected))
+
+/* For doubles. It fails on NaN, which cmocka's assert_float_equal() lets through. */
+#define assert_close(actual, expected, relative)                                                   \
+    do {                                                                                           \
+        if (!(fabs((actual) - (expected)) <= (relative)*fabs(expected)))                           \
+            fail_msg("%s is %.9g, not %.9g", #actual, actual, expected);                           \
+    } while (0)
 
 /* Asserts that a call succeeds, on the kernels of `backend`. */
 #define assert_runs_on(backend, call)                                                              \
