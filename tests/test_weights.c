@@ -284,8 +284,10 @@ TEST(a_slice_that_has_fallen_behind_is_refused)
     fp4_tensor slice = slice_of(&w, 1, 2);
     float y[ROWS * COLS];
     fp4_weights *weights;
+    fp4_error_stats stats;
 
     fill(&w, 6);
+    assert_status(fp4_measure_error(&stats, &slice, constant(6), FP4_F32, NULL), STALE);
     assert_status(fp4_weights_borrow(&weights, &slice), STALE);
     assert_status(fp4_weights_pack(&weights, &slice, NULL), STALE);
     assert_status(fp4_dequantize(y, FP4_F32, &slice, NULL), STALE);

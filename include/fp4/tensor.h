@@ -101,9 +101,10 @@ typedef struct fp4_scale_history {
  * memory, so it may be mapped read-only.
  *
  * A slice or a copy of the struct shares the rows, but has its own tensor_scale. If the library
- * gives those rows another scale through a different struct, then dequantizing, packing, borrowing
- * or summing them through this one gives FP4_ERROR_STALE_TENSOR_SCALE. That check needs memory from
- * fp4_tensor_alloc(). It is skipped once you change tensor_scale yourself, or zero `history`.
+ * gives those rows another scale through a different struct, then dequantizing, measuring, packing,
+ * borrowing or summing them through this one gives FP4_ERROR_STALE_TENSOR_SCALE. That check needs
+ * memory from fp4_tensor_alloc(). It is skipped once you change tensor_scale yourself, or zero
+ * `history`.
  *
  * A row's codes are a stream of bits that starts at its first byte's lowest, so 4-bit element 2i is
  * the low nibble of byte i. Unless codes are whole bytes, a short last block is padded with zeros.

@@ -3,6 +3,7 @@
 #include "base/fpmode.h"
 #include "base/size.h"
 #include "base/try.h"
+#include "format/history.h"
 #include "quant/source.h"
 
 #include <math.h>
@@ -162,6 +163,7 @@ fp4_status fp4_measure_error(fp4_error_stats *stats, const fp4_tensor *quantized
     FP4_TRY(fp4_source_init(&job.original, original, dtype, quantized->rows, quantized->cols,
                             &reading));
     FP4_TRY(fp4_tensor_validate(quantized, NULL));
+    FP4_TRY(fp4_check_history(quantized, 0, quantized->rows));
 
     fp4_with_default_fpmode(compare, &job);
     if (!job.is_finite)
