@@ -41,7 +41,6 @@ add_library(fp4
     base/cpu.c
     base/fpmode.c
     base/status.c
-    base/strict_math.c
     base/tasks.c
     codec/codec.c
     format/history.c

@@ -156,6 +156,7 @@ function(add_package_test name script)
     add_test(NAME package.${name} COMMAND ${CMAKE_COMMAND}
         -D SOURCE=${PROJECT_SOURCE_DIR} -D WORK=${CMAKE_CURRENT_BINARY_DIR}/package/${name}
         -D CC=${CMAKE_C_COMPILER} -D CXX=${CMAKE_CXX_COMPILER} -D NM=${CMAKE_NM}
+        -D AR=${CMAKE_C_COMPILER_AR}
         -D HAS_IO=$<TARGET_EXISTS:fp4io> -D HAS_CALIBRATE=$<TARGET_EXISTS:fp4calibrate>
         -D MAIN_HASHES=$<TARGET_FILE:test_hashes> ${ARGN}
         -P ${CMAKE_CURRENT_SOURCE_DIR}/package/${script}.cmake)

@@ -26,7 +26,7 @@ _Static_assert(sizeof 0.1 == sizeof(double), "compile libfp4 without -fsingle-pr
 
 /*
  * A product and a sum must round separately, but most compilers fuse them by default. Flags that
- * outrank these pragmas are caught in strict_math.c.
+ * outrank these pragmas are caught in strict_math.h.
  */
 #if defined(__clang__)
 #pragma clang fp contract(off)

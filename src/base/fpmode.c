@@ -1,5 +1,7 @@
 #include "base/fpmode.h"
 
+#include "base/strict_math.h"
+
 /*
  * Compilers assume that the mode never changes, and would move inlined arithmetic across the
  * switch. They cannot inline through a volatile pointer, even at link time.

@@ -13,16 +13,25 @@ function(expect_refusal remedy source)
 endfunction()
 
 foreach(flag -Ofast -ffinite-math-only -funsafe-math-optimizations -freciprocal-math -fno-signed-zeros)
-    expect_refusal(-fno-fast-math base/strict_math.c -O2 ${flag})
+    expect_refusal(-fno-fast-math base/fpmode.c -O2 ${flag})
 endforeach()
 
 run(${CC} --version)
 if(output MATCHES clang)
-    expect_refusal(-ffp-contract=off base/strict_math.c -O2 -ffp-contract=fast)
-    expect_refusal(-fno-fast-math base/strict_math.c -O2 -fno-honor-nans)
-    expect_refusal(-fno-fast-math base/strict_math.c -O2 -fno-honor-infinities)
+    expect_refusal(-ffp-contract=off base/fpmode.c -O2 -ffp-contract=fast)
+    expect_refusal(-fno-fast-math base/fpmode.c -O2 -fno-honor-nans)
+    expect_refusal(-fno-fast-math base/fpmode.c -O2 -fno-honor-infinities)
 else()
-    run(${compile} ${SOURCE}/src/base/strict_math.c -O2 -ffp-contract=fast)
+    run(${compile} ${SOURCE}/src/base/fpmode.c -O2 -ffp-contract=fast)
+
+    # With link-time optimisation it is the link that stops, even if it draws on an archive.
+    run(${compile} ${SOURCE}/src/base/fpmode.c -O2 -flto -freciprocal-math)
+    run(${AR} rcs ${WORK}/core.a ${WORK}/object.o)
+    execute_process(COMMAND ${CC} -O2 -flto -shared -u fp4_with_default_fpmode ${WORK}/core.a
+                            -o ${WORK}/core.so RESULT_VARIABLE status ERROR_VARIABLE errors)
+    if(status EQUAL 0 OR NOT errors MATCHES "libfp4 needs[^\n]*-fno-fast-math")
+        message(FATAL_ERROR "the link was not refused: ${errors}")
+    endif()
 endif()
 
 # Every backend's file makes these checks, whichever architecture it is for.
