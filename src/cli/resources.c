@@ -68,22 +68,24 @@ int count_possible_threads(int wanted, size_t bytes_each)
     return count;
 }
 
+static void append_limit(char *words, size_t size, char option, rlim_t bytes)
+{
+    const size_t length = strlen(words);
+
+    if (bytes != RLIM_INFINITY)
+        snprintf(words + length, size - length, " (ulimit -%c is %ju)", option,
+                 (uintmax_t)bytes / 1024);
+}
+
 const char *memory_limits(void)
 {
-    static const struct {
-        int resource;
-        char option;
-    } limits[] = {{RLIMIT_AS, 'v'}, {RLIMIT_DATA, 'd'}};
     static char words[80];
+    struct rlimit limit;
 
     words[0] = '\0';
-    for (size_t i = 0; i < COUNT_OF(limits); i++) {
-        const size_t length = strlen(words);
-        struct rlimit limit;
-
-        if (getrlimit(limits[i].resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY)
-            snprintf(words + length, sizeof words - length, " (ulimit -%c is %ju)",
-                     limits[i].option, (uintmax_t)limit.rlim_cur / 1024);
-    }
+    if (getrlimit(RLIMIT_AS, &limit) == 0)
+        append_limit(words, sizeof words, 'v', limit.rlim_cur);
+    if (getrlimit(RLIMIT_DATA, &limit) == 0)
+        append_limit(words, sizeof words, 'd', limit.rlim_cur);
     return words;
 }
