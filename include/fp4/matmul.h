@@ -66,8 +66,7 @@ FP4_API fp4_status fp4_matmul(float *y, const void *x, size_t m, const fp4_weigh
  * among threads yourself, or to use only the filled rows of a cache. The bits are the same.
  */
 
-/* A pointer to this is a handle, not an address: copy all of its bits, and do nothing else with it.
- */
+/* A pointer to this is a handle, not an address: copy all its bits, and do nothing else with it. */
 typedef struct fp4_activations fp4_activations;
 
 /*

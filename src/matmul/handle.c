@@ -66,7 +66,7 @@ void fp4_claim_workspace(fp4_seal *seal, size_t bytes)
  * Reads a word that a new workspace leaves uninitialised. Any value will do, which memory checkers
  * must be told, and volatile makes the compiler settle on one.
  */
-static uint64_t read_leftover(uint64_t *word)
+static uint64_t read_leftover(const uint64_t *word)
 {
 #ifdef HAS_VALGRIND
     (void)VALGRIND_MAKE_MEM_DEFINED(word, sizeof *word);
@@ -74,7 +74,7 @@ static uint64_t read_leftover(uint64_t *word)
 #ifdef HAS_MSAN
     __msan_unpoison(word, sizeof *word);
 #endif
-    return *(volatile uint64_t *)word;
+    return *(const volatile uint64_t *)word;
 }
 
 static uint64_t next_generation(fp4_seal *seal, const uint8_t *data)

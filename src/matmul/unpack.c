@@ -57,10 +57,10 @@ fp4_status fp4_weights_unpack(fp4_tensor *dst, const fp4_weights *weights)
         else
             fp4_copy_row(to, fp4_view_blocks(&weights->plain, row - packed_rows, 0), &sizes);
     }
-    fp4_set_tensor_scale(dst, weights->plain.tensor_scale);
     if (dst->row_scales) {
         memcpy(dst->row_scales, weights->row_scales, dst->rows * sizeof(float));
         fp4_record_scales(dst, 0, dst->rows);
     }
+    fp4_set_tensor_scale(dst, weights->plain.tensor_scale);
     return FP4_OK;
 }

@@ -8,8 +8,8 @@
 
 #define FP4_TARGET_AVX2 "avx2,fma,f16c"
 
-#ifdef FP4_EMULATED /* The build has included a stand-in for the intrinsics, which runs on AVX2.   \
-                     */
+#ifdef FP4_EMULATED
+/* The build has included a stand-in for the intrinsics, which runs on AVX2. */
 #define FP4_TARGET_AVX_VNNI    FP4_TARGET_AVX2
 #define FP4_TARGET_AVX512      FP4_TARGET_AVX2
 #define FP4_TARGET_AVX512_VNNI FP4_TARGET_AVX2
