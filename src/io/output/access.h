@@ -17,6 +17,12 @@ typedef struct fp4_access {
 /* Returns `access`, less all that the file or folder at `path` denies, if there is one. */
 fp4_access fp4_limit_access(fp4_access access, const char *path);
 
+/*
+ * The same for a source, which is also guarded by the folders that its resolved path leads through.
+ * A folder that holds the resolved path `target` too guards both alike, so it does not count.
+ */
+fp4_access fp4_limit_to_source(fp4_access access, const char *source, const char *target);
+
 /* Each creates something new, which its owner may always change. The umask applies too. */
 fp4_status fp4_create_file(fp4_sink *sink, const char *path, fp4_access access,
                            fp4_io_error *error);

@@ -30,19 +30,22 @@ static bool is_in_cache(const char *folder, const char *target)
            (is_in_blobs(repository, target) || is_in_blobs(dirname(repository), target));
 }
 
-/* This is what `ln -s model/ *` makes, whether or not that model's own files are links to blobs. */
+/*
+ * In a tree of links that mirrors another model, each leads to the same place within the folder of
+ * the real weights. If that model is in Hugging Face's cache, they all lead to one folder of blobs.
+ */
 static bool is_beside_weights(const fp4_model *model, const char *link, const char *target)
 {
-    const size_t length = (size_t)(fp4_base_name(target) - target);
     fp4_path shard;
 
     for (const fp4_file *file = model->store.files; file; file = file->next) {
-        if (!realpath(file->path, shard) || (size_t)(fp4_base_name(shard) - shard) != length ||
-            memcmp(shard, target, length) != 0)
+        if (!realpath(file->path, shard))
             continue;
-        shard[length] = '\0';
-        return strcmp(fp4_base_name(link), fp4_base_name(target)) == 0 ||
-               fp4_ends_with(shard, "/blobs/");
+        shard[fp4_base_name(shard) - shard] = '\0';
+        if (fp4_starts_with(target, shard) &&
+            (fp4_ends_with(shard, "/blobs/") ||
+             strcmp(target + strlen(shard), fp4_path_in_model(model, link)) == 0))
+            return true;
     }
     return false;
 }

@@ -5,10 +5,16 @@
 
 #include "io/model/model.h"
 
+/* The part of `path` after the model's folder, which it must start with. */
+static inline const char *fp4_path_in_model(const fp4_model *model, const char *path)
+{
+    return path + strlen(model->path) + 1;
+}
+
 /*
- * Whether `path` is no link, or a link to something of the model's own. That is a visible file of
- * its folder, a blob of Hugging Face's cache or of git-annex, or the link's namesake in the folder
- * that the weights are linked to.
+ * Whether `path`, in the model's folder, is no link or a link to something of the model's own. That
+ * is a visible file of its folder, a blob of Hugging Face's cache or of git-annex, or what has the
+ * link's own path within the folder that the weights are linked to.
  */
 bool fp4_stays_in_model(const fp4_model *model, const char *path);
 

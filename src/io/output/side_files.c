@@ -6,80 +6,79 @@
 
 #include <fnmatch.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #define LIST_BYTES 1024 /* of names in one note */
 
-typedef enum folder_kind {
-    MODEL_FOLDER,
-    SUBMODEL_FOLDER, /* one that the model's files name */
-    REQUESTED_FOLDER /* one that the user asked for, with all that it holds */
-} folder_kind;
+/* Why an entry is copied. Each reason includes all that the ones before it bring along. */
+typedef enum need {
+    UNWANTED,
+    ON_THE_WAY, /* a folder that leads to something wanted */
+    LOADED,     /* for a folder, this includes what loaders ask for in it */
+    REQUESTED   /* for a folder, this includes all its visible entries */
+} need;
 
-/* An entry of a folder. */
-typedef struct candidate {
-    struct candidate *next;
+/* The model's folder, or something in it. A folder is listed only when its entries matter. */
+typedef struct entry {
+    struct entry *parent;
+    struct entry *children;
+    struct entry *next;
     const char *path;
     const char *name;
-    bool is_folder;
-    bool is_rewritten;
-    bool is_requested;
-    bool is_wanted;
-    bool is_read;        /* for the files that it names */
     const char *problem; /* why it cannot be copied, or NULL */
-} candidate;
+    need need;
+    bool is_folder;
+    bool is_listed;
+    bool is_inferred; /* it is wanted only because another file names it */
+} entry;
 
-typedef struct copier {
+typedef struct tree {
     const fp4_stage *stage;
-    const char *rewritten;
     fp4_arena arena;
-    char left_out[LIST_BYTES]; /* names for the next note */
-} copier;
+    entry root;
+} tree;
 
-typedef struct listing {
-    copier *copier;
-    folder_kind kind;
-    candidate *first;
-    candidate **end;
-} listing;
-
-static const char *path_in_model(const copier *c, const char *path)
-{
-    return path + strlen(c->stage->model->path) + 1;
-}
-
-static bool is_requested(const fp4_stage *stage, const char *name, bool by_exact_name)
+/* Whether the user gave this very path, or one that leads through it. */
+static bool is_requested_exactly(const fp4_stage *stage, const char *name)
 {
     for (const char *const *pattern = stage->options->copy; pattern && *pattern; pattern++)
-        if (strcmp(*pattern, name) == 0 ||
-            (!by_exact_name && fnmatch(*pattern, name, FNM_PERIOD) == 0))
+        if (fp4_starts_with(*pattern, name) && strchr("/", (*pattern)[strlen(name)]))
             return true;
     return false;
 }
 
-static const char *find_problem(const listing *l, const char *path)
+static const char *find_problem(const fp4_stage *stage, const char *path)
 {
-    const fp4_stage *stage = l->copier->stage;
-    const bool is_top = l->kind == MODEL_FOLDER;
+    const char *name = fp4_path_in_model(stage->model, path);
     struct stat info;
     fp4_path resolved;
     fp4_path model;
 
     if (stat(path, &info) != 0 || !realpath(path, resolved))
-        return "is a link to nothing";
+        return errno == EACCES ? "cannot be read" : "is a link to nothing";
     if (!S_ISREG(info.st_mode) && !S_ISDIR(info.st_mode))
         return "is neither a file nor a folder";
-    if (!(is_top && is_requested(stage, fp4_base_name(path), true)) &&
-        !fp4_stays_in_model(stage->model, path))
-        return is_top ? "is a link out of the model; --copy with its exact name follows it"
-                      : "is a link out of the model";
+    if (!is_requested_exactly(stage, name) && !fp4_stays_in_model(stage->model, path))
+        return "is a link out of the model; --copy with its exact name follows it";
+    if (access(path, R_OK) != 0)
+        return "cannot be read";
     if (!S_ISDIR(info.st_mode))
         return NULL;
 
     /* Links could otherwise lead us round in a circle. */
     if (!realpath(stage->model->path, model) || fp4_is_within(model, resolved) ||
-        (!is_top && lstat(path, &info) == 0 && S_ISLNK(info.st_mode)))
+        (strchr(name, '/') && lstat(path, &info) == 0 && S_ISLNK(info.st_mode)))
         return "is a link to a folder";
     return NULL;
+}
+
+bool fp4_may_copy(const fp4_stage *stage, const char *name)
+{
+    struct stat info;
+    fp4_path path;
+
+    return fp4_join(path, stage->model->path, name, NULL) == FP4_OK && stat(path, &info) == 0 &&
+           S_ISREG(info.st_mode) && !find_problem(stage, path);
 }
 
 static bool is_weights(const fp4_model *model, const char *name)
@@ -87,69 +86,180 @@ static bool is_weights(const fp4_model *model, const char *name)
     return fp4_is_shard(model, name) || (model->index_name && strcmp(name, model->index_name) == 0);
 }
 
-static fp4_status add_candidate(void *context, const char *path)
+/* A place in the tree, for the functions that are called back. */
+typedef struct cursor {
+    tree *tree;
+    entry *folder;
+    entry **end; /* of the folder's children, while it is being listed */
+} cursor;
+
+static fp4_status add_entry(void *context, const char *path)
 {
-    listing *l = context;
-    const fp4_stage *stage = l->copier->stage;
+    cursor *c = context;
+    const fp4_stage *stage = c->tree->stage;
     const char *name = fp4_base_name(path);
-    const bool is_top = l->kind == MODEL_FOLDER;
     struct stat info;
     fp4_path resolved;
 
-    if (fp4_is_staging_name(name) || (is_top && is_weights(stage->model, name)) ||
+    if (fp4_is_staging_name(name) || (!c->folder->parent && is_weights(stage->model, name)) ||
         (realpath(path, resolved) && strcmp(resolved, stage->target) == 0))
         return FP4_OK;
 
-    candidate *entry = fp4_arena_alloc(&l->copier->arena, 1, sizeof *entry);
-    FP4_NEED(entry);
-    FP4_NEED(entry->path = fp4_arena_text(&l->copier->arena, path, strlen(path)));
-    entry->name = fp4_base_name(entry->path);
-    entry->is_folder = stat(path, &info) == 0 && S_ISDIR(info.st_mode);
-    entry->is_rewritten = is_top && fp4_matches_any(name, l->copier->rewritten);
-    entry->is_requested =
-        is_top ? is_requested(stage, name, false) : l->kind == REQUESTED_FOLDER && name[0] != '.';
-    entry->is_wanted = entry->is_requested || fp4_is_loaded_by_name(name, !is_top);
-    entry->problem = find_problem(l, path);
-    *l->end = entry;
-    l->end = &entry->next;
+    entry *e = fp4_arena_alloc(&c->tree->arena, 1, sizeof *e);
+    FP4_NEED(e);
+    FP4_NEED(e->path = fp4_arena_text(&c->tree->arena, path, strlen(path)));
+    e->parent = c->folder;
+    e->name = fp4_base_name(e->path);
+    e->is_folder = stat(path, &info) == 0 && S_ISDIR(info.st_mode);
+    e->problem = find_problem(stage, path);
+    *c->end = e;
+    c->end = &e->next;
     return FP4_OK;
 }
 
-/* Marks the entries that `referrer` names, then those that they name, and so on. */
-/* NOLINTNEXTLINE(misc-no-recursion): each entry is read once */
-static fp4_status follow_references(const listing *l, candidate *referrer)
+/* A file has no children, nor has a folder that may not be copied. */
+static fp4_status list(tree *t, entry *e)
 {
-    fp4_status status = FP4_OK;
+    if (!e->is_folder || e->problem || e->is_listed)
+        return FP4_OK;
+    e->is_listed = true;
+    return fp4_list_folder(e->path, add_entry, &(cursor){t, e, &e->children}, t->stage->error);
+}
+
+/* Copies the first part of a path, and returns the rest. */
+static const char *split(char part[NAME_MAX + 1], const char *path)
+{
+    path += strspn(path, "/");
+
+    const size_t length = strcspn(path, "/");
+    snprintf(part, NAME_MAX + 1, "%.*s", (int)length, path);
+    return path + length + strspn(path + length, "/");
+}
+
+/* Sets `found` to the visible entry whose name is `stem` and `ending`, or to NULL. */
+static fp4_status find_child(entry **found, tree *t, entry *folder, const char *stem,
+                             const char *ending)
+{
+    FP4_TRY(list(t, folder));
+    for (*found = folder->children; *found; *found = (*found)->next) {
+        const char *name = (*found)->name;
+
+        if (name[0] != '.' && fp4_starts_with(name, stem) &&
+            strcmp(name + strlen(stem), ending) == 0)
+            break;
+    }
+    return FP4_OK;
+}
+
+/* NOLINTBEGIN(misc-no-recursion): an entry's need only grows, and a path's length limits the depth
+ */
+
+static fp4_status want(tree *t, entry *e, need reason);
+
+static fp4_status infer(tree *t, entry *e)
+{
+    if (!e || e->need >= LOADED)
+        return FP4_OK;
+    FP4_TRY(want(t, e, LOADED));
+    e->is_inferred = true;
+    return FP4_OK;
+}
+
+static fp4_status infer_code(tree *t, entry *folder, const char *stem)
+{
+    entry *code;
+
+    FP4_TRY(find_child(&code, t, folder, stem, ".py"));
+    return code && !code->is_folder ? infer(t, code) : FP4_OK;
+}
+
+static fp4_status follow_reference(void *context, const char *path, fp4_reference kind)
+{
+    const cursor *c = context;
+    entry *e = c->folder;
+    char part[NAME_MAX + 1];
+
+    while (e && *path && !e->problem) {
+        path = split(part, path);
+        if (kind == FP4_NAMES_MODULE && !*path)
+            FP4_TRY(infer_code(c->tree, e, part));
+        if (strcmp(part, "..") == 0)
+            e = e->parent;
+        else if (part[0] && strcmp(part, ".") != 0)
+            FP4_TRY(find_child(&e, c->tree, e, part, ""));
+        /* Importing a module runs the __init__.py of each package on the way to it. */
+        if (kind == FP4_NAMES_MODULE && e)
+            FP4_TRY(infer_code(c->tree, e, "__init__"));
+    }
+    /* An entry with a problem is wanted so that a note explains its absence. */
+    if (e && (e->problem || kind == (e->is_folder ? FP4_NAMES_SUBMODEL : FP4_NAMES_FILE)))
+        return infer(c->tree, e);
+    return FP4_OK;
+}
+
+static fp4_status follow_references(tree *t, const entry *referrer)
+{
     fp4_mapping text;
 
-    if (referrer->is_read || referrer->problem || referrer->is_folder ||
-        !fp4_can_refer(referrer->name))
-        return FP4_OK;
-    referrer->is_read = true;
-    FP4_TRY(fp4_map(&text, referrer->path, l->copier->stage->error));
-    for (candidate *entry = l->first; entry && status == FP4_OK; entry = entry->next) {
-        if (entry->is_wanted ||
-            !fp4_refers_to(referrer->name, &text, entry->name, entry->is_folder))
-            continue;
-        entry->is_wanted = true;
-        status = follow_references(l, entry);
-    }
+    FP4_TRY(fp4_map(&text, referrer->path, t->stage->error));
+
+    const fp4_status status = fp4_visit_references(referrer->name, &text, follow_reference,
+                                                   &(cursor){t, referrer->parent, NULL});
     fp4_unmap(&text);
     return status;
 }
 
-/* A misspelt pattern would otherwise leave out a file that the user counts on. */
-static fp4_status check_patterns(const listing *l)
+/* Marks an entry, the folders that lead to it, and all that it brings along. */
+static fp4_status want(tree *t, entry *e, need reason)
 {
-    const fp4_stage *stage = l->copier->stage;
+    e->is_inferred = false;
+    if (e->need >= reason)
+        return FP4_OK;
+    e->need = reason;
+    for (entry *folder = e->parent; folder && !folder->need; folder = folder->parent)
+        folder->need = ON_THE_WAY;
+    if (!e->is_folder && !e->problem && fp4_can_refer(e->name))
+        return follow_references(t, e);
 
+    FP4_TRY(list(t, e));
+    for (entry *child = e->children; child; child = child->next) {
+        if (reason == REQUESTED && child->name[0] != '.')
+            FP4_TRY(want(t, child, REQUESTED));
+        else if (fp4_is_loaded_by_name(child->name, e->parent != NULL))
+            FP4_TRY(want(t, child, LOADED));
+    }
+    return FP4_OK;
+}
+
+/* Each part of a pattern is a name or a glob for one level of folders. */
+static fp4_status request(bool *has_matched, tree *t, entry *folder, const char *pattern)
+{
+    char part[NAME_MAX + 1];
+    const char *rest = split(part, pattern);
+
+    FP4_TRY(list(t, folder));
+    for (entry *e = folder->children; e; e = e->next) {
+        if (strcmp(part, e->name) != 0 && fnmatch(part, e->name, FNM_PERIOD) != 0)
+            continue;
+        *has_matched |= !*rest;
+        FP4_TRY(*rest ? request(has_matched, t, e, rest) : want(t, e, REQUESTED));
+    }
+    return FP4_OK;
+}
+
+/* NOLINTEND(misc-no-recursion) */
+
+static fp4_status choose(tree *t, const fp4_stage *stage)
+{
+    *t = (tree){stage, .root = {.path = stage->model->path, .is_folder = true}};
+    FP4_TRY(want(t, &t->root, LOADED));
     for (const char *const *pattern = stage->options->copy; pattern && *pattern; pattern++) {
-        const candidate *entry = l->first;
+        bool has_matched = false;
 
-        while (entry && strcmp(*pattern, entry->name) != 0 &&
-               fnmatch(*pattern, entry->name, FNM_PERIOD) != 0)
-            entry = entry->next;
-        if (!entry)
+        /* A misspelt pattern would otherwise leave out a file that the user counts on. */
+        if (**pattern != '/')
+            FP4_TRY(request(&has_matched, t, &t->root, *pattern));
+        if (!has_matched)
             return FP4_FAIL(stage->error, FP4_ERROR_BAD_REQUEST,
                             "'%s' matches nothing to copy among the names in %s", *pattern,
                             stage->model->path);
@@ -157,40 +267,61 @@ static fp4_status check_patterns(const listing *l)
     return FP4_OK;
 }
 
-static void note_left_out(copier *c)
+/* Steps through the entries of all wanted folders, each folder before its own. */
+static const entry *next_entry(const entry *e)
 {
-    if (c->left_out[0])
-        fp4_note(&c->stage->options->observer,
-                 "left out what the model does not need (--copy brings it along): %s", c->left_out);
-    c->left_out[0] = '\0';
+    if (e->need && e->children)
+        return e->children;
+    while (e && !e->next)
+        e = e->parent;
+    return e ? e->next : NULL;
 }
 
-static void leave_out(copier *c, const candidate *entry)
+static bool is_unwanted(const entry *e)
 {
-    const char *name = path_in_model(c, entry->path);
-
-    if (strlen(c->left_out) + strlen(name) + sizeof ", /" > sizeof c->left_out)
-        note_left_out(c);
-
-    const size_t used = strlen(c->left_out);
-    snprintf(c->left_out + used, sizeof c->left_out - used, "%s%s%s", used ? ", " : "", name,
-             entry->is_folder ? "/" : "");
+    return e->need == UNWANTED;
 }
 
-static fp4_status copy_file(const copier *c, const candidate *entry)
+static bool is_inferred(const entry *e)
 {
-    const fp4_stage *stage = c->stage;
+    return e->is_inferred && !e->problem;
+}
+
+static void note_entries(const tree *t, const char *heading, bool (*is_named)(const entry *))
+{
+    const fp4_observer *observer = &t->stage->options->observer;
+    char names[LIST_BYTES] = "";
+
+    for (const entry *e = t->root.children; e; e = next_entry(e)) {
+        const char *name = fp4_path_in_model(t->stage->model, e->path);
+
+        if (!is_named(e))
+            continue;
+        if (names[0] && strlen(names) + strlen(name) + sizeof ", /" > sizeof names) {
+            fp4_note(observer, "%s: %s", heading, names);
+            names[0] = '\0';
+        }
+
+        const size_t used = strlen(names);
+        snprintf(names + used, sizeof names - used, "%s%s%s", used ? ", " : "", name,
+                 e->is_folder ? "/" : "");
+    }
+    if (names[0])
+        fp4_note(observer, "%s: %s", heading, names);
+}
+
+static fp4_status copy_file(const fp4_stage *stage, const entry *e, const char *name)
+{
     fp4_io_error fault;
     fp4_mapping mapping;
     fp4_sink sink;
 
-    FP4_TRY(fp4_map(&mapping, entry->path, stage->error));
-    if (fp4_matches_any(entry->name, "*.json *.model") &&
-        fp4_check_download(&mapping, entry->path, &fault) != FP4_OK)
+    FP4_TRY(fp4_map(&mapping, e->path, stage->error));
+    if (fp4_matches_any(e->name, "*.json *.model") &&
+        fp4_check_download(&mapping, e->path, &fault) != FP4_OK)
         fp4_note(&stage->options->observer, "%s", fault.message);
 
-    fp4_status status =
-        fp4_stage_create(&sink, stage, path_in_model(c, entry->path), entry->path, FP4_FULL_ACCESS);
+    fp4_status status = fp4_stage_create(&sink, stage, name, e->path, FP4_FULL_ACCESS);
     if (status == FP4_OK)
         status = fp4_stage_close(
             &sink, stage, fp4_sink_write(&sink, 0, mapping.bytes, mapping.size, stage->error));
@@ -198,53 +329,52 @@ static fp4_status copy_file(const copier *c, const candidate *entry)
     return status;
 }
 
-static fp4_status copy_folder(copier *c, const char *folder, folder_kind kind);
-
-/* NOLINTNEXTLINE(misc-no-recursion): as deep as the folders, which a path's length limits */
-static fp4_status copy_entry(copier *c, const candidate *entry)
+static fp4_status copy_entry(const fp4_stage *stage, const entry *e, const char *rewritten)
 {
-    const fp4_stage *stage = c->stage;
+    const char *name = fp4_path_in_model(stage->model, e->path);
 
-    if (!entry->is_wanted) {
-        leave_out(c, entry);
-        return FP4_OK;
-    }
     /* The output is no model without its config. */
-    if (entry->problem && (entry->is_rewritten || strcmp(entry->name, FP4_CONFIG_NAME) == 0))
-        return FP4_FAIL(stage->error, FP4_ERROR_BAD_REQUEST, "%s %s", entry->path, entry->problem);
-    if (entry->problem)
-        fp4_note(&stage->options->observer, "left out %s, which %s", entry->path, entry->problem);
-    if (entry->problem || entry->is_rewritten)
+    if (e->problem && strcmp(e->name, FP4_CONFIG_NAME) == 0)
+        return FP4_FAIL(stage->error, FP4_ERROR_BAD_REQUEST, "%s %s", e->path, e->problem);
+    if (e->problem)
+        fp4_note(&stage->options->observer, "left out %s, which %s", e->path, e->problem);
+    if (e->problem || fp4_matches_any(name, rewritten))
         return FP4_OK;
-    if (!entry->is_folder)
-        return copy_file(c, entry);
-    FP4_TRY(fp4_stage_create_folder(stage, path_in_model(c, entry->path), entry->path));
-    return copy_folder(c, entry->path, entry->is_requested ? REQUESTED_FOLDER : SUBMODEL_FOLDER);
-}
-
-/* NOLINTNEXTLINE(misc-no-recursion) */
-static fp4_status copy_folder(copier *c, const char *folder, folder_kind kind)
-{
-    listing l = {.copier = c, .kind = kind, .end = &l.first};
-
-    FP4_TRY(fp4_list_folder(folder, add_candidate, &l, c->stage->error));
-    if (kind == MODEL_FOLDER)
-        FP4_TRY(check_patterns(&l));
-    for (candidate *entry = l.first; entry; entry = entry->next)
-        if (entry->is_wanted)
-            FP4_TRY(follow_references(&l, entry));
-    for (const candidate *entry = l.first; entry; entry = entry->next)
-        FP4_TRY(copy_entry(c, entry));
-    return FP4_OK;
+    return e->is_folder ? fp4_stage_create_folder(stage, name, e->path) : copy_file(stage, e, name);
 }
 
 fp4_status fp4_copy_side_files(const fp4_stage *stage, const char *rewritten)
 {
-    copier c = {.stage = stage, .rewritten = rewritten};
-    const fp4_status status = copy_folder(&c, stage->model->path, MODEL_FOLDER);
+    tree t;
+    fp4_status status = choose(&t, stage);
 
-    if (status == FP4_OK)
-        note_left_out(&c);
-    fp4_arena_free(&c.arena);
+    for (const entry *e = t.root.children; e && status == FP4_OK; e = next_entry(e))
+        if (e->need)
+            status = copy_entry(stage, e, rewritten);
+    if (status == FP4_OK) {
+        note_entries(&t, "copied what the model's own files name", is_inferred);
+        note_entries(&t, "left out what is not known to be needed (--copy brings it along)",
+                     is_unwanted);
+    }
+    fp4_arena_free(&t.arena);
+    return status;
+}
+
+fp4_status fp4_visit_side_files(const fp4_stage *stage,
+                                fp4_status (*visit)(void *context, const char *path), void *context)
+{
+    fp4_path index;
+    tree t;
+
+    if (stage->model->index_name) {
+        FP4_TRY(fp4_join(index, stage->model->path, stage->model->index_name, stage->error));
+        FP4_TRY(visit(context, index));
+    }
+
+    fp4_status status = choose(&t, stage);
+    for (const entry *e = t.root.children; e && status == FP4_OK; e = next_entry(e))
+        if (e->need && !e->problem && !e->is_folder)
+            status = visit(context, e->path);
+    fp4_arena_free(&t.arena);
     return status;
 }

@@ -125,7 +125,7 @@ fp4_status fp4_stage_begin(fp4_stage *stage)
 
     stage->weight_access = FP4_FULL_ACCESS;
     for (const fp4_file *file = stage->model->store.files; file; file = file->next)
-        stage->weight_access = fp4_limit_access(stage->weight_access, file->path);
+        stage->weight_access = fp4_limit_to_source(stage->weight_access, file->path, stage->target);
 
     FP4_TRY(take_lock(stage));
     const fp4_status status = prepare_run(stage);
@@ -138,7 +138,7 @@ static fp4_status locate(fp4_path path, fp4_access *access, const fp4_stage *sta
     FP4_TRY(fp4_join(path, stage->target, name, stage->error));
     *access = fp4_limit_access(*access, stage->model->is_folder ? path : stage->target);
     if (source)
-        *access = fp4_limit_access(*access, source);
+        *access = fp4_limit_to_source(*access, source, stage->target);
     return fp4_join(path, stage->folder, name, stage->error);
 }
 

@@ -5,7 +5,9 @@
  *         lock-N                             locked by the process that is writing part N
  *         run-N-XXXXXX/                      that process's own folder
  *             model/                         the files that it is writing
- *             old                            the output that it has replaced
+ *             old                            the old output, while it may have to move back
+ *             replaced                       the old output, until it has been checked once more
+ *             trash*                         what is being deleted
  *         RECIPE/                            finished parts (see parts.h)
  *
  * A process deletes nothing but its own folder, whose name no other process ever has. What a killed
@@ -35,7 +37,7 @@ typedef struct fp4_stage {
     fp4_path folder; /* the run's model/ */
     int lock;
     json_t *manifest;         /* of the files in `folder` */
-    json_t *inputs;           /* what a part has read; see fp4_record_input() */
+    json_t *inputs;           /* the records of what a part reads; see parts.h */
     fp4_access weight_access; /* what all the model's weight files allow */
     bool is_done;             /* an earlier run has written this part, so write nothing */
 } fp4_stage;
@@ -76,7 +78,8 @@ static inline bool fp4_stage_has_parts(const fp4_stage *stage)
 /* What the output's own folder may allow. */
 static inline fp4_access fp4_stage_folder_access(const fp4_stage *stage)
 {
-    return fp4_limit_access(fp4_limit_access(FP4_FULL_ACCESS, stage->model->path), stage->target);
+    return fp4_limit_to_source(fp4_limit_access(FP4_FULL_ACCESS, stage->target), stage->model->path,
+                               stage->target);
 }
 
 #endif
