@@ -29,6 +29,18 @@ static bool fails(void)
     return true;
 }
 
+/* This runs once, just before the next rename that involves "out". */
+static const char *intrusion;
+
+static void intrude(const char *from, const char *to)
+{
+    if (intrusion &&
+        (strcmp(strrchr(from, '/'), "/out") == 0 || strcmp(strrchr(to, '/'), "/out") == 0)) {
+        shell(intrusion);
+        intrusion = NULL;
+    }
+}
+
 static int traced(const char *event, long result)
 {
     if (result == 0)
@@ -40,11 +52,13 @@ static int traced(const char *event, long result)
 /* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name) */
 int rename(const char *from, const char *to)
 {
+    intrude(from, to);
     return fails() ? -1 : traced("r", renameat(AT_FDCWD, from, AT_FDCWD, to));
 }
 
 int renameat2(int from_folder, const char *from, int to_folder, const char *to, unsigned flags)
 {
+    intrude(from, to);
     errno = EINVAL;
     return !can_exchange || fails()
                ? -1
@@ -169,12 +183,74 @@ TEST(the_folder_is_flushed_after_the_rename)
     assert_string_equal(trace, "rf");
 }
 
+TEST(what_is_written_after_the_last_check_is_kept)
+{
+    const fp4_model_options force = {.overwrite = true, .observer.note = keep_note};
+
+    write_sharded_model();
+    for (int variant = 0; variant < 4; variant++) {
+        const bool is_folder = variant & 1;
+        const char *in = is_folder ? "in" : "in/" SHARD_1;
+
+        can_exchange = variant & 2;
+        assert_io_ok(run(in, force));
+        intrusion = is_folder ? "echo precious > out/results" : "echo precious >> out";
+        notes[0] = '\0';
+        assert_io_ok(run(in, force));
+        assert_matches(notes, "the old out changed*kept as */out.fp4-kept-");
+        assert_shell("grep -rq precious out.fp4-kept-* && ! grep -rq precious out && rm -r out*");
+    }
+}
+
+TEST(what_is_written_after_the_last_check_survives_a_kill)
+{
+    const fp4_model_options force = {.overwrite = true};
+    bool was_hit = true;
+
+    write_sharded_model();
+    kills = can_exchange = true;
+    for (long step = 0; was_hit; step++) {
+        assert_shell("rm -rf out* written");
+        assert_io_ok(run("in", force));
+        intrusion = "touch out/results written";
+        was_hit = run_with_fault("in", force, step);
+        intrusion = NULL;
+        run("in", force);
+        assert_shell("test ! -e written || test -e out*/results");
+    }
+}
+
+TEST(what_was_half_deleted_never_comes_back)
+{
+    const fp4_model_options first = {.overwrite = true, .part = 0, .parts = 2};
+    const fp4_model_options last = {.overwrite = true, .part = 1, .parts = 2};
+    bool was_hit = true;
+
+    write_sharded_model();
+    assert_io_ok(quantize("in", "old", FP4_MXFP4, 0, NULL));
+    assert_io_ok(quantize("in", "new", FP4_NVFP4, 0, NULL));
+    kills = true;
+    for (long step = 0; was_hit; step++) {
+        assert_shell("rm -rf out* && cp -r old out");
+        assert_io_ok(run("in", first));
+        was_hit = run_with_fault("in", last, step);
+        assert_shell("rm -rf out");
+        run("in", (fp4_model_options){.part = 1, .parts = 2});
+        if (shell("test -e out") != 0)
+            assert_io_ok(run("in", (fp4_model_options){.part = 0, .parts = 2}));
+        assert_shell("diff -r old out >/dev/null || diff -r new out");
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         scratch_test(replacing_survives_a_fault_at_every_step),
         scratch_test(a_part_survives_a_fault_at_every_step),
         scratch_test(the_folder_is_flushed_after_the_rename),
+        scratch_test(what_is_written_after_the_last_check_is_kept),
+        scratch_test(what_is_written_after_the_last_check_survives_a_kill),
+        scratch_test(what_was_half_deleted_never_comes_back),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -125,11 +125,11 @@ TEST(nothing_is_replaced_unasked)
 TEST(only_what_we_wrote_is_replaced)
 {
     static const char *const changes[][2] = {
-        {"touch out/tokenizer.py", "tokenizer.py, which fp4 has no record"},
-        {"mkdir out/results", "results, which fp4 has no record"},
+        {"touch out/tokenizer.py", "tokenizer.py, which is not known"},
+        {"mkdir out/results", "results, which is not known"},
         {"echo WORDS | head -c 5 > out/tokenizer.json", "tokenizer.json, which has changed"},
         {"ln -sf /dev/null out/config.json", "config.json, which has changed"},
-        {"rm -r out && cp -r in out", "config.json, which fp4 has no record"},
+        {"rm -r out && cp -r in out", "config.json, which is not known"},
     };
 
     write_sharded_model();
@@ -147,7 +147,7 @@ TEST(only_what_we_wrote_is_replaced)
 
         assert_shell("cp %s out", in);
         assert_refused(quantize(in, "out", FP4_MXFP4, 0, &force), FP4_ERROR_BAD_REQUEST,
-                       "no record");
+                       "out already exists and is not known");
         assert_shell("cmp %s out && rm out", in);
         assert_io_ok(quantize(in, "out", FP4_NVFP4, 0, NULL));
         assert_io_ok(quantize(in, "out", FP4_MXFP4, 0, &force));
@@ -280,6 +280,81 @@ TEST(an_output_that_lost_a_file_is_not_published)
     assert_listing(".", "in");
 }
 
+TEST(parts_with_other_side_files_do_not_mix)
+{
+    static const char *const changes[][2] = {
+        {"echo more >> in/tokenizer.json", "in/tokenizer.json;"},
+        {"touch in/vocab.txt", "in/vocab.txt;"},
+        {"rm in/vocab.txt", "in;"},
+        {"echo >> in/" INDEX, "in/" INDEX},
+    };
+
+    write_sharded_model();
+    for (size_t i = 0; i < COUNT_OF(changes); i++) {
+        assert_io_ok(run_part(0, 2, 0));
+        assert_shell("%s", changes[i][0]);
+        assert_refused(run_part(1, 2, 0), FP4_ERROR_BAD_REQUEST,
+                       text_of("part 1 was made from another version of %s", changes[i][1]));
+        assert_io_ok(quantize("in", "out", FP4_NVFP4, 0,
+                              &(fp4_model_options){.overwrite = true, .parts = 2}));
+        assert_shell("cmp in/tokenizer.json out/tokenizer.json && rm -r out");
+    }
+}
+
+static fp4_status run_informed_part(size_t part, const char *imatrix)
+{
+    return quantize(
+        "in", "out", FP4_NVFP4, 0,
+        &(fp4_model_options){
+            FP4_SCALE_SEARCH, {.imatrix = imatrix}, .overwrite = true, .part = part, .parts = 3});
+}
+
+TEST(parts_with_other_statistics_do_not_mix)
+{
+    static float hessian[32 * 32];
+    const array arrays[] = {{"attn.k_proj.weight.hessian", "F32", {32, 32}, hessian}, {0}};
+
+    write_sharded_model();
+    for (size_t i = 0; i < COUNT_OF(hessian); i += 33)
+        hessian[i] = 1;
+    write_safetensors("first", arrays);
+    write_safetensors("copy", arrays);
+    hessian[264] = 100; /* The recipe does not sample this value of the diagonal. */
+    write_safetensors("other", arrays);
+
+    assert_io_ok(run_informed_part(0, "first"));
+    assert_io_ok(run_informed_part(1, "other"));
+    assert_refused(run_informed_part(2, "first"), FP4_ERROR_BAD_REQUEST,
+                   "part 2 was made from another version of first");
+    assert_io_ok(run_informed_part(1, "copy"));
+    assert_io_ok(try_open("out"));
+}
+
+TEST(a_part_says_that_the_old_output_stays)
+{
+    const fp4_model_options part = {.overwrite = true, .parts = 2, .observer.note = keep_note};
+
+    write_sharded_model();
+    notes[0] = '\0';
+    assert_io_ok(quantize("in", "out", FP4_NVFP4, 0, &part));
+    assert_string_equal(notes, "");
+    assert_io_ok(run_part(1, 2, 0));
+    assert_io_ok(quantize("in", "out", FP4_NVFP4, 0, &part));
+    assert_matches(notes, "out exists, and stays until all 2 parts have been run again");
+}
+
+TEST(the_working_folder_is_not_replaced)
+{
+    write_sharded_model();
+    assert_shell("mkdir empty");
+    assert_int_equal(chdir("empty"), 0);
+
+    const fp4_status status = quantize("../in", ".", FP4_NVFP4, 0, NULL);
+    assert_int_equal(chdir(".."), 0);
+    assert_refused(status, FP4_ERROR_BAD_REQUEST, ". is the working folder");
+    assert_listing(".", "empty in");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -296,6 +371,10 @@ int main(void)
         scratch_test(a_second_writer_is_turned_away_and_cancelling_leaves_nothing),
         scratch_test(a_file_that_appears_meanwhile_is_not_deleted),
         scratch_test(an_output_that_lost_a_file_is_not_published),
+        scratch_test(parts_with_other_side_files_do_not_mix),
+        scratch_test(parts_with_other_statistics_do_not_mix),
+        scratch_test(a_part_says_that_the_old_output_stays),
+        scratch_test(the_working_folder_is_not_replaced),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

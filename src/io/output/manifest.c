@@ -1,11 +1,8 @@
 #include "io/output/manifest.h"
 
-/* A file's name need not be UTF-8, as a JSON key must be. */
-typedef char escaped_path[4 * sizeof(fp4_path)];
-
 fp4_status fp4_manifest_add(json_t *manifest, const char *name, const fp4_checksum *checksum)
 {
-    escaped_path key;
+    fp4_escaped_path key;
     json_t *entry = checksum ? json_pack("{s:I, s:s}", "bytes", (json_int_t)checksum->bytes,
                                          "checksum", checksum->digits)
                              : json_object();
@@ -15,23 +12,23 @@ fp4_status fp4_manifest_add(json_t *manifest, const char *name, const fp4_checks
     return FP4_OK;
 }
 
-json_t *fp4_read_record(const char *folder, const char *name)
+json_t *fp4_load_object(const char *folder, const char *name)
 {
     fp4_path path;
     fp4_mapping mapping;
 
     if (fp4_join(path, folder, name, NULL) != FP4_OK || fp4_map(&mapping, path, NULL) != FP4_OK)
         return NULL;
-    json_t *record = json_loadb((const char *)mapping.bytes, mapping.size, 0, NULL);
+    json_t *object = json_loadb((const char *)mapping.bytes, mapping.size, 0, NULL);
     fp4_unmap(&mapping);
-    if (json_is_object(record))
-        return record;
-    json_decref(record);
+    if (json_is_object(object))
+        return object;
+    json_decref(object);
     return NULL;
 }
 
-fp4_status fp4_write_record(const json_t *record, const char *folder, const char *name,
-                            fp4_access access, fp4_io_error *error)
+fp4_status fp4_save_object(const json_t *object, const char *folder, const char *name,
+                           fp4_access access, fp4_io_error *error)
 {
     fp4_path path;
     fp4_sink sink;
@@ -40,7 +37,7 @@ fp4_status fp4_write_record(const json_t *record, const char *folder, const char
     FP4_TRY(fp4_create_file(&sink, path, access, error));
 
     /* The keys are sorted so that a run in parts gives the bytes of a single one. */
-    const bool failed = json_dumpf(record, sink.stream, JSON_INDENT(1) | JSON_SORT_KEYS) != 0;
+    const bool failed = json_dumpf(object, sink.stream, JSON_INDENT(1) | JSON_SORT_KEYS) != 0;
     fputc('\n', sink.stream);
     return fp4_sink_close(&sink, failed && !ferror(sink.stream) ? FP4_ERROR_OUT_OF_MEMORY : FP4_OK,
                           error);
@@ -56,7 +53,7 @@ typedef struct auditor {
 
 static const json_t *find_entry(const auditor *a, const char *path)
 {
-    escaped_path key;
+    fp4_escaped_path key;
 
     return json_object_get(a->manifest, fp4_printable(key, sizeof key, path + a->root_length));
 }

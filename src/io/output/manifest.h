@@ -12,15 +12,18 @@
 
 #define FP4_MANIFEST_NAME ".fp4-manifest"
 
+/* A file's name need not be UTF-8, as a JSON key must be. */
+typedef char fp4_escaped_path[4 * sizeof(fp4_path)];
+
 /* Lists a file, or with a NULL checksum a folder. */
 fp4_status fp4_manifest_add(json_t *manifest, const char *name, const fp4_checksum *checksum);
 
 /* Reads a JSON object from a regular file in a folder. Returns NULL if there is no valid one. */
-json_t *fp4_read_record(const char *folder, const char *name);
+json_t *fp4_load_object(const char *folder, const char *name);
 
 /* Writes a JSON object to a new file in a folder, and flushes it. */
-fp4_status fp4_write_record(const json_t *record, const char *folder, const char *name,
-                            fp4_access access, fp4_io_error *error);
+fp4_status fp4_save_object(const json_t *object, const char *folder, const char *name,
+                           fp4_access access, fp4_io_error *error);
 
 /* How a folder's contents compare with a manifest. */
 typedef struct fp4_audit {

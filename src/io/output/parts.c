@@ -1,6 +1,9 @@
 #include "io/output/parts.h"
 
+#include "io/output/links.h"
 #include "io/output/publish.h"
+#include "io/output/side_files.h"
+#include "io/util/note.h"
 
 #include <inttypes.h>
 #include <unistd.h>
@@ -10,7 +13,7 @@
 #endif
 
 #define RECIPE_DIGITS 16
-#define MANIFEST_NAME "manifest"
+#define OUTPUTS_NAME  "outputs"
 #define INPUTS_NAME   "inputs"
 
 static size_t part_of_file(const fp4_stage *stage, const fp4_file *file)
@@ -49,8 +52,12 @@ static fp4_status refuse_other_recipe(void *context, const char *path)
     fp4_path own;
 
     FP4_TRY(recipe_path(own, stage, stage->root));
-    if (!is_recipe(path) || strcmp(path, own) == 0 || rmdir(path) == 0 || errno == ENOENT)
+    if (!is_recipe(path) || strcmp(path, own) == 0)
         return FP4_OK;
+    if (fp4_is_vacant(path)) {
+        rmdir(path);
+        return FP4_OK;
+    }
     return FP4_FAIL(stage->error, FP4_ERROR_BAD_REQUEST,
                     "%s was begun with another input, other options or another number of parts; "
                     "delete it to start again",
@@ -62,99 +69,237 @@ static fp4_status check_recipe(const fp4_stage *stage)
     return fp4_list_folder(stage->root, refuse_other_recipe, &stage, stage->error);
 }
 
-fp4_status fp4_begin_part(bool *is_done, const fp4_stage *stage)
-{
-    fp4_path path;
+/* A file that a part reads. Its key is the same on every machine, wherever the file lies. */
+typedef struct input {
+    const char *path;
+    char key[sizeof(fp4_escaped_path) + 16];
+} input;
 
-    FP4_TRY(check_recipe(stage));
-    FP4_TRY(part_path(path, stage, stage->root, stage->options->part));
-    if (stage->options->overwrite)
-        FP4_TRY(fp4_discard(stage, path));
-    *is_done = fp4_exists(path);
-    return FP4_OK;
+static input shard_input(const fp4_file *file)
+{
+    input in = {.path = file->path};
+
+    snprintf(in.key, sizeof in.key, "shard %zu", file->number);
+    return in;
+}
+
+static input side_input(const fp4_stage *stage, const char *path)
+{
+    input in = {.path = path};
+    fp4_escaped_path name;
+
+    snprintf(in.key, sizeof in.key, "file %s",
+             fp4_printable(name, sizeof name, fp4_path_in_model(stage->model, path)));
+    return in;
 }
 
 /* A file that was last changed at the same nanosecond, and has the same inode, is the same file. */
-static json_t *identity_of(const fp4_file *file)
-{
-    struct stat info;
+typedef struct identity {
+    char text[64];
+} identity;
 
-    if (stat(file->path, &info) != 0)
-        return json_null();
-    return json_sprintf("%ju %jd.%09ld", (uintmax_t)info.st_ino, (intmax_t)info.st_ctim.tv_sec,
-                        (long)info.st_ctim.tv_nsec);
+static identity identity_of(const char *path)
+{
+    struct stat info = {0};
+    identity id;
+
+    stat(path, &info);
+    snprintf(id.text, sizeof id.text, "%ju %jd.%09ld", (uintmax_t)info.st_ino,
+             (intmax_t)info.st_ctim.tv_sec, (long)info.st_ctim.tv_nsec);
+    return id;
 }
 
-typedef struct input_key {
-    char text[24];
-} input_key;
-
-static input_key key_of(const fp4_file *file)
+static bool has_value(const json_t *record, const char *member, const char *text)
 {
-    input_key key;
+    const char *value = json_string_value(json_object_get(record, member));
 
-    snprintf(key.text, sizeof key.text, "%zu", file->number);
-    return key;
+    return value && text && strcmp(value, text) == 0;
+}
+
+static bool is_same_file(const json_t *records, const input *in)
+{
+    return has_value(json_object_get(records, in->key), "identity", identity_of(in->path).text);
+}
+
+static fp4_status set_record(json_t *records, const input *in, json_t *record)
+{
+    return json_object_set_new(records, in->key, record) == 0 ? FP4_OK : FP4_ERROR_OUT_OF_MEMORY;
+}
+
+static fp4_status record_identity(void *records, const input *in)
+{
+    return set_record(records, in, json_pack("{s:s}", "identity", identity_of(in->path).text));
+}
+
+static fp4_status record_input(const fp4_stage *stage, const input *in)
+{
+    const identity id = identity_of(in->path);
+    fp4_checksum checksum;
+
+    FP4_TRY(fp4_checksum_file(&checksum, in->path, stage->error));
+    return set_record(stage->inputs, in,
+                      json_pack("{s:s, s:s}", "identity", id.text, "checksum", checksum.digits));
 }
 
 fp4_status fp4_record_input(const fp4_stage *stage, const fp4_file *file)
 {
-    fp4_checksum checksum;
+    const input in = shard_input(file);
 
-    if (!fp4_stage_has_parts(stage))
+    return fp4_stage_has_parts(stage) ? record_input(stage, &in) : FP4_OK;
+}
+
+static fp4_status record_side_file(void *context, const char *path)
+{
+    const fp4_stage *stage = *(const fp4_stage **)context;
+    const input in = side_input(stage, path);
+
+    return record_input(stage, &in);
+}
+
+static fp4_status visit_statistics(const fp4_stage *stage,
+                                   fp4_status (*visit)(void *context, const input *in),
+                                   void *context)
+{
+    const fp4_statistics *statistics = &stage->options->statistics;
+
+    if (statistics->imatrix)
+        FP4_TRY(visit(context, &(input){statistics->imatrix, "imatrix"}));
+    if (statistics->calibration)
+        FP4_TRY(visit(context, &(input){statistics->calibration, "calibration"}));
+    return FP4_OK;
+}
+
+/*
+ * Statistics can be huge, so a part takes their checksum from a finished part that had the same
+ * file. A file that has changed since this part began gets none, and joining then refuses the part.
+ */
+static fp4_status record_statistics(void *context, const input *in)
+{
+    const fp4_stage *stage = *(const fp4_stage **)context;
+    fp4_path folder;
+
+    if (!is_same_file(stage->inputs, in))
         return FP4_OK;
-    FP4_TRY(fp4_checksum_file(&checksum, file->path, stage->error));
+    for (size_t part = 0; part < stage->options->parts; part++) {
+        FP4_TRY(part_path(folder, stage, stage->root, part));
 
-    json_t *record =
-        json_pack("{s:o, s:s}", "file", identity_of(file), "checksum", checksum.digits);
-    return json_object_set_new(stage->inputs, key_of(file).text, record) == 0
-               ? FP4_OK
-               : FP4_ERROR_OUT_OF_MEMORY;
+        json_t *records = fp4_load_object(folder, INPUTS_NAME);
+        json_t *record =
+            is_same_file(records, in) ? json_incref(json_object_get(records, in->key)) : NULL;
+        json_decref(records);
+        if (record)
+            return set_record(stage->inputs, in, record);
+    }
+    return record_input(stage, in);
+}
+
+static bool has_side_files(const fp4_stage *stage, size_t part)
+{
+    return stage->model->is_folder && part == 0;
+}
+
+fp4_status fp4_begin_part(bool *is_done, const fp4_stage *stage)
+{
+    const fp4_model_options *options = stage->options;
+    fp4_path path;
+
+    FP4_TRY(check_recipe(stage));
+    FP4_TRY(part_path(path, stage, stage->root, options->part));
+    if (options->overwrite)
+        FP4_TRY(fp4_discard(stage, path));
+    if (!fp4_is_vacant(stage->target))
+        fp4_note(&options->observer, "%s exists, and stays until all %zu parts have been run again",
+                 stage->path, options->parts);
+    *is_done = fp4_exists(path);
+    if (*is_done) {
+        fp4_note(&options->observer, "an earlier run has written this part, which is kept");
+        return FP4_OK;
+    }
+    if (has_side_files(stage, options->part))
+        FP4_TRY(fp4_visit_side_files(stage, record_side_file, &stage));
+    return visit_statistics(stage, record_identity, stage->inputs);
+}
+
+typedef struct checker {
+    const fp4_stage *stage;
+    size_t part;
+    json_t *records; /* those of the part that have yet to be checked */
+} checker;
+
+static fp4_status other_version(const checker *c, const char *path)
+{
+    return FP4_FAIL(
+        c->stage->error, FP4_ERROR_BAD_REQUEST,
+        "part %zu was made from another version of %s; run that part again with --force",
+        c->part + 1, path);
 }
 
 /* The recipe holds only a sample of each tensor, which a fine-tune may have left as it was. */
-static fp4_status check_input(const fp4_stage *stage, const fp4_file *file, const json_t *record)
+static fp4_status check_input(void *context, const input *in)
 {
-    const char *digits = json_string_value(json_object_get(record, "checksum"));
-    json_t *identity = identity_of(file);
-    const bool is_same_file = json_equal(identity, json_object_get(record, "file"));
-    fp4_checksum checksum;
+    const checker *c = context;
+    json_t *own = c->stage->inputs;
 
-    json_decref(identity);
-    if (is_same_file)
-        return FP4_OK;
-    FP4_TRY(fp4_checksum_file(&checksum, file->path, stage->error));
-    if (digits && strcmp(digits, checksum.digits) == 0)
-        return FP4_OK;
-    return FP4_FAIL(
-        stage->error, FP4_ERROR_BAD_REQUEST,
-        "part %zu was made from another version of %s; run that part again with --force",
-        part_of_file(stage, file) + 1, file->path);
+    if (!is_same_file(c->records, in)) {
+        if (!is_same_file(own, in))
+            FP4_TRY(record_input(c->stage, in));
+
+        const json_t *checksum = json_object_get(json_object_get(own, in->key), "checksum");
+        if (!has_value(json_object_get(c->records, in->key), "checksum",
+                       json_string_value(checksum)))
+            return other_version(c, in->path);
+    }
+    json_object_del(c->records, in->key);
+    return FP4_OK;
+}
+
+static fp4_status check_side_file(void *context, const char *path)
+{
+    const checker *c = context;
+    const input in = side_input(c->stage, path);
+
+    return check_input(context, &in);
+}
+
+static fp4_status check_records(checker *c)
+{
+    const fp4_stage *stage = c->stage;
+
+    for (const fp4_file *file = stage->model->store.files; file; file = file->next) {
+        const input in = shard_input(file);
+
+        if (part_of_file(stage, file) == c->part)
+            FP4_TRY(check_input(c, &in));
+    }
+    FP4_TRY(visit_statistics(stage, check_input, c));
+    if (has_side_files(stage, c->part))
+        FP4_TRY(fp4_visit_side_files(stage, check_side_file, c));
+
+    /* Any record that is left belongs to a file that has gone. */
+    return json_object_size(c->records) == 0 ? FP4_OK : other_version(c, stage->model->path);
 }
 
 static fp4_status check_inputs(const fp4_stage *stage, const char *folder, size_t part)
 {
-    json_t *inputs = fp4_read_record(folder, INPUTS_NAME);
-    fp4_status status = FP4_OK;
+    checker c = {stage, part, fp4_load_object(folder, INPUTS_NAME)};
+    const fp4_status status = check_records(&c);
 
-    for (const fp4_file *file = stage->model->store.files; file && !status; file = file->next)
-        if (part_of_file(stage, file) == part)
-            status = check_input(stage, file, json_object_get(inputs, key_of(file).text));
-    json_decref(inputs);
+    json_decref(c.records);
     return status;
 }
 
-/* Moves this run's files, with their records, to the finished parts in one step. */
+/* Moves this run's files, with their lists, to the finished parts in one step. */
 static fp4_status hand_in(const fp4_stage *stage)
 {
     fp4_io_error *error = stage->error;
     fp4_path part;
     fp4_path path;
 
+    FP4_TRY(visit_statistics(stage, record_statistics, &stage));
     FP4_TRY(fp4_join(part, stage->run, "part", error));
     FP4_TRY(fp4_create_folder(part, FP4_OWNER_ACCESS, error));
-    FP4_TRY(fp4_write_record(stage->manifest, part, MANIFEST_NAME, FP4_OWNER_ACCESS, error));
-    FP4_TRY(fp4_write_record(stage->inputs, part, INPUTS_NAME, FP4_OWNER_ACCESS, error));
+    FP4_TRY(fp4_save_object(stage->manifest, part, OUTPUTS_NAME, FP4_OWNER_ACCESS, error));
+    FP4_TRY(fp4_save_object(stage->inputs, part, INPUTS_NAME, FP4_OWNER_ACCESS, error));
     FP4_TRY(fp4_join(path, part, FP4_STAGED_NAME, error));
     if (rename(stage->folder, path) != 0)
         return FP4_FAIL_TO(error, "create", path);
@@ -209,17 +354,17 @@ static fp4_status join_part(joiner *j, size_t part)
         FP4_TRY(fp4_list_folder(files, move_entry, j, stage->error));
     rmdir(files);
 
-    json_t *manifest = fp4_read_record(folder, MANIFEST_NAME);
+    json_t *manifest = fp4_load_object(folder, OUTPUTS_NAME);
     const bool is_merged = json_object_update(j->manifest, manifest) == 0;
     json_decref(manifest);
     if (is_merged)
         return FP4_OK;
-    return FP4_FAIL(stage->error, FP4_ERROR_SYSTEM,
-                    "the record of part %zu is damaged; run that part again with --force",
-                    part + 1);
+    return FP4_FAIL(
+        stage->error, FP4_ERROR_SYSTEM,
+        "the list of the files of part %zu is damaged; run that part again with --force", part + 1);
 }
 
-static fp4_status join(joiner *j, const char *recipe)
+static fp4_status join_and_publish(joiner *j, const char *recipe)
 {
     const fp4_stage *stage = j->stage;
     fp4_path old_manifest;
@@ -252,24 +397,28 @@ fp4_status fp4_end_part(bool *is_in_place, const fp4_stage *stage)
     /* Another process may have discarded its part since we looked, in order to redo it. */
     const bool is_complete = has_all_parts(stage, stage->run);
     joiner j = {.stage = stage, .manifest = json_object()};
-    const fp4_status status = is_complete ? join(&j, own) : FP4_OK;
+    const fp4_status status = is_complete ? join_and_publish(&j, own) : FP4_OK;
     json_decref(j.manifest);
     *is_in_place = is_complete && status == FP4_OK;
-    if (!*is_in_place)
+    if (*is_in_place)
+        fp4_discard(stage, own); /* A half-deleted recipe could be taken for unpublished parts. */
+    else
         fp4_restore_parts(stage, stage->run);
     return status;
 }
 
-/* The first part always has a file. Publishing takes the joined folder, or the one file in it. */
-static bool is_published(const char *recipe)
+static bool holds(const char *recipe, const char *name)
 {
     fp4_path path;
 
-    if (fp4_join(path, recipe, "1", NULL) != FP4_OK || !fp4_exists(path) ||
-        fp4_join(path, recipe, "1/" FP4_STAGED_NAME, NULL) != FP4_OK || fp4_exists(path))
-        return false;
-    return fp4_join(path, recipe, FP4_STAGED_NAME, NULL) == FP4_OK &&
-           (rmdir(path) == 0 || errno == ENOENT);
+    return fp4_join(path, recipe, name, NULL) != FP4_OK || !fp4_is_vacant(path);
+}
+
+/* The first part always has a file. Joining moves it on, and publishing takes it away. */
+static bool is_published(const char *recipe)
+{
+    return holds(recipe, "1") && !holds(recipe, "1/" FP4_STAGED_NAME) &&
+           !holds(recipe, FP4_STAGED_NAME);
 }
 
 static fp4_status restore_recipe(void *context, const char *path)

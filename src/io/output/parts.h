@@ -4,8 +4,8 @@
  *     OUT.fp4-parts/RECIPE/
  *         N/              part N, renamed here from its run once it is complete
  *             model/      its files
- *             manifest    the list of them
- *             inputs      the time and checksum of each input file that it rewrote
+ *             outputs     its share of the output's manifest
+ *             inputs      a record of each file that it read: its inode, ctime and checksum
  *         model/          where the parts' files are joined
  *
  * The process that finds every part there renames RECIPE into its own folder, which only one can
@@ -20,12 +20,16 @@
 bool fp4_part_has_file(const fp4_stage *stage, const fp4_file *file);
 
 /*
- * Records an input file that this part has rewritten, so that joining can tell whether all parts
- * saw one model. Call it while the file is still in the page cache. Without parts it does nothing.
+ * Records a file of weights that this part has rewritten, so that joining can tell whether all
+ * parts saw one model. Call it while the file is still in the page cache. Without parts it does
+ * nothing.
  */
 fp4_status fp4_record_input(const fp4_stage *stage, const fp4_file *file);
 
-/* Fails if the finished parts have another recipe. Tells whether this one is among them. */
+/*
+ * Fails if the finished parts have another recipe, and tells whether this one is among them. If it
+ * is not, this records the statistics and the side files that it is about to read.
+ */
 fp4_status fp4_begin_part(bool *is_done, const fp4_stage *stage);
 
 /* Adds this part to the finished ones. If it was the last, this publishes the output. */

@@ -11,10 +11,11 @@
 fp4_status fp4_publish(const fp4_stage *stage, const char *folder, const json_t *manifest);
 
 /*
- * If a run moved the old output into its folder `run` and put nothing in its place, this moves it
- * back. Returns false, with errno set, if that fails.
+ * Deals with any old output in a run's folder, so that the folder may be deleted. If nothing took
+ * its place, it moves back. If it is not as we wrote it, it is kept beside the target, with a note.
+ * Returns false, with errno set, if that fails.
  */
-bool fp4_restore_old_output(const fp4_stage *stage, const char *run);
+bool fp4_settle_old_output(const fp4_stage *stage, const char *run);
 
 /* Deletes a folder of the stage's root. It disappears from its place in one step. */
 fp4_status fp4_discard(const fp4_stage *stage, const char *path);

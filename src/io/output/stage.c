@@ -3,7 +3,6 @@
 #include "io/output/parts.h"
 #include "io/output/publish.h"
 #include "io/output/target.h"
-#include "io/util/note.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
@@ -87,8 +86,8 @@ static fp4_status clear_killed_run(void *context, const char *path)
 
     if (strncmp(path, stage->run, prefix_length) != 0 || strcmp(path, stage->run) == 0)
         return FP4_OK;
-    if (!fp4_restore_old_output(stage, path))
-        return FP4_FAIL_TO(stage->error, "restore", stage->path);
+    if (!fp4_settle_old_output(stage, path))
+        return FP4_FAIL_TO(stage->error, "move the old output out of", path);
     fp4_restore_parts(stage, path);
     return fp4_discard(stage, path);
 }
@@ -105,13 +104,11 @@ static fp4_status prepare_run(fp4_stage *stage)
 
     FP4_TRY(fp4_list_folder(stage->root, clear_killed_run, stage, stage->error));
     FP4_TRY(fp4_check_replaceable(stage, FP4_QUICK_CHECK));
-    if (fp4_stage_has_parts(stage))
-        FP4_TRY(fp4_begin_part(&stage->is_done, stage));
-    if (stage->is_done)
-        fp4_note(&stage->options->observer, "an earlier run has written this part, which is kept");
-
     FP4_NEED(stage->manifest = json_object());
     FP4_NEED(stage->inputs = json_object());
+    if (fp4_stage_has_parts(stage))
+        FP4_TRY(fp4_begin_part(&stage->is_done, stage));
+
     FP4_TRY(fp4_join(stage->folder, stage->run, FP4_STAGED_NAME, stage->error));
     return fp4_create_folder(stage->folder, fp4_stage_folder_access(stage), stage->error);
 }
@@ -122,6 +119,7 @@ fp4_status fp4_stage_begin(fp4_stage *stage)
     FP4_TRY(fp4_make_path(stage->root, stage->error, "%s%s", stage->target,
                           fp4_stage_has_parts(stage) ? PARTS_ENDING : PARTIAL_ENDING));
     FP4_TRY(fp4_check_apart_from_input(stage));
+    FP4_TRY(fp4_check_apart_from_working_folder(stage));
 
     stage->weight_access = FP4_FULL_ACCESS;
     for (const fp4_file *file = stage->model->store.files; file; file = file->next)
@@ -170,7 +168,7 @@ fp4_status fp4_stage_create_folder(const fp4_stage *stage, const char *name, con
 }
 
 /* This reads the file back while the disk is still taking it, so it costs little time. */
-static fp4_status record(fp4_sink *sink, const fp4_stage *stage)
+static fp4_status add_to_manifest(fp4_sink *sink, const fp4_stage *stage)
 {
     fp4_checksum checksum;
 
@@ -184,7 +182,8 @@ static fp4_status record(fp4_sink *sink, const fp4_stage *stage)
 
 fp4_status fp4_stage_close(fp4_sink *sink, const fp4_stage *stage, fp4_status status)
 {
-    return fp4_sink_close(sink, status == FP4_OK ? record(sink, stage) : status, stage->error);
+    return fp4_sink_close(sink, status == FP4_OK ? add_to_manifest(sink, stage) : status,
+                          stage->error);
 }
 
 fp4_status fp4_stage_end(bool *is_in_place, fp4_stage *stage, fp4_status status)
@@ -201,8 +200,8 @@ fp4_status fp4_stage_end(bool *is_in_place, fp4_stage *stage, fp4_status status)
     json_decref(stage->manifest);
     json_decref(stage->inputs);
 
-    /* If the old output could not be moved back, it stays for the next run to restore. */
-    if (stage->run[0] && fp4_restore_old_output(stage, stage->run))
+    /* If the old output could not be moved, it stays for the next run to settle. */
+    if (stage->run[0] && fp4_settle_old_output(stage, stage->run))
         fp4_remove_tree(stage->run);
     if (lock_path(lock, stage) == FP4_OK && is_still_at(stage->lock, lock))
         unlink(lock);

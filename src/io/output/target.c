@@ -98,55 +98,71 @@ fp4_status fp4_check_apart_from_input(const fp4_stage *stage)
     return fp4_list_folder(model->path, check_links, &stage, stage->error);
 }
 
-static fp4_status already_exists(const fp4_stage *stage)
+fp4_status fp4_check_apart_from_working_folder(const fp4_stage *stage)
 {
-    return FP4_FAIL(stage->error, FP4_ERROR_OUTPUT_EXISTS, "%s already exists; --force replaces it",
+    fp4_path here;
+
+    if (!getcwd(here, sizeof here) || !fp4_is_within(here, stage->target))
+        return FP4_OK;
+    return FP4_FAIL(stage->error, FP4_ERROR_BAD_REQUEST,
+                    "%s is the working folder or holds it, and the output would replace it; "
+                    "name a new folder, or run the command from outside it",
                     stage->path);
 }
 
-static fp4_status not_ours(const fp4_stage *stage, const char *name, bool is_changed)
+/* A single file that is not as we wrote it is its own stranger. */
+static fp4_status audit_file(fp4_audit *audit, const char *path, uint64_t bytes,
+                             uint64_t checksum_limit, fp4_io_error *error)
 {
-    return FP4_FAIL(
-        stage->error, stage->options->overwrite ? FP4_ERROR_BAD_REQUEST : FP4_ERROR_OUTPUT_EXISTS,
-        "%s already exists, and replacing it would delete %s%s%s, which %s; move it "
-        "away or delete it first",
-        stage->path, name[0] ? stage->target : "a file", name[0] ? "/" : "", name,
-        is_changed ? "has changed since fp4 wrote it" : "fp4 has no record of having written");
-}
-
-static fp4_status check_old_file(const fp4_stage *stage, uint64_t bytes, uint64_t checksum_limit)
-{
+    const bool has_stamp = fp4_has_stamp(path);
     fp4_checksum checksum;
 
-    if (bytes > 0 && !fp4_has_stamp(stage->target))
-        return not_ours(stage, "", false);
-    if (bytes > 0 && bytes <= checksum_limit) {
-        FP4_TRY(fp4_checksum_file(&checksum, stage->target, stage->error));
-        if (strcmp(checksum.digits, checksum.stamp) != 0)
-            return not_ours(stage, "", true);
+    *audit = (fp4_audit){0};
+    if (has_stamp && bytes <= checksum_limit) {
+        FP4_TRY(fp4_checksum_file(&checksum, path, error));
+        audit->is_changed = strcmp(checksum.digits, checksum.stamp) != 0;
     }
-    return stage->options->overwrite ? FP4_OK : already_exists(stage);
+    if (bytes == 0 || (has_stamp && !audit->is_changed))
+        return FP4_OK;
+    return fp4_make_path(audit->stranger, error, "%s", fp4_base_name(path));
 }
 
-static fp4_status check_old_folder(const fp4_stage *stage, dev_t device, uint64_t checksum_limit)
+static fp4_status audit_output(fp4_audit *audit, const char *path, const struct stat *info,
+                               uint64_t checksum_limit, fp4_io_error *error)
 {
-    struct stat parent;
+    if (!S_ISDIR(info->st_mode))
+        return audit_file(audit, path, (uint64_t)info->st_size, checksum_limit, error);
+
+    json_t *manifest = fp4_load_object(path, FP4_MANIFEST_NAME);
+    const fp4_status status = fp4_audit_folder(audit, path, manifest, checksum_limit, error);
+    json_decref(manifest);
+    return status;
+}
+
+bool fp4_is_as_written(const char *path)
+{
+    struct stat info;
     fp4_audit audit;
 
-    if (stat(stage->root, &parent) == 0 && parent.st_dev != device)
-        return FP4_FAIL(stage->error, FP4_ERROR_BAD_REQUEST,
-                        "%s is a mount point; name a new folder inside it", stage->path);
+    return lstat(path, &info) == 0 && (S_ISDIR(info.st_mode) || S_ISREG(info.st_mode)) &&
+           audit_output(&audit, path, &info, UINT64_MAX, NULL) == FP4_OK && !audit.stranger[0];
+}
 
-    json_t *manifest = fp4_read_record(stage->target, FP4_MANIFEST_NAME);
-    const bool has_manifest = manifest != NULL;
+static fp4_status not_ours(const fp4_stage *stage, const fp4_audit *audit)
+{
     const fp4_status status =
-        fp4_audit_folder(&audit, stage->target, manifest, checksum_limit, stage->error);
-    json_decref(manifest);
+        stage->options->overwrite ? FP4_ERROR_BAD_REQUEST : FP4_ERROR_OUTPUT_EXISTS;
+    const char *reason = audit->is_changed ? "has changed since fp4 wrote it"
+                                           : "is not known to have been written by fp4";
 
-    FP4_TRY(status);
-    if (audit.stranger[0])
-        return not_ours(stage, audit.stranger, audit.is_changed);
-    return stage->options->overwrite || !has_manifest ? FP4_OK : already_exists(stage);
+    if (!stage->model->is_folder)
+        return FP4_FAIL(stage->error, status,
+                        "%s already exists and %s; move it away or delete it first", stage->path,
+                        reason);
+    return FP4_FAIL(stage->error, status,
+                    "%s already exists, and replacing it would delete %s/%s, which %s; move that "
+                    "away or delete it first",
+                    stage->path, stage->target, audit->stranger, reason);
 }
 
 fp4_status fp4_check_replaceable(const fp4_stage *stage, fp4_thoroughness thoroughness)
@@ -154,6 +170,8 @@ fp4_status fp4_check_replaceable(const fp4_stage *stage, fp4_thoroughness thorou
     const bool is_folder = stage->model->is_folder;
     const uint64_t limit = thoroughness == FP4_FULL_CHECK ? UINT64_MAX : QUICK_CHECKSUM_BYTES;
     struct stat info;
+    struct stat root;
+    fp4_audit audit;
 
     if (lstat(stage->target, &info) != 0)
         return errno == ENOENT ? FP4_OK : FP4_FAIL_TO(stage->error, "read", stage->path);
@@ -161,6 +179,15 @@ fp4_status fp4_check_replaceable(const fp4_stage *stage, fp4_thoroughness thorou
         return FP4_FAIL(stage->error, FP4_ERROR_BAD_REQUEST,
                         "%s already exists, and is not a %s as the input is", stage->path,
                         is_folder ? "folder" : "file");
-    return is_folder ? check_old_folder(stage, info.st_dev, limit)
-                     : check_old_file(stage, (uint64_t)info.st_size, limit);
+    if (is_folder && stat(stage->root, &root) == 0 && root.st_dev != info.st_dev)
+        return FP4_FAIL(stage->error, FP4_ERROR_BAD_REQUEST,
+                        "%s is a mount point; name a new folder inside it", stage->path);
+
+    FP4_TRY(audit_output(&audit, stage->target, &info, limit, stage->error));
+    if (audit.stranger[0])
+        return not_ours(stage, &audit);
+    if (stage->options->overwrite || fp4_is_vacant(stage->target))
+        return FP4_OK;
+    return FP4_FAIL(stage->error, FP4_ERROR_OUTPUT_EXISTS, "%s already exists; --force replaces it",
+                    stage->path);
 }

@@ -139,6 +139,17 @@ fp4_status fp4_list_folder(const char *folder, fp4_status (*visit)(void *context
     return status;
 }
 
+static fp4_status refuse_entry(void *context, const char *path)
+{
+    (void)context, (void)path;
+    return FP4_ERROR_OUTPUT_EXISTS;
+}
+
+bool fp4_is_vacant(const char *path)
+{
+    return !fp4_exists(path) || fp4_list_folder(path, refuse_entry, NULL, NULL) == FP4_OK;
+}
+
 static int remove_entry(const char *path, const struct stat *info, int kind, struct FTW *place)
 {
     (void)info, (void)kind, (void)place;

@@ -24,6 +24,9 @@ bool fp4_is_within(const char *path, const char *place);
 /* A symbolic link counts, even if its target is gone. */
 bool fp4_exists(const char *path);
 
+/* Whether there is nothing at `path`, or only an empty folder. */
+bool fp4_is_vacant(const char *path);
+
 typedef struct fp4_mapping {
     const uint8_t *bytes;
     size_t size;
