@@ -86,7 +86,7 @@ typedef struct fp4_model_options {
     fp4_parallel_for parallel_for;
     fp4_observer observer;
     /*
-     * NULL, or a list that ends in NULL: globs for files and folders beside the weights to copy
+     * NULL, or a list that ends in NULL: globs or paths of files and folders in the model to copy
      * although no loader needs them. One that matches nothing is an error. A link that leads out
      * of the model is followed only if its exact name is listed.
      */

@@ -8,7 +8,8 @@
 #define SAMPLES       ((size_t)63)
 #define SAMPLE_VALUES ((size_t)16)
 
-#define DESTROYED_SHARE 0.5 /* of the blocks that are not all zeros */
+#define NEGLIGIBLE      0x1p-100F /* a matrix whose values are all smaller may as well be zero */
+#define DESTROYED_SHARE 0.5       /* of the blocks that are not all zeros */
 
 bool fp4_has_narrow_range(fp4_format format)
 {
@@ -75,7 +76,7 @@ static float top_of_range(const fp4_plan *plan, const fp4_job *job, size_t exper
 
 bool fp4_is_at_risk(const fp4_plan *plan, const fp4_job *job, size_t expert)
 {
-    if (!fp4_has_narrow_range(plan->format))
+    if (!fp4_has_narrow_range(plan->format) || job->measures[expert] < NEGLIGIBLE)
         return false;
 
     /*
