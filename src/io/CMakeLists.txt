@@ -1,21 +1,21 @@
 fp4_add_companion(io
-    file/file.c
-    file/gguf.c
-    file/gguf_header.c
-    file/imatrix.c
-    file/npy.c
-    file/safetensors.c
-    file/safetensors_header.c
-    file/types.c
+    container/file.c
+    container/gguf.c
+    container/gguf_header.c
+    container/imatrix.c
+    container/npy.c
+    container/safetensors.c
+    container/safetensors_header.c
+    container/types.c
     model/config.c
     model/floats.c
-    model/items.c
+    layout/find.c
     model/load.c
     model/model.c
     model/region.c
-    model/roles.c
+    arch/roles.c
     model/shards.c
-    model/spelling.c
+    layout/naming.c
     output/access.c
     output/checksum.c
     output/links.c
@@ -26,23 +26,23 @@ fp4_add_companion(io
     output/side_files.c
     output/stage.c
     output/target.c
-    rewrite/aliases.c
-    rewrite/claims.c
-    rewrite/compare.c
-    rewrite/configs.c
-    rewrite/convert.c
-    rewrite/damage.c
-    rewrite/index.c
-    rewrite/outputs.c
-    rewrite/piece.c
-    rewrite/plan.c
-    rewrite/quantize.c
-    rewrite/readers.c
-    rewrite/recipe.c
-    rewrite/select.c
-    rewrite/statistics.c
-    rewrite/sweep.c
-    rewrite/write.c
+    arch/aliases.c
+    pipeline/claims.c
+    pipeline/compare.c
+    pipeline/configs.c
+    pipeline/convert.c
+    pipeline/damage.c
+    pipeline/index.c
+    pipeline/outputs.c
+    pipeline/piece.c
+    pipeline/plan.c
+    pipeline/quantize.c
+    pipeline/readers.c
+    pipeline/recipe.c
+    pipeline/select.c
+    pipeline/statistics.c
+    pipeline/sweep.c
+    pipeline/write.c
     util/arena.c
     util/error.c
     util/files.c

@@ -1,6 +1,6 @@
 #include "io/model/config.h"
 
-#include "io/file/file.h"
+#include "io/container/file.h"
 #include "io/util/names.h"
 
 bool fp4_is_quantization_key(const char *key)

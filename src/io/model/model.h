@@ -3,7 +3,7 @@
 #define FP4_IO_MODEL_MODEL_H
 
 #include "io/model/config.h"
-#include "io/model/spelling.h"
+#include "io/layout/naming.h"
 
 /* An entry with what lies behind it. A plain tensor has only its FP4_CODES part. */
 typedef struct fp4_item {

@@ -1,0 +1,91 @@
+#include "io/container/header.h"
+
+#include "io/util/json.h"
+
+#define ALIGNMENT 8
+
+typedef struct writer {
+    FILE *stream;
+    unsigned alignment; /* of the arrays that this pass places */
+    uint64_t end;
+} writer;
+
+static fp4_status copy_metadata(void *stream, const char *key, fp4_json *json)
+{
+    FP4_TRY(fp4_json_value(NULL, json, FP4_MAX_HEADER_BYTES));
+    if (!fp4_matches_any(key, "format " FP4_STAMP_KEY " " FP4_TRANSPOSED_KEY)) {
+        fputc(',', stream);
+        fwrite(json->text + json->member_at, 1, json->at - json->member_at, stream);
+    }
+    return FP4_OK;
+}
+
+static fp4_status write_metadata(FILE *stream, const fp4_header *header, fp4_io_error *error)
+{
+    const fp4_file *source = header->source;
+    fp4_json kept = {.text = (const char *)source->metadata,
+                     .size = source->metadata_bytes,
+                     .path = source->path,
+                     .error = error};
+
+    fprintf(stream, "\"__metadata__\":{\"format\":\"%s\"", header->is_for_mlx ? "mlx" : "pt");
+    if (header->stamp)
+        fprintf(stream, ",\"" FP4_STAMP_KEY "\":\"%s\"", header->stamp);
+    if (header->transposed) {
+        fputc(',', stream);
+        FP4_TRY(fp4_json_write_member(stream, FP4_TRANSPOSED_KEY, json_string(header->transposed)));
+    }
+    if (source->metadata)
+        FP4_TRY(fp4_json_members(&kept, copy_metadata, stream));
+    fputc('}', stream);
+    return FP4_OK;
+}
+
+static fp4_status describe(void *context, const fp4_output *output)
+{
+    writer *w = context;
+    const fp4_type_row *type = &fp4_types[output->type];
+
+    if (w->alignment != (type->block_values == 1 ? type->block_bytes : 1))
+        return FP4_OK;
+    *output->offset = w->end;
+    w->end += output->bytes;
+
+    json_t *shape = json_array();
+    for (size_t i = 0; i < output->rank; i++) {
+        if (json_array_append_new(shape, json_integer((json_int_t)output->shape[i])) != 0) {
+            json_decref(shape);
+            return FP4_ERROR_OUT_OF_MEMORY;
+        }
+    }
+    fputc(',', w->stream);
+    return fp4_json_write_member(w->stream, output->name,
+                                 json_pack("{s:s, s:o, s:[II]}", "dtype", type->name, "shape",
+                                           shape, "data_offsets", (json_int_t)*output->offset,
+                                           (json_int_t)w->end));
+}
+
+fp4_status fp4_write_safetensors_header(uint64_t *data_offset, fp4_sink *sink,
+                                        const fp4_header *header, fp4_io_error *error)
+{
+    writer w = {.stream = sink->stream};
+    uint64_t length = 0;
+
+    fwrite(&length, sizeof length, 1, w.stream);
+    fputc('{', w.stream);
+    FP4_TRY(write_metadata(w.stream, header, error));
+    /* The format allows no gaps, so arrays are aligned by putting the widest types first. */
+    for (w.alignment = ALIGNMENT; w.alignment > 0; w.alignment /= 2)
+        FP4_TRY(header->outputs.for_each(header->outputs.list, describe, &w));
+    fputc('}', w.stream);
+    fprintf(w.stream, "%*s", (int)((0 - (uint64_t)ftello(w.stream)) % ALIGNMENT), "");
+
+    *data_offset = (uint64_t)ftello(w.stream);
+    FP4_TRY(fp4_sink_extend(sink, *data_offset + w.end, error));
+    length = *data_offset - sizeof length;
+    if (length > FP4_MAX_HEADER_BYTES)
+        return FP4_FAIL(error, FP4_ERROR_LIMIT,
+                        "%s would get a header past safetensors' limit of %d bytes; shard it",
+                        header->source->path, FP4_MAX_HEADER_BYTES);
+    return fp4_sink_write(sink, 0, &length, sizeof length, error);
+}

@@ -1,0 +1,276 @@
+#include "io/pipeline/piece.h"
+
+#include "codec/dtype.h"
+#include "io/pipeline/damage.h"
+#include "io/pipeline/statistics.h"
+
+#include <stdlib.h>
+
+/* This keeps a tensor scale's reciprocal finite. No block is affected unless all are as tiny. */
+#define LEAST_WIDENING_SCALE 0x1p-118F
+
+typedef struct task {
+    const fp4_destination *to;
+    const fp4_plan *plan;
+    const fp4_job *job;
+    const fp4_entry *entry;
+    fp4_region region;
+    fp4_io_error *error;
+} task;
+
+static fp4_status put(const task *t, fp4_part part, uint64_t offset, const void *bytes, size_t size)
+{
+    return fp4_sink_write(&t->to->sink, t->to->data_offset + t->job->offsets[part] + offset, bytes,
+                          size, t->error);
+}
+
+/* Into an array with rows of `stride` bytes. */
+static fp4_status put_rows(const task *t, fp4_part part, uint64_t offset, size_t stride,
+                           const uint8_t *bytes, size_t rows, size_t own_stride, size_t row_bytes)
+{
+    if (row_bytes == stride)
+        return put(t, part, offset, bytes, rows * row_bytes);
+    for (size_t row = 0; row < rows; row++)
+        FP4_TRY(put(t, part, offset + row * stride, bytes + row * own_stride, row_bytes));
+    return FP4_OK;
+}
+
+static fp4_status put_blocks(const task *t, const fp4_tensor *tensor)
+{
+    const fp4_offsets at = fp4_region_offsets(t->entry, tensor->format, t->region);
+    fp4_sizes own;
+
+    FP4_TRY(fp4_tensor_sizes(&own, tensor->format, tensor->rows, tensor->cols));
+    if (t->plan->layout != FP4_LAYOUT_GGUF) {
+        FP4_TRY(put_rows(t, FP4_CODES, at.codes, at.matrix.row_code_bytes, tensor->codes,
+                         tensor->rows, tensor->codes_stride, own.row_code_bytes));
+        return put_rows(t, FP4_SCALES, at.scales, at.matrix.row_scale_bytes, tensor->scales,
+                        own.scale_rows, tensor->scales_stride, own.row_scale_bytes);
+    }
+
+    const size_t row_bytes = own.row_code_bytes + own.row_scale_bytes;
+    void *blocks = malloc(tensor->rows * row_bytes);
+    FP4_NEED(blocks);
+    fp4_status status = fp4_export(blocks, FP4_PACKING_GGML, tensor);
+    if (status == FP4_OK)
+        status = put_rows(t, FP4_CODES, at.codes + at.scales,
+                          at.matrix.row_code_bytes + at.matrix.row_scale_bytes, blocks,
+                          tensor->rows, row_bytes, row_bytes);
+    free(blocks);
+    return status;
+}
+
+/* A tensor scale or an input scale. */
+static fp4_status put_number(const task *t, fp4_part part, const fp4_tensor *tensor)
+{
+    const fp4_scale_meaning meaning = fp4_spelling_for(t->plan->layout, t->job->name)->meaning;
+    const size_t expert = t->region.expert;
+    float number = tensor->tensor_scale;
+
+    if (t->job->item->parts[part]) {
+        FP4_TRY(fp4_load_number(&number, meaning, t->job->item, part, expert, t->error));
+    } else {
+        if (part == FP4_INPUT_SCALE)
+            FP4_TRY(fp4_load_input_scale(&number, t->job, expert));
+        FP4_TRY(fp4_restate_scale(&number, meaning, number, FP4_MEANS_MULTIPLIER));
+    }
+    return put(t, part, expert * sizeof number, &number, sizeof number);
+}
+
+static fp4_status put_rotation(const task *t)
+{
+    const fp4_rotation r = t->job->rotation;
+    const uint32_t words[FP4_ROTATION_WORDS] = {(uint32_t)r.points, (uint32_t)r.sign_seed,
+                                                (uint32_t)(r.sign_seed >> 32)};
+
+    return put(t, FP4_ROTATION, 0, words, sizeof words);
+}
+
+static fp4_status put_tensor(const task *t, const fp4_tensor *tensor)
+{
+    const bool is_first = t->region.row == 0 && t->region.col == 0;
+
+    if (is_first && fp4_job_writes(t->plan, t->job, FP4_TENSOR_SCALE) && !tensor->row_scales)
+        FP4_TRY(put_number(t, FP4_TENSOR_SCALE, tensor));
+    if (is_first && fp4_job_writes(t->plan, t->job, FP4_INPUT_SCALE))
+        FP4_TRY(put_number(t, FP4_INPUT_SCALE, tensor));
+    if (is_first && t->region.expert == 0 && t->job->rotation.points)
+        FP4_TRY(put_rotation(t));
+    if (tensor->row_scales)
+        FP4_TRY(put(t, FP4_TENSOR_SCALE,
+                    (t->region.expert * t->entry->rows + t->region.row) * sizeof(float),
+                    tensor->row_scales, tensor->rows * sizeof(float)));
+    return put_blocks(t, tensor);
+}
+
+fp4_status fp4_try_quantizing(fp4_error_stats *stats, fp4_tensor *tensor, const fp4_floats *floats,
+                              fp4_quantize_options options)
+{
+    options.stride = floats->stride;
+    FP4_TRY(fp4_quantize(tensor, floats->values, floats->dtype, &options));
+    return fp4_measure_error(
+        stats, tensor, floats->values, floats->dtype,
+        &(fp4_error_options){.stride = floats->stride, .rotation = options.rotation});
+}
+
+static fp4_status quantize(const task *t, fp4_tensor *tensor, fp4_error_stats *errors)
+{
+    const fp4_quantize_options options = fp4_job_options(t->plan, t->job, t->region);
+    fp4_floats floats;
+
+    FP4_TRY(fp4_tensor_alloc(tensor, t->job->format, t->region.rows, t->region.cols));
+    FP4_TRY(fp4_load_floats(&floats, t->job->item, t->region, true));
+
+    /* Statistics make a weight's own error larger on purpose, so damage is judged without them. */
+    const bool is_at_risk = fp4_is_at_risk(t->plan, t->job, t->region.expert);
+    fp4_status status = is_at_risk ? fp4_try_quantizing(errors, tensor, &floats, options) : FP4_OK;
+    if (status == FP4_OK && (!is_at_risk || t->job->hessian || t->job->importance))
+        status = fp4_quantize_informed(tensor, &floats, options, t->plan, t->job, t->region);
+    free(floats.allocation);
+    if (status == FP4_ERROR_BAD_HESSIAN)
+        return FP4_FAIL(t->error, status,
+                        "%s: %s is not finite, symmetric and positive semidefinite",
+                        t->job->hessian->file->path, t->job->hessian->name);
+    if (status == FP4_ERROR_NOT_FINITE)
+        return fp4_not_finite(t->job->item, t->region, t->error);
+    return status == FP4_OK ? put_tensor(t, tensor) : status;
+}
+
+static fp4_status widen(const task *t, fp4_tensor *wide, const fp4_tensor *tensor)
+{
+    const float least = fp4_job_measure(t->job, t->region.expert);
+    const float scale = least < LEAST_WIDENING_SCALE ? LEAST_WIDENING_SCALE : least;
+
+    FP4_TRY(fp4_tensor_alloc(wide, FP4_NVFP4, tensor->rows, tensor->cols));
+    if (fp4_mxfp4_to_nvfp4(wide, tensor, t->job->is_unscaled ? 1 : scale) == FP4_OK)
+        return put_tensor(t, wide);
+    return FP4_FAIL(
+        t->error, FP4_ERROR_INEXACT,
+        "%s: the MXFP4 scales of %s%s do not fit the 18 powers of two that NVFP4 holds, "
+        "so values would change",
+        t->entry->file, t->entry->name,
+        t->job->fused == t->job ? "" : " and the weights fused with it");
+}
+
+static fp4_status widen_to_fp8(const task *t, fp4_tensor *wide, const fp4_tensor *tensor)
+{
+    FP4_TRY(fp4_tensor_alloc(wide, t->job->format, tensor->rows, tensor->cols));
+    if (fp4_mxfp4_to_fp8(wide, tensor, NULL) == FP4_OK)
+        return put_tensor(t, wide);
+    return FP4_FAIL(
+        t->error, FP4_ERROR_INEXACT,
+        "%s: in rows %zu to %zu of %s, a tile's MXFP4 scales span more than the %d powers "
+        "of two that FP8 holds, so values would change",
+        t->entry->file, t->region.row, t->region.row + t->region.rows - 1, t->entry->name,
+        FP4_MAX_FP8_SPAN);
+}
+
+static fp4_status convert(const task *t, fp4_tensor *tensor)
+{
+    FP4_TRY(fp4_load_region(tensor, t->job->item, t->region, t->error));
+    if (t->job->format == tensor->format)
+        return put_tensor(t, tensor);
+
+    fp4_tensor wide;
+    const fp4_status status =
+        t->job->format == FP4_NVFP4 ? widen(t, &wide, tensor) : widen_to_fp8(t, &wide, tensor);
+    fp4_tensor_free(&wide);
+    return status;
+}
+
+static fp4_status decode(uint8_t *values, fp4_dtype dtype, const fp4_tensor *tensor,
+                         fp4_rotation rotation, float *scratch)
+{
+    float amax;
+
+    if (rotation.points) {
+        FP4_TRY(fp4_dequantize(scratch, FP4_F32, tensor, NULL));
+        FP4_TRY(fp4_rotate(scratch, scratch, FP4_F32, tensor->rows, tensor->cols, rotation,
+                           &(fp4_rotate_options){.inverse = true}));
+        for (size_t i = 0; i < tensor->rows * tensor->cols; i++)
+            fp4_store_value(values, dtype, i, scratch[i]);
+    } else {
+        FP4_TRY(fp4_dequantize(values, dtype, tensor, NULL));
+    }
+    return fp4_measure_amax(&amax, values, dtype, tensor->rows, tensor->cols, NULL);
+}
+
+/* `values` and `scratch` each have room for the region. */
+static fp4_status put_values(const task *t, uint8_t *values, void *scratch,
+                             const fp4_tensor *tensor)
+{
+    const fp4_dtype dtype = t->plan->dtype;
+    const size_t size = fp4_types[dtype].block_bytes;
+    const fp4_entry *entry = t->entry;
+    const fp4_region r = t->region;
+    const uint64_t matrix = (uint64_t)r.expert * entry->rows * entry->cols;
+
+    if (decode(values, dtype, tensor, entry->rotation, scratch) != FP4_OK)
+        return FP4_FAIL(t->error, FP4_ERROR_NOT_FINITE, "%s: weight %s has values too large for %s",
+                        entry->file, entry->name, fp4_types[dtype].name);
+    if (!entry->is_transposed)
+        return put_rows(t, FP4_CODES, (matrix + r.row * entry->cols + r.col) * size,
+                        entry->cols * size, values, r.rows, r.cols * size, r.cols * size);
+
+    fp4_transpose(scratch, values, r.cols * size, r.rows, r.cols, size);
+    return put_rows(t, FP4_CODES, (matrix + r.col * entry->rows + r.row) * size, entry->rows * size,
+                    scratch, r.cols, r.rows * size, r.rows * size);
+}
+
+static fp4_status dequantize(const task *t, fp4_tensor *tensor)
+{
+    FP4_TRY(fp4_load_region(tensor, t->job->item, t->region, t->error));
+
+    const size_t count = tensor->rows * tensor->cols;
+    float *room = malloc(2 * count * sizeof *room);
+    FP4_NEED(room);
+    const fp4_status status = put_values(t, (uint8_t *)room, room + count, tensor);
+    free(room);
+    return status;
+}
+
+static fp4_status copy(const task *t)
+{
+    const uint8_t *bytes = (const uint8_t *)t->entry->data + t->region.col;
+
+    fp4_will_read(bytes, t->region.cols);
+    FP4_TRY(put(t, FP4_CODES, t->region.col, bytes, t->region.cols));
+    fp4_have_read(bytes, t->region.cols);
+    return FP4_OK;
+}
+
+fp4_status fp4_write_piece(void *destination, fp4_piece *piece, fp4_io_error *error)
+{
+    const fp4_destination *to = destination;
+    const fp4_job *job = piece->job;
+    const task t = {to, to->plan, job, &job->item->entry, piece->region, error};
+    fp4_tensor tensor = {0};
+    fp4_status status;
+
+    if (job->action == FP4_COPY)
+        return copy(&t);
+    if (job->action == FP4_QUANTIZE)
+        status = quantize(&t, &tensor, &piece->errors);
+    else if (job->action == FP4_CONVERT)
+        status = convert(&t, &tensor);
+    else
+        status = dequantize(&t, &tensor);
+    fp4_tensor_free(&tensor);
+    fp4_release_region(job->item, piece->region);
+    return status;
+}
+
+fp4_status fp4_check_piece(void *destination, const fp4_piece *piece)
+{
+    fp4_destination *to = destination;
+
+    if (piece->errors.values == 0)
+        return FP4_OK;
+    fp4_pool_errors(&to->errors, &piece->errors);
+    if (!piece->ends_matrix)
+        return FP4_OK;
+    if (fp4_is_destroyed(&to->errors, piece->job->format))
+        return fp4_refuse_destroyed(to->plan, piece->job, piece->region.expert, &to->errors);
+    to->errors = (fp4_error_stats){0};
+    return FP4_OK;
+}
