@@ -55,7 +55,7 @@ static double product_rate(const fp4_tensor *w, size_t m, fp4_activation_kind ki
 
 static void time_format(fp4_format format, pools *p)
 {
-    const bool is_slow = format == FP4_MXFP4_PHASE || format >= FP4_LUT3;
+    const bool is_slow = format == FP4_MXFP4_PHASE || format == FP4_LUT3 || format == FP4_LUT3_E8M0;
     double rates[6] = {0};
     fp4_tensor w;
 

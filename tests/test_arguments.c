@@ -88,7 +88,7 @@ TEST(formats_have_names_and_sizes)
         assert_int_equal(info->has_tensor_scale, expected[format].has_tensor_scale);
     }
     assert_null(fp4_format_describe(0));
-    assert_null(fp4_format_describe(FP4_LUT3_E8M0 + 1));
+    assert_null(fp4_format_describe(FP4_INT8_G32 + 1));
     assert_status(fp4_format_from_name(&found, "nvfp"), FP4_ERROR_UNKNOWN_FORMAT);
 }
 

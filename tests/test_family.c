@@ -78,7 +78,7 @@ TEST(storage_is_dense)
         {"nvint6", 130UL * 156, 130UL * 13},       {"mxfp8_e5m2", 130UL * 200, 130UL * 7},
         {"int4_g32", 130UL * 112, 130UL * 14},     {"fp8_row", 130UL * 200, 0},
         {"fp8_128x128", 130UL * 200, 2UL * 2 * 4}, {"lut3", 130UL * 96, 17UL * 4 * 8},
-        {"lut3_e8m0", 130UL * 96, 17UL * 4 * 24},
+        {"lut3_e8m0", 130UL * 96, 17UL * 4 * 24},  {"int8_g32", 130UL * 200, 130UL * 14},
     };
     fp4_format format;
     fp4_sizes sizes;
@@ -129,6 +129,7 @@ TEST(validation_finds_a_bad_scale_of_any_kind)
     } cases[] = {
         {FP4_INT4_G32, 1, 0x7F, FP4_ERROR_NAN_BLOCK_SCALE},
         {FP4_INT4_G32, 1, 0xBF, FP4_ERROR_NEGATIVE_BLOCK_SCALE},
+        {FP4_INT8_G32, 1, 0xFC, FP4_ERROR_NAN_BLOCK_SCALE},
         {FP4_FP8_128X128, 3, 0xBF, FP4_ERROR_NEGATIVE_BLOCK_SCALE},
         {FP4_NVFP4_UE5M3, 0, 0xFF, FP4_ERROR_NAN_BLOCK_SCALE},
         {FP4_LUT3, 7, 0xFF, FP4_ERROR_NAN_BLOCK_SCALE},

@@ -139,11 +139,12 @@ static void there_and_back(const fp4_tensor *dst, fp4_packing packing, const fp4
 /* Random bytes are seldom what a quantizer would write, so requantizing could not restore them. */
 TEST(every_byte_comes_back)
 {
+    static const fp4_format formats[] = {FP4_MXFP4, FP4_IF4, FP4_MXFP4, FP4_NVFP4, FP4_INT8_G32};
     rng r = {1};
 
-    for (int trial = 0; trial < 200; trial++) {
-        const bool by_ggml = trial % 2;
-        const fp4_format format = trial % 4 < 2 ? FP4_MXFP4 : by_ggml ? FP4_NVFP4 : FP4_IF4;
+    for (size_t trial = 0; trial < 250; trial++) {
+        const bool by_ggml = trial % COUNT_OF(formats) >= 2;
+        const fp4_format format = formats[trial % COUNT_OF(formats)];
         const size_t cols = by_ggml ? 64 * (1 + random_below(&r, 4)) : 1 + random_below(&r, 200);
         fp4_tensor src = new_tensor(format, 1 + random_below(&r, 300), cols);
         const strided codes = strided_new(src.rows, src.codes_stride, random_below(&r, 3));
@@ -288,8 +289,8 @@ TEST(formats_and_rules_can_be_listed)
     for (fp4_format format = fp4_format_next(0); format; format = fp4_format_next(format))
         for (fp4_scale_rule rule = 0; fp4_scale_rule_name(rule); rule++)
             count += fp4_scale_rule_fits(rule, format);
-    /* 35 standard; 3 for each of 8 MX formats; 3 Four Over Six; 31 searched; 1 tiled. */
-    assert_int_equal(count, 35 + 3 * 8 + 3 + 31 + 1);
+    /* 36 standard; 3 for each of 8 MX formats; 3 Four Over Six; 32 searched; 1 tiled. */
+    assert_int_equal(count, 36 + 3 * 8 + 3 + 32 + 1);
     assert_ok(fp4_scale_rule_from_name(&named, "four-over-six"));
     assert_int_equal(named, FP4_SCALE_FOUR_OVER_SIX);
     assert_status(fp4_scale_rule_from_name(&named, "best"), FP4_ERROR_UNKNOWN_RULE);

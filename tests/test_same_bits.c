@@ -206,7 +206,7 @@ static trial random_trial(size_t rows, size_t cols, rng *r)
     t.rows += band_of(t.how) > 1 && cols < 300 ? random_below(r, 2 * band_of(t.how)) : 0;
     t.is_weighted = t.how.rule == FP4_SCALE_SEARCH && random_below(r, 2);
     t.is_stochastic =
-        t.how.rule != FP4_SCALE_SEARCH && t.how.format < FP4_LUT3 && !random_below(r, 5);
+        t.how.rule != FP4_SCALE_SEARCH && !has_tables(t.how.format) && !random_below(r, 5);
     t.dtype = (fp4_dtype)random_below(r, 3);
     t.kind = (input_kind)random_below(r, INPUT_KIND_COUNT);
     t.has_gaps = random_below(r, 2);

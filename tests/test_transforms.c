@@ -178,14 +178,15 @@ TEST(stochastic_rounding_is_unbiased)
     static float decoded[DRAWS * WIDTH];
     rng r = {4};
 
-    for (fp4_format format = fp4_format_next(0); format < FP4_LUT3;
-         format = fp4_format_next(format)) {
+    for (fp4_format format = fp4_format_next(0); format; format = fp4_format_next(format)) {
         const fp4_quantize_options options = {.tensor_scale = format == FP4_MXFP4_PHASE ? 1.25F : 0,
                                               .backend = backend_under_test(),
                                               .stochastic = true,
                                               .seed = format};
         fp4_tensor w;
 
+        if (has_tables(format))
+            continue;
         generate_row(values, WIDTH, INPUT_GAUSSIAN, 1, &r);
         values[0] = 3.9F; /* which the floor rule would clip */
         for (size_t i = WIDTH; i < COUNT_OF(values); i++)

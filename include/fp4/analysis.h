@@ -26,7 +26,7 @@ typedef struct fp4_error_stats {
     size_t clipped_blocks;
     /*
      * Clipped blocks that needed a scale above the largest there is. The tensor scale or maximum
-     * that was given is too small.
+     * that was given is too small, or the format has none and cannot reach the values.
      */
     size_t overflowed_blocks;
     /* Blocks that were not all zeros, and now are. */

@@ -15,8 +15,8 @@ typedef enum fp4_packing {
     /* The codes alone, with element 2i in the high nibble of byte i. */
     FP4_PACKING_HIGH_FIRST = 16,
     /*
-     * Codes and scales, as ggml's block_mxfp4 or block_nvfp4. The columns must be a multiple of 32
-     * for MXFP4, and of 64 for NVFP4.
+     * Codes and scales, as ggml's block_mxfp4, block_nvfp4 or, for FP4_INT8_G32, block_q8_0. The
+     * columns must be a multiple of 32, and for NVFP4 of 64.
      */
     FP4_PACKING_GGML = 17,
     /* The scales alone, in Blackwell's tiles of 128 rows by 4 blocks. Padding is zero. */

@@ -59,8 +59,11 @@ typedef enum fp4_format {
     FP4_FP8_1X128 = 63,
     FP4_FP8_128X128 = 64,
 
-    FP4_LUT3 = 65,     /* 8 x 64 indexes into eight E4M3 values, under a tensor scale */
-    FP4_LUT3_E8M0 = 66 /* the same under an E8M0 scale for each 32 */
+    FP4_LUT3 = 65,      /* 8 x 64 indexes into eight E4M3 values, under a tensor scale */
+    FP4_LUT3_E8M0 = 66, /* the same under an E8M0 scale for each 32 */
+
+    /* ggml's Q8_0: 32 two's-complement elements under a float16 scale, which may be negative. */
+    FP4_INT8_G32 = 67
 } fp4_format;
 
 typedef struct fp4_format_info {

@@ -43,7 +43,8 @@ static float largest_in_block(const uint8_t *scales, size_t block, const fp4_dec
 
     if (format->method == FP4_METHOD_TABLE && !format->info.has_tensor_scale)
         return INFINITY;
-    return fp4_grid_max(format->grid) * (fp4_scale_value(format, scale) * decoding->tensor_scale);
+    return fp4_grid_max(format->grid) *
+           fabsf(fp4_scale_value(format, scale) * decoding->tensor_scale);
 }
 
 static uint32_t largest_magnitude(const float *values, size_t count)

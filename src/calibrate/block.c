@@ -93,13 +93,14 @@ static void find_targets(float *targets, const slab *s)
 static void set_grid(slab *s, size_t row, uint32_t scale)
 {
     const fp4_gptq_band *band = s->job->band;
-    const fp4_grid_row *grid = &fp4_grids[fp4_block_grid(band->format, scale)];
+    const fp4_grid which = fp4_block_grid(band->format, scale);
+    const fp4_grid_row *grid = &fp4_grids[which];
 
     s->scales[row] = scale;
     s->units[row] = fp4_scale_value(band->format, scale) * band->dst.tensor_scale *
                     fp4_block_step(band->format, scale);
     s->tops[row] = grid->max;
-    s->twos_complement[row] = grid == &fp4_grids[FP4_GRID_INT4] ? UINT32_MAX : 0;
+    s->twos_complement[row] = fp4_grid_is_twos_complement(which) ? UINT32_MAX : 0;
     s->least_normals[row] =
         fp4_from_bits(fp4_minifloat_min_exponent(grid->type) << FP4_F32_MANTISSA_BITS);
     s->anchors[row] = (float)(1U << (FP4_F32_MANTISSA_BITS - grid->type->mantissa_bits));
@@ -142,8 +143,9 @@ static void round_place(float *restrict errors, slab *restrict s, size_t place)
             (float)(int32_t)(fp4_to_bits(binade) - fp4_to_bits(least)) / s->anchors[row];
         const uint32_t code =
             fp4_to_bits(size + anchor) - fp4_to_bits(anchor) + (uint32_t)(int32_t)codes_below;
-        /* 8 + code with a sign bit; 16 - code in two's complement. */
-        const uint32_t negated = sign_bit + code + (s->twos_complement[row] & (8 - 2 * code));
+        /* In four bits, 8 + code with a sign bit; 16 - code in two's complement. */
+        const uint32_t negated =
+            sign_bit + code + (s->twos_complement[row] & (sign_bit - 2 * code));
 
         errors[row] = s->weights[at] - element * s->units[row];
         s->codes[at] = element < 0 ? negated : code;

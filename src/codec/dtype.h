@@ -20,6 +20,8 @@ static const fp4_minifloat fp4_binary16 = {
 
 #define FP4_F16_NAN 0x7E00U /* what hardware makes of FP4_F32_NAN */
 
+#define FP4_F16_OVERFLOWS_FROM 65520.0F /* the least value that rounds to Inf */
+
 FP4_INLINE size_t fp4_dtype_size(fp4_dtype dtype)
 {
     return dtype == FP4_F32 ? sizeof(float) : sizeof(uint16_t);

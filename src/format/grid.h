@@ -15,6 +15,7 @@ typedef enum fp4_grid {
     FP4_GRID_INT6,
     FP4_GRID_E4M3,
     FP4_GRID_E5M2,
+    FP4_GRID_INT8, /* two's complement; encoders stop at -127 */
     FP4_GRID_TABLE /* eight E4M3 values, which each tile chooses */
 } fp4_grid;
 
@@ -32,6 +33,7 @@ typedef struct fp4_grid_row {
 static const fp4_minifloat fp4_int3_type = {0x04, 2, 1U - 2, 0x03, 0x03, 0x03, false};
 static const fp4_minifloat fp4_int4_type = {0x08, 3, 1U - 3, 0x07, 0x07, 0x07, false};
 static const fp4_minifloat fp4_int6_type = {0x20, 5, 1U - 5, 0x1F, 0x1F, 0x1F, false};
+static const fp4_minifloat fp4_int8_type = {0x80, 7, 1U - 7, 0x7F, 0x7F, 0x7F, false};
 static const fp4_minifloat fp4_e2m0_type = {0x04, 0, 1,      0x03, 0x03, 0x03, false};
 
 static const fp4_grid_row fp4_grids[] = {
@@ -44,6 +46,7 @@ static const fp4_grid_row fp4_grids[] = {
     [FP4_GRID_INT6]  = {&fp4_int6_type,            31,    true,  0},
     [FP4_GRID_E4M3]  = {&fp4_minifloats[FP4_E4M3], 448,   false, 0},
     [FP4_GRID_E5M2]  = {&fp4_minifloats[FP4_E5M2], 57344, false, 0},
+    [FP4_GRID_INT8]  = {&fp4_int8_type,            127,   true,  0},
     [FP4_GRID_TABLE] = {&fp4_minifloats[FP4_E4M3], 448,   false, 0},
 };
 
@@ -63,6 +66,11 @@ FP4_INLINE float fp4_grid_max(fp4_grid grid)
     return fp4_grids[grid].max;
 }
 
+FP4_INLINE bool fp4_grid_is_twos_complement(fp4_grid grid)
+{
+    return grid == FP4_GRID_INT4 || grid == FP4_GRID_INT8;
+}
+
 /* floor(log2) of the largest value. */
 FP4_INLINE uint32_t fp4_grid_exponent(fp4_grid grid)
 {
@@ -73,6 +81,8 @@ FP4_INLINE float fp4_grid_decode(fp4_grid grid, uint32_t code)
 {
     if ((size_t)grid < FP4_COUNT_OF(fp4_grid_values))
         return fp4_grid_values[grid][code];
+    if (grid == FP4_GRID_INT8)
+        return (float)((int32_t)(code ^ 0x80) - 0x80);
     return fp4_minifloat_decode(fp4_grids[grid].type, code);
 }
 

@@ -10,10 +10,13 @@
 #define TILE_ROWS   ((size_t)128)
 #define TILE_BLOCKS ((size_t)4)
 
+#define Q8_SCALE_BYTES ((size_t)2)
+#define Q8_CODE_BYTES  ((size_t)32)
+
 /* How many of our blocks make one of ggml's; 0 if it lacks the format. */
 static size_t ggml_group(const fp4_format_row *format)
 {
-    if (format->format == FP4_MXFP4)
+    if (format->format == FP4_MXFP4 || format->format == FP4_INT8_G32)
         return 1;
     return format->format == FP4_NVFP4 ? 4 : 0;
 }
@@ -112,6 +115,19 @@ FP4_INLINE void move_ggml_row(uint8_t *packed, fp4_blocks row, size_t blocks,
     }
 }
 
+/* A block_q8_0 is a scale and then the codes, both just as we keep them. */
+FP4_INLINE void move_q8_row(uint8_t *packed, fp4_blocks row, size_t blocks, bool exporting)
+{
+    for (size_t block = 0; block < blocks; block++, packed += Q8_SCALE_BYTES + Q8_CODE_BYTES) {
+        uint8_t *scale = row.scales + block * Q8_SCALE_BYTES;
+        uint8_t *codes = row.codes + block * Q8_CODE_BYTES;
+        uint8_t *theirs = packed + Q8_SCALE_BYTES;
+
+        memcpy(exporting ? packed : scale, exporting ? scale : packed, Q8_SCALE_BYTES);
+        memcpy(exporting ? theirs : codes, exporting ? codes : theirs, Q8_CODE_BYTES);
+    }
+}
+
 static size_t tiled_offset(size_t row, size_t block, size_t row_blocks)
 {
     const size_t tile =
@@ -132,8 +148,10 @@ FP4_INLINE void move_row(uint8_t *packed, fp4_packing packing, const fp4_view *v
         packed += row * code_bytes;
         swap_nibbles(exporting ? packed : ours.codes, exporting ? ours.codes : packed, code_bytes);
     } else if (packing == FP4_PACKING_GGML) {
-        packed += row * (code_bytes + blocks);
-        if (view->format->format == FP4_MXFP4)
+        packed += row * (code_bytes + blocks * view->format->info.scale_bytes);
+        if (view->format->format == FP4_INT8_G32)
+            move_q8_row(packed, ours, blocks, exporting);
+        else if (view->format->format == FP4_MXFP4)
             move_ggml_row(packed, ours, blocks, FP4_TUNED_ROW(FP4_MXFP4), exporting);
         else
             move_ggml_row(packed, ours, blocks, FP4_TUNED_ROW(FP4_NVFP4), exporting);

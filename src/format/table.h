@@ -5,6 +5,7 @@
 #include <fp4/tensor.h>
 
 #include "base/size.h"
+#include "codec/dtype.h"
 #include "format/grid.h"
 
 #define FP4_MAX_BLOCK_SIZE  ((size_t)128)
@@ -17,6 +18,7 @@ typedef enum fp4_method {
     FP4_METHOD_DIVISION,      /* ModelOpt */
     FP4_METHOD_RECIPROCAL,    /* fouroversix; it also tries the second grid, if there is one */
     FP4_METHOD_FOUR_OVER_SIX, /* the same, trying two scales */
+    FP4_METHOD_GGML,          /* Q8_0: by the reciprocal of the scale before it is rounded */
     FP4_METHOD_TABLE          /* see quant/tables.c */
 } fp4_method;
 
@@ -75,7 +77,8 @@ typedef struct fp4_format_row {
     X(FP4_FP8_1X128,    "fp8_1x128",    1,   128, 8,   E4M3,  NONE,  F32,    NONE,   DIVISION)     \
     X(FP4_FP8_128X128,  "fp8_128x128",  128, 128, 8,   E4M3,  NONE,  F32,    NONE,   DIVISION)     \
     X(FP4_LUT3,         "lut3",         8,   64,  3,   TABLE, NONE,  TABLE,  TENSOR, TABLE)        \
-    X(FP4_LUT3_E8M0,    "lut3_e8m0",    8,   64,  3,   TABLE, NONE,  TABLES, NONE,   TABLE)
+    X(FP4_LUT3_E8M0,    "lut3_e8m0",    8,   64,  3,   TABLE, NONE,  TABLES, NONE,   TABLE)        \
+    X(FP4_INT8_G32,     "int8_g32",     1,   32,  8,   INT8,  NONE,  F16,    NONE,   GGML)
 
 /* The "scale" column: its bytes, and their type. */
 #define FP4_SCALED_BY_NONE   0,  NULL
@@ -83,6 +86,7 @@ typedef struct fp4_format_row {
 #define FP4_SCALED_BY_E4M3   1,  &fp4_minifloats[FP4_E4M3]
 #define FP4_SCALED_BY_UE5M3  1,  &fp4_minifloats[FP4_UE5M3]
 #define FP4_SCALED_BY_BF16   2,  &fp4_bf16_scale
+#define FP4_SCALED_BY_F16    2,  &fp4_binary16
 #define FP4_SCALED_BY_F32    4,  &fp4_f32_scale
 #define FP4_SCALED_BY_TABLE  8,  NULL
 #define FP4_SCALED_BY_TABLES 24, NULL
@@ -232,10 +236,22 @@ FP4_INLINE float fp4_block_step(const fp4_format_row *format, uint32_t scale)
     return scale & fp4_second_grid_flag(format) ? fp4_second_grid_step(format) : 1;
 }
 
-/* A scale without its flag. It is valid if no greater than the scale type's max_code. */
+/* The sign bit, if scales may be negative. Ours never are, but ggml reads such blocks. */
+FP4_INLINE uint32_t fp4_scale_sign(const fp4_format_row *format)
+{
+    return format->method == FP4_METHOD_GGML ? format->scale_type->sign_bit : 0;
+}
+
+/* Whether a scale is just the upper bits of a float32. */
+FP4_INLINE bool fp4_scale_is_cut_float(const fp4_format_row *format)
+{
+    return format->info.scale_bytes > 1 && format->scale_type->bias == FP4_F32_BIAS;
+}
+
+/* A scale without its flag or sign. It is valid if no greater than the scale type's max_code. */
 FP4_INLINE uint32_t fp4_scale_code(const fp4_format_row *format, uint32_t scale)
 {
-    return scale & ~fp4_second_grid_flag(format);
+    return scale & ~(fp4_second_grid_flag(format) | fp4_scale_sign(format));
 }
 
 /* NaN if the scale is not valid. */
@@ -248,9 +264,9 @@ FP4_INLINE float fp4_scale_value(const fp4_format_row *format, uint32_t scale)
         return 1;
     if (code > type->max_code)
         return fp4_from_bits(FP4_F32_NAN);
-    if (format->info.scale_bytes > 1)
+    if (fp4_scale_is_cut_float(format))
         return fp4_from_bits(code << (FP4_F32_MANTISSA_BITS - type->mantissa_bits));
-    return fp4_minifloat_decode(type, code);
+    return fp4_minifloat_decode(type, code | (scale & fp4_scale_sign(format)));
 }
 
 /* Where the scale of a tile's value lies among its bytes, in lut3_e8m0. */

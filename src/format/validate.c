@@ -36,6 +36,18 @@ static uint8_t largest_byte(const uint8_t *bytes, size_t count, uint8_t mask)
     return largest;
 }
 
+/* Likewise, for little-endian pairs of bytes. */
+static uint16_t largest_pair(const uint8_t *bytes, size_t count, uint16_t mask)
+{
+    uint16_t largest = 0;
+
+    for (size_t i = 0; i < count; i++) {
+        const uint16_t pair = (uint16_t)((bytes[2 * i] | bytes[2 * i + 1] << 8) & mask);
+        largest = pair > largest ? pair : largest;
+    }
+    return largest;
+}
+
 /* On failure, *block says where. */
 static fp4_status check_scales(size_t *block, const fp4_view *view, size_t row)
 {
@@ -48,6 +60,10 @@ static fp4_status check_scales(size_t *block, const fp4_view *view, size_t row)
         largest_byte(scales, view->row_blocks, (uint8_t)fp4_scale_code(format, 0xFF)) <=
             format->scale_type->max_code)
         return FP4_OK;
+    if (format->info.scale_bytes == 2 &&
+        largest_pair(scales, view->row_blocks, (uint16_t)fp4_scale_code(format, 0xFFFF)) <=
+            format->scale_type->max_code)
+        return FP4_OK;
     for (*block = 0; *block < view->row_blocks; ++*block)
         FP4_TRY(check_block(format, scales, *block));
     return FP4_OK;
@@ -58,7 +74,9 @@ static fp4_status check_codes(size_t *block, const fp4_view *view, size_t row)
     const fp4_format_info *info = &view->format->info;
     const uint8_t *codes = fp4_view_blocks(view, row, 0).codes;
 
-    for (size_t col = 0; info->element_bits == 8 && col < view->cols; col += info->block_size) {
+    if (info->element_bits != 8 || fp4_grids[view->format->grid].is_integer)
+        return FP4_OK;
+    for (size_t col = 0; col < view->cols; col += info->block_size) {
         *block = col / info->block_size;
         if (largest_byte(codes + col, fp4_min_size(info->block_size, view->cols - col), 0x7F) >
             fp4_grids[view->format->grid].type->max_code)

@@ -70,9 +70,15 @@ fp4_status fp4_scale_rule_from_name(fp4_scale_rule *rule, const char *name)
     return FP4_ERROR_UNKNOWN_RULE;
 }
 
-static fp4_method method_of(const fp4_format_row *format, fp4_scale_rule rule)
+static fp4_method method_of(const fp4_format_row *format, const fp4_quantize_options *options)
 {
-    return rule == FP4_SCALE_FOUR_OVER_SIX ? FP4_METHOD_FOUR_OVER_SIX : format->method;
+    if (options->scale_rule == FP4_SCALE_FOUR_OVER_SIX)
+        return FP4_METHOD_FOUR_OVER_SIX;
+    /* Least error and no bias both need codes that are chosen under the scale as it is stored. */
+    if (format->method == FP4_METHOD_GGML &&
+        (options->scale_rule == FP4_SCALE_SEARCH || options->stochastic))
+        return FP4_METHOD_DIVISION;
+    return format->method;
 }
 
 static bool divides(fp4_method method)
@@ -96,9 +102,9 @@ fp4_status fp4_check_recipe_options(const fp4_format_row *format,
         return FP4_OK;
 
     FP4_TRY(fp4_check_tensor_scale(format, options->tensor_scale));
-    if (fp4_to_bits(options->tensor_scale) <
-        fp4_to_bits(divides(method_of(format, options->scale_rule)) ? MIN_SCALE_TO_DIVIDE
-                                                                    : MIN_SCALE_TO_INVERT))
+    if (fp4_to_bits(options->tensor_scale) < fp4_to_bits(divides(method_of(format, options))
+                                                             ? MIN_SCALE_TO_DIVIDE
+                                                             : MIN_SCALE_TO_INVERT))
         return FP4_ERROR_BAD_TENSOR_SCALE;
     return is_set(options->tensor_amax) ? FP4_ERROR_AMAX_AND_SCALE : FP4_OK;
 }
@@ -150,7 +156,7 @@ fp4_recipe fp4_make_recipe(const fp4_format_row *format, const fp4_quantize_opti
 {
     fp4_recipe recipe = {
         .format = format,
-        .method = method_of(format, options->scale_rule),
+        .method = method_of(format, options),
         .rule = options->scale_rule,
         .tensor_scale = 1,
         .inverse_scale = 1,

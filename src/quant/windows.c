@@ -11,8 +11,17 @@ static const struct reach {
     [FP4_GRID_INT6] = {1, 5}, [FP4_GRID_E4M3] = {0, 0},  [FP4_GRID_E5M2] = {0, 0},
 };
 
+/*
+ * On a grid this fine the error is no smooth function of the scale: every few codes give a fresh
+ * draw, from a spread that widens with the scale. The best of these 23 has most of the gain.
+ */
+static const fp4_window int8_window = {0, 128, 8, 1};
+
 fp4_window fp4_search_window(const fp4_format_row *format, fp4_grid grid, bool is_weighted)
 {
+    if (grid == FP4_GRID_INT8)
+        return int8_window;
+
     const uint32_t mantissa_bits = format->scale_type->mantissa_bits;
     const int32_t down = reaches[grid].down + (is_weighted ? 4 : 0);
     const int32_t up = reaches[grid].up + (format->info.block_size == 8 || is_weighted ? 3 : 0);

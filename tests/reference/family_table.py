@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from .data import Row, fnv1a, read_input
 from .formats import FAMILY_FORMATS, FORMATS
 from .lookup_tables import lookup_table
-from .quantizers import mx, mx_best_phase
+from .quantizers import ggml, mx, mx_best_phase
 from .tensor import Format, Rule, float_bytes
 
 SMOOTH_INPUTS = ("gauss", "silu", "bf16")
@@ -27,6 +27,7 @@ PEERS = {
         "if6_e2m3",
         "if6_e3m2",
     ),
+    "gguf": ("int8_g32",),
 }
 
 # The tiled rule breaks ties as ModelOpt does, so fouroversix agrees only on these inputs.
@@ -37,10 +38,12 @@ def inputs_of(fmt: Format) -> tuple[str, ...]:
     if fmt.quantizer is lookup_table:
         # Over a very wide range of values, a table can depend on the order of Lloyd's sums.
         return SMOOTH_INPUTS
-    return (*INPUTS, "mxrange") if fmt.quantizer in (mx, mx_best_phase) else INPUTS
+    return (*INPUTS, "mxrange") if fmt.quantizer in (ggml, mx, mx_best_phase) else INPUTS
 
 
 def source_of(fmt: Format, rule: Rule, input_name: str) -> str:
+    if fmt.quantizer is ggml and input_name == "mxrange":
+        return NO_PEER  # it has blocks for which gguf's result is not finite
     if rule == Rule.TILED:
         return "fouroversix" if input_name in TILED_PEER_INPUTS else NO_PEER
     return next((peer for peer, names in PEERS.items() if fmt.name in names), NO_PEER)

@@ -11,14 +11,26 @@ from .codecs import (
     E4M3,
     E5M2,
     E8M0,
+    FLOAT16,
     FLOAT32,
     INT3,
     INT4,
     INT6,
+    INT8,
     UE5M3,
+    Ties,
 )
 from .lookup_tables import lookup_table
-from .quantizers import block_scaled, fouroversix, mx, mx_best_phase, nvfp4, per_row, per_tensor
+from .quantizers import (
+    block_scaled,
+    fouroversix,
+    ggml,
+    mx,
+    mx_best_phase,
+    nvfp4,
+    per_row,
+    per_tensor,
+)
 from .tensor import Format, Rule
 
 MX_RULES = (Rule.ROUND_UP, Rule.EVEN, Rule.CEIL)
@@ -68,6 +80,7 @@ FAMILY_FORMATS = (
     Format("fp8_128x128", block_scaled, 128, E4M3, FLOAT32, block_rows=128),
     Format("lut3", lookup_table, 32, INT3, None, block_rows=8),
     Format("lut3_e8m0", lookup_table, 32, INT3, E8M0, block_rows=8),
+    Format("int8_g32", ggml, 32, replace(INT8, ties=Ties.AWAY_FROM_ZERO), FLOAT16),
 )
 
 FORMATS = {fmt.name: fmt for fmt in MAIN_FORMATS + FAMILY_FORMATS}

@@ -142,8 +142,12 @@ def ggml(fmt: Format, rule: Rule, values: Floats) -> Tensor:
     assert fmt.scale
     blocks = to_blocks(values, fmt.block_size)
     scales = block_amax(blocks) / fmt.element.largest
-    codes = fmt.element.encode(blocks * divide_or_zero(1, scales))
-    return assemble(fmt, values.shape[1], codes, fmt.scale.encode(scales), outer_scale(1))
+    scale_codes = fmt.scale.encode(scales)
+    # Where ggml's scale or its reciprocal would be Inf, the block saturates or becomes zeros.
+    saturates = np.isinf(scales.astype(np.float16))
+    inverses = divide_or_zero(1, np.where(saturates, fmt.scale.decode(scale_codes), scales))
+    codes = fmt.element.encode(blocks * np.where(np.isinf(inverses), 0, inverses))
+    return assemble(fmt, values.shape[1], codes, scale_codes, outer_scale(1))
 
 
 def block_squared_error(restored: Floats, blocks: Floats) -> Floats:

@@ -45,6 +45,11 @@ static bool is_named(fp4_format format, const char *part)
     return strstr(fp4_format_describe(format)->name, part) != NULL;
 }
 
+bool has_tables(fp4_format format)
+{
+    return is_named(format, "lut");
+}
+
 bool has_flag(fp4_format format)
 {
     return is_named(format, "if");
@@ -54,6 +59,8 @@ grid grid_of(fp4_format format, uint32_t scale)
 {
     const size_t bits = fp4_format_describe(format)->element_bits;
 
+    if (format == FP4_INT8_G32)
+        return (grid){"int8", 127, 0};
     if (is_named(format, "int") || (has_flag(format) && scale > 0x7F))
         return (grid){bits == 4   ? "int4"
                       : bits == 3 ? "int3"
@@ -87,6 +94,8 @@ float element_value(grid g, uint32_t code)
         return g.max == 7 ? (float)(code < 8 ? byte : byte - 16) : fp4_e2m3_decode(byte);
     case 28:
         return fp4_e3m2_decode(byte);
+    case 127:
+        return (float)(code < 128 ? byte : byte - 256);
     default:
         return g.max == 448 ? fp4_e4m3_decode(byte) : fp4_e5m2_decode(byte);
     }
@@ -97,15 +106,30 @@ uint32_t largest_scale(fp4_format format)
     static const uint32_t of_wide[] = {[2] = 0x7DFF, [4] = 0x7F7FFFFF};
     const size_t bytes = fp4_format_describe(format)->scale_bytes;
 
+    if (format == FP4_INT8_G32)
+        return 0x7BFF;
     if (bytes != 1)
         return of_wide[bytes];
     return is_named(format, "mx") || is_named(format, "ue5m3") ? 0xFE : 0x7E;
+}
+
+static float float16_value(uint32_t code)
+{
+    const int exponent = (int)(code >> 10 & 31);
+    const float fraction = (float)(code & 1023) / 1024;
+    const float size = exponent ? ldexpf(1 + fraction, exponent - 15) : ldexpf(fraction, -14);
+
+    if (exponent == 31)
+        return NAN;
+    return code & 0x8000 ? -size : size;
 }
 
 float scale_value(fp4_format format, uint32_t scale)
 {
     const size_t bytes = fp4_format_describe(format)->scale_bytes;
 
+    if (format == FP4_INT8_G32)
+        return float16_value(scale);
     if (has_flag(format))
         scale &= 0x7F;
     if (scale > largest_scale(format))
@@ -149,7 +173,7 @@ float value_at(const fp4_tensor *w, size_t row, size_t col, float tensor_scale)
 {
     const uint32_t code = code_at(w, row, col);
 
-    if (w->format == FP4_LUT3 || w->format == FP4_LUT3_E8M0) {
+    if (has_tables(w->format)) {
         const uint8_t *tile = scale_bytes_at(w, row, col);
         const float scale =
             w->format == FP4_LUT3 ? 1 : fp4_e8m0_decode(tile[8 + row % 8 * 2 + col / 32 % 2]);

@@ -29,6 +29,7 @@ float element_value(grid g, uint32_t code);
 float scale_value(fp4_format format, uint32_t scale);
 uint32_t largest_scale(fp4_format format); /* without the flag */
 bool has_flag(fp4_format format);
+bool has_tables(fp4_format format);
 
 /* Of a tensor whose strides are filled in. */
 uint32_t code_at(const fp4_tensor *w, size_t row, size_t col);

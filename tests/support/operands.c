@@ -28,6 +28,8 @@ static uint8_t random_scale_byte(fp4_format format, size_t index, rng *r)
         return random_exponent(r);
     if (bytes >= 8)
         return (uint8_t)(e4m3 | random_between(r, 0, 1) << 7);
+    if (format == FP4_INT8_G32 && index == 1)
+        return (uint8_t)(random_between(r, 0, 0x3F) | random_between(r, 0, 1) << 7);
     if (bytes > 1)
         return (uint8_t)(index + 1 < bytes ? random_bits(r) : random_exponent(r) / 2U);
     if (largest_scale(format) == 0xFE)
@@ -66,7 +68,8 @@ random_weights random_weights_new(fp4_format format, size_t rows, size_t cols, r
     for (size_t row = 0; row < rows; row++) {
         for (size_t i = 0; i < sizes.row_code_bytes; i++) /* FP8's stay finite */
             row_of(w.codes, row)[i] =
-                (uint8_t)random_bits(r) & (info->element_bits == 8 ? 0xEF : 0xFF);
+                (uint8_t)random_bits(r) &
+                (info->element_bits == 8 && format != FP4_INT8_G32 ? 0xEF : 0xFF);
         for (size_t i = 0; row < sizes.scale_rows && i < sizes.row_scale_bytes; i++)
             row_of(w.scales, row)[i] = random_scale_byte(format, i % info->scale_bytes, r);
         if (w.tensor.row_scales)

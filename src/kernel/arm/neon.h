@@ -204,6 +204,11 @@ FP4_INLINE vint vb_from_low_bytes(const vint v[4])
     return of_bytes(vuzp1q_s8(as_bytes(vi_narrow(v[0], v[1])), as_bytes(vi_narrow(v[2], v[3]))));
 }
 
+FP4_INLINE vint vb_to_memory_order(vint a)
+{
+    return a;
+}
+
 FP4_INLINE vint vb_to_nibbles(vint first, vint second)
 {
     const int8x16x2_t parts = vuzpq_s8(as_bytes(first), as_bytes(second));

@@ -30,9 +30,35 @@ static uint32_t stochastic_code(float y, fp4_grid grid, float noise)
 
 static uint32_t with_sign_of(float y, uint32_t code, fp4_grid grid)
 {
+    const uint32_t sign_bit = fp4_grids[grid].type->sign_bit;
+
     if (!(fp4_to_bits(y) & FP4_F32_SIGN) || (code == 0 && fp4_grids[grid].is_integer))
         return code;
-    return grid == FP4_GRID_INT4 ? 16 - code : code | fp4_grids[grid].type->sign_bit;
+    return fp4_grid_is_twos_complement(grid) ? 2 * sign_bit - code : code | sign_bit;
+}
+
+/*
+ * As ggml's quantize_row_q8_0_ref(), wherever that stays finite. A scale that would round to Inf
+ * saturates instead, and so do its codes. Where the reciprocal overflows, the codes are zero, as
+ * the scale is. Returns the scale.
+ */
+static uint32_t quantize_as_ggml(uint8_t *codes, const fp4_block *in, const fp4_format_row *format)
+{
+    const float top = fp4_grid_max(format->grid);
+    const float ideal = in->amax / top;
+    const uint32_t scale = fp4_minifloat_encode_nearest(format->scale_type, ideal);
+    const float divisor = ideal < FP4_F16_OVERFLOWS_FROM ? ideal : fp4_scale_value(format, scale);
+    const float inverse = divisor > 0x1p-128F ? 1 / divisor : 0;
+
+    for (size_t i = 0; i < in->size; i++) {
+        const float y = in->x[i] * inverse;
+        const float size = fabsf(y) < top ? fabsf(y) : top;
+        const int32_t below = (int32_t)size;
+        const int32_t code = below + (size - (float)below >= 0.5F);
+
+        codes[i] = (uint8_t)(y < 0 ? -code : code);
+    }
+    return scale;
 }
 
 /* Returns the scale. */
@@ -45,6 +71,8 @@ static uint32_t quantize_block(uint8_t *codes, const fp4_block *in, const fp4_re
                in->size);
         return format->scale_type ? format->scale_type->nan_code : 0;
     }
+    if (recipe->method == FP4_METHOD_GGML)
+        return quantize_as_ggml(codes, in, format);
 
     const uint32_t scale = fp4_scalar_choose_scale(in, recipe);
     const fp4_scaling s = fp4_scaling_of(scale, recipe);

@@ -5,17 +5,7 @@
 #include "base/size.h"
 #include "kernel/simd/general/dequantize.h"
 #include "kernel/simd/group.h"
-
-/* A short run cannot repay the fence and the partly written lines that streaming ends with. */
-#define MIN_STREAM_BYTES 16384
-
-FP4_INLINE void write_vector(uint8_t *dst, vint bits, bool stream)
-{
-    if (stream)
-        vi_stream(dst, bits);
-    else
-        vi_store(dst, bits);
-}
+#include "kernel/simd/int8.h"
 
 /* The value of each code, on the first grid and on the second. */
 FP4_INLINE void fill_grids(float grids[2][16], variant v)
@@ -33,16 +23,6 @@ FP4_INLINE vfloat decode_vector(const uint8_t *codes, const float grid[16], vflo
     const bool is_symmetric = v.format->grid == FP4_GRID_E2M1 && !has_second_grid(v);
 
     return vf_mul(vf_look_up_nibbles(grid, codes, is_symmetric), scale);
-}
-
-FP4_INLINE void write_two_vectors(uint8_t *dst, bool stream, const vfloat values[2], variant v)
-{
-    if (v.dtype == FP4_F32) {
-        write_vector(dst, vi_bits(values[0]), stream);
-        write_vector(dst + sizeof(vint), vi_bits(values[1]), stream);
-    } else {
-        write_vector(dst, to_halves(values[0], values[1], v.dtype), stream);
-    }
 }
 
 /* The fewest blocks that make whole pairs of vectors. */
@@ -133,8 +113,7 @@ FP4_INLINE void dequantize_tuned(uint8_t *dst, fp4_dtype dtype, fp4_blocks src, 
     const fp4_format_row *format = decoding->format;
     const size_t groups = count / (LANES * format->info.block_size);
     const size_t done = groups * LANES * format->info.block_size;
-    const bool stream = decoding->bypass_cache && can_stream_to(dst) &&
-                        done * fp4_dtype_size(dtype) >= MIN_STREAM_BYTES;
+    const bool stream = should_stream(dst, done * fp4_dtype_size(dtype), decoding);
 
     group_dequantizers[fp4_format_index(format)][dtype](dst, stream, src, groups,
                                                         decoding->tensor_scale);
@@ -150,6 +129,8 @@ static void simd_dequantize(uint8_t *dst, fp4_dtype dtype, fp4_blocks src, size_
 {
     if (fp4_is_tuned(decoding->format))
         dequantize_tuned(dst, dtype, src, count, decoding);
+    else if (decoding->format->format == FP4_INT8_G32)
+        dequantize_int8(dst, dtype, src, count, decoding);
     else
         dequantize_generally(dst, dtype, src, count, decoding);
 }

@@ -65,6 +65,32 @@ FP4_INLINE vfloat load_values(const uint8_t *src, size_t index, variant v)
     return load_floats(src, index, v.dtype);
 }
 
+/* A short run cannot repay the fence and the partly written lines that streaming ends with. */
+#define MIN_STREAM_BYTES 16384
+
+FP4_INLINE bool should_stream(const uint8_t *dst, size_t bytes, const fp4_decoding *decoding)
+{
+    return decoding->bypass_cache && can_stream_to(dst) && bytes >= MIN_STREAM_BYTES;
+}
+
+FP4_INLINE void write_vector(uint8_t *dst, vint bits, bool stream)
+{
+    if (stream)
+        vi_stream(dst, bits);
+    else
+        vi_store(dst, bits);
+}
+
+FP4_INLINE void write_two_vectors(uint8_t *dst, bool stream, const vfloat values[2], variant v)
+{
+    if (v.dtype == FP4_F32) {
+        write_vector(dst, vi_bits(values[0]), stream);
+        write_vector(dst + sizeof(vint), vi_bits(values[1]), stream);
+    } else {
+        write_vector(dst, to_halves(values[0], values[1], v.dtype), stream);
+    }
+}
+
 FP4_INLINE vfloat block_maxima(const uint8_t *src, variant v)
 {
     vint partial[LANES];

@@ -104,7 +104,7 @@ FP4_INLINE vint vf_narrow_to_f16(vfloat first, vfloat second);
 
 /*
  * Four vectors into one of bytes. The order of the bytes is the instruction set's own affair: the
- * same for both functions, and undone by vb_to_nibbles().
+ * same for both functions, and undone by vb_to_nibbles() and by vb_to_memory_order().
  */
 FP4_INLINE vint vb_from_ints(const vint v[4]);      /* saturating */
 FP4_INLINE vint vb_from_low_bytes(const vint v[4]); /* of negative lanes with a zero second byte */
@@ -113,6 +113,7 @@ FP4_INLINE vint vb_sub(vint a, vint b);
 FP4_INLINE vint vb_max(vint a, vint b);
 FP4_INLINE vint vb_greater(vint a, vint b);
 FP4_INLINE vint vb_to_nibbles(vint first, vint second); /* bytes of 0 to 15, low nibble first */
+FP4_INLINE vint vb_to_memory_order(vint a);
 
 /* The rest follow from those. */
 

@@ -6,6 +6,7 @@
 #include "kernel/simd/contest.h"
 #include "kernel/simd/elements.h"
 #include "kernel/simd/general/quantize.h"
+#include "kernel/simd/int8.h"
 
 /*
  * Each stage runs over a whole tile of groups before the next begins: a scale is one long chain of
@@ -206,6 +207,8 @@ static uint32_t simd_quantize(fp4_blocks dst, const uint8_t *src, fp4_dtype dtyp
         amax = quantize_tuned(dst, src, dtype, count, recipe);
     else if (fp4_is_tuned(recipe->format) && recipe->rule == FP4_SCALE_SEARCH)
         amax = search_tuned(dst, src, dtype, count, *recipe);
+    else if (recipe->method == FP4_METHOD_GGML)
+        amax = quantize_int8(dst, src, dtype, count, recipe);
     else
         amax = quantize_generally(dst, src, dtype, count, recipe);
 

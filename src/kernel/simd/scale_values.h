@@ -5,6 +5,7 @@
 #include "format/table.h"
 #include "kernel/simd/minifloat.h"
 
+/* No scale may be negative. The format that allows those is decoded in int8.h. */
 FP4_INLINE vfloat scale_values(const fp4_format_row *format, vint scales)
 {
     const fp4_minifloat *type = format->scale_type;
@@ -13,7 +14,7 @@ FP4_INLINE vfloat scale_values(const fp4_format_row *format, vint scales)
         return vf_splat(1);
 
     const vint code = vi_and_not(scales, vi_splat(fp4_second_grid_flag(format)));
-    if (format->info.scale_bytes == 1)
+    if (!fp4_scale_is_cut_float(format))
         return vf_from_bits(minifloat_decode_magnitude(type, code));
 
     const vint is_invalid =

@@ -128,6 +128,11 @@ FP4_INLINE vfloat vf_look_up_4(const float table[4], vint index)
     return _mm256_permutevar_ps(_mm256_broadcast_ps((const __m128 *)(const void *)table), index);
 }
 
+FP4_INLINE vint vb_to_memory_order(vint a)
+{
+    return vi_permute(a, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+}
+
 FP4_INLINE vint vb_to_nibbles(vint first, vint second)
 {
     const vint weights = _mm256_set1_epi16(0x1001);

@@ -142,6 +142,11 @@ FP4_INLINE vfloat vf_look_up_nibbles(const float table[16], const uint8_t *nibbl
     return vf_from_bits(vi_permute(vi_load(table), vi_right_each(words, shifts)));
 }
 
+FP4_INLINE vint vb_to_memory_order(vint a)
+{
+    return vi_permute(a, _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15));
+}
+
 FP4_INLINE vint vb_to_nibbles(vint first, vint second)
 {
     /* Packs stay within quarters, so each source vector has left two bytes in every quarter. */

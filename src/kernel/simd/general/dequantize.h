@@ -1,6 +1,6 @@
 /*
- * Decoding in any format, in memory order. A vector must lie within a block, so wider ones leave
- * this to their NARROWER_KERNELS.
+ * Decoding in any format but int8_g32, in memory order. A vector must lie within a block, so wider
+ * ones leave this to their NARROWER_KERNELS.
  */
 #ifndef FP4_KERNEL_SIMD_GENERAL_DEQUANTIZE_H
 #define FP4_KERNEL_SIMD_GENERAL_DEQUANTIZE_H

@@ -72,7 +72,7 @@ FP4_SHARED void fill_grid(grid_lanes *out, fp4_grid grid, float stretch, float s
         .dropped_bits = vi_splat(FP4_F32_MANTISSA_BITS - type->mantissa_bits),
         .ties_fall_above = vi_splat(fp4_grid_ties_fall_above(grid)),
         .is_integer = vi_splat(fp4_grids[grid].is_integer ? UINT32_MAX : 0),
-        .is_twos_complement = vi_splat(grid == FP4_GRID_INT4 ? UINT32_MAX : 0),
+        .is_twos_complement = vi_splat(fp4_grid_is_twos_complement(grid) ? UINT32_MAX : 0),
         .stretch = vf_splat(stretch),
         .step = vf_splat(step),
     };

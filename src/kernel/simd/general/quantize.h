@@ -36,7 +36,7 @@ FP4_INLINE vint with_signs_of(vfloat y, vint codes, const grid_lanes *grid, uint
 {
     const vint has_no_sign = vi_and(grid->is_integer, vi_equal(codes, vi_splat(0)));
     const vint is_negative = vi_and_not(vi_greater(vi_splat(0), vi_bits(y)), has_no_sign);
-    const vint negated = vi_select(grid->is_twos_complement, vi_sub(vi_splat(16), codes),
+    const vint negated = vi_select(grid->is_twos_complement, vi_sub(vi_splat(2 * sign_bit), codes),
                                    vi_or(codes, vi_splat(sign_bit)));
 
     return vi_select(is_negative, negated, codes);
