@@ -1,6 +1,6 @@
 """Tiny seeded models of the families that people run, laid out as their published checkpoints are.
 
-`build(name, folder)` writes the model that FAMILIES[name] describes, with transformers' own classes.
+`build(name, folder)` writes the model that FAMILIES[name] describes, by transformers' own classes.
 The language model's sizes are multiples of 128, which vLLM needs. Each matrix, and each expert of a
 stack, has a gain of its own, so that a tensor scale that is dropped or wrongly shared shows.
 """
@@ -80,8 +80,10 @@ def rename(pattern, replacement):
     return edit
 
 
-def configure(**keys):
-    return lambda tensors, config: config.update(keys)
+def transpose_stacks(tensors, config):
+    """Qwen3-VL publishes [experts, inputs, outputs], and transformers saves the transpose."""
+    for name in [name for name in tensors if ".experts." in name]:
+        tensors[name] = tensors[name].mT
 
 
 def copy_last_layer(tensors, prefix):
@@ -188,7 +190,7 @@ TIED = dict(TEXT, tie_word_embeddings=True)
 GPT = dict(VOCABULARY, n_embd=HIDDEN, n_layer=LAYERS, n_head=4, n_positions=512)
 
 # An expert is 384 wide, so that each axis of a stack has a length of its own, except in gpt_oss and
-# qwen3_vl_moe. There, as in some published models, a stack's shape does not tell its orientation.
+# granitemoe. There, as in the published models, a stack's shape does not tell its orientation.
 MIXTRAL = dict(num_local_experts=4, num_experts_per_tok=2, intermediate_size=384)
 QWEN_MOE = dict(num_experts=4, num_experts_per_tok=2, moe_intermediate_size=384)
 QWEN_SHARED = dict(QWEN_MOE, shared_expert_intermediate_size=128)
@@ -223,6 +225,8 @@ QWEN_TOKENS = dict(image_token_id=IMAGE, video_token_id=VIDEO, vision_start_toke
                    vision_end_token_id=IMAGE_END)
 GEMMA_TOKENS = dict(image_token_index=IMAGE, boi_token_index=IMAGE_START, eoi_token_index=IMAGE_END)
 VISION_MODEL = rename(r"^vision_tower\.(?!vision_model\.)", "vision_tower.vision_model.")
+DEEPSEEK_V4_NAMES = (rename(r"^model\.", ""), rename(r"^embed_tokens", "embed"),
+                     rename(r"^hc_head\.hc_", "hc_head_"))
 
 FAMILIES = {
     "llama": causal(DENSE, "Llama", TEXT, quick=True),
@@ -273,11 +277,11 @@ FAMILIES = {
                                        "compressed_sparse_attention"],
                           compress_rates=dict(heavily_compressed_attention=8,
                                               compressed_sparse_attention=4),
-                          mlp_layer_types=["hash_moe", "moe"]),
+                          mlp_layer_types=["hash_moe", "moe"], edits=DEEPSEEK_V4_NAMES),
     "glm_moe_dsa": causal(EXPERTS, "GlmMoeDsa", DEEPSEEK | NOAUX | INDEXER),
     "glm4_moe": causal(EXPERTS, "Glm4Moe", TEXT | GROUPED, edits=(add_glm_mtp,), quick=True),
     "granitemoe": causal(EXPERTS, "GraniteMoe", GQA | MIXTRAL, tie_word_embeddings=True,
-                         attention_multiplier=0.125, quick=True),
+                         intermediate_size=HIDDEN // 2, attention_multiplier=0.125, quick=True),
     "granitemoehybrid": causal(EXPERTS, "GraniteMoeHybrid", GQA | MIXTRAL | MAMBA2,
                                layer_types=["mamba", "attention"], shared_intermediate_size=128,
                                attention_multiplier=0.125),
@@ -301,7 +305,8 @@ FAMILIES = {
     "kimi_linear": causal(EXPERTS, "KimiLinear", without(DEEPSEEK, "n_routed_experts"),
                           num_local_experts=4, q_lora_rank=None, linear_num_heads=2,
                           layer_types=["linear_attention", "full_attention"],
-                          mlp_layer_types=["dense", "sparse"]),
+                          mlp_layer_types=["dense", "sparse"],
+                          edits=(rename(r"block_sparse_moe(\.\w+_proj)", r"mlp\1"),)),
     "dbrx": causal(EXPERTS, "Dbrx", VOCABULARY, d_model=HIDDEN, n_heads=4, n_layers=LAYERS,
                    attn_config=dict(kv_n_heads=2, clip_qkv=8.0, rope_theta=1e4),
                    ffn_config=dict(hidden_size=HIDDEN, ffn_hidden_size=384, moe_top_k=2)),
@@ -340,9 +345,8 @@ FAMILIES = {
                                   intermediate_size=108),  # like 3420, not a multiple of 16
                              PATCHES, **QWEN_TOKENS),
     "qwen3_vl": multimodal("Qwen3VL", TEXT | MROPE, DEEPSTACK, PATCHES, **QWEN_TOKENS),
-    "qwen3_vl_moe": multimodal("Qwen3VLMoe",
-                               dict(TEXT | MROPE | QWEN_MOE, moe_intermediate_size=HIDDEN // 2),
-                               DEEPSTACK, PATCHES, **QWEN_TOKENS),
+    "qwen3_vl_moe": multimodal("Qwen3VLMoe", TEXT | MROPE | QWEN_MOE, DEEPSTACK, PATCHES,
+                               as_held=True, edits=(transpose_stacks,), **QWEN_TOKENS),
     "qwen3_5": multimodal("Qwen3_5", TEXT | DELTA | MROPE, QWEN3_VIT, PATCHES, **QWEN_TOKENS),
     "qwen3_5_moe": multimodal("Qwen3_5Moe", QWEN3_5_MOE, QWEN3_VIT, PATCHES, **QWEN_TOKENS),
     "qwen3_5_moe_stacked": multimodal("Qwen3_5Moe", QWEN3_5_MOE, QWEN3_VIT, PATCHES, as_held=True,
@@ -351,6 +355,7 @@ FAMILIES = {
 # fmt: on
 
 FAMILIES |= {
+    "qwen3_vl_moe_resaved": replace(FAMILIES["qwen3_vl_moe"], edits=()),  # as fine-tunes are
     "qwen3_fp8": replace(FAMILIES["qwen3"], edits=(to_block_fp8,), quick=True),
     "deepseek_v3_fp8": replace(FAMILIES["deepseek_v3"], edits=(to_block_fp8,), quick=True),
     "gpt_oss_mxfp4": replace(FAMILIES["gpt_oss"], edits=(to_mxfp4_experts,), quick=False),
@@ -366,6 +371,10 @@ def randomize(model):
         elif values.ndim in (2, 3) and not re.search(r"conv(1d|\d|\.weight)|A_log|time_mix", name):
             for matrix in values.view(-1, *values.shape[-2:]):
                 matrix.normal_(0, 0.025 * 4 ** (torch.rand(()).item() - 0.5))
+    for name, table in model.named_buffers():
+        if name.endswith("tid2eid"):  # DeepSeek V4's experts for each token, which start as zeros
+            choices = torch.rand(len(table), model.config.n_routed_experts).argsort()
+            table.copy_(choices[:, : table.shape[1]])
 
 
 def build(name, folder):
