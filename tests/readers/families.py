@@ -368,6 +368,8 @@ def randomize(model):
         torch.manual_seed(zlib.crc32(name.encode()))
         if name.endswith(("proj.bias", "proj_bias")) and "dt_" not in name:
             values.normal_(0, 0.02)
+        elif model.config.model_type == "gemma4" and name.endswith("q_norm.weight"):
+            values.fill_(len(values) ** -0.5)  # its attention has no other scale
         elif values.ndim in (2, 3) and not re.search(r"conv(1d|\d|\.weight)|A_log|time_mix", name):
             for matrix in values.view(-1, *values.shape[-2:]):
                 matrix.normal_(0, 0.025 * 4 ** (torch.rand(()).item() - 0.5))

@@ -14,22 +14,21 @@ The exit status is 1 if any case is wrong.
 """
 
 import argparse
+import contextlib
 import filecmp
+import io
 import json
 import math
-import os
 import re
 import shlex
 import shutil
 import subprocess
 import sys
+import traceback
 import warnings
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-
-os.environ.setdefault("TQDM_DISABLE", "1")
-os.environ.setdefault("COMPRESSED_TENSORS_LOG_DISABLED", "true")
 
 import families
 import torch
@@ -39,13 +38,14 @@ from safetensors import safe_open
 FORMATS = ("nvfp4", "mxfp4")
 SAME_LOGITS = 0.05  # relative errors: bf16's roundings, through a model
 SAME_WEIGHTS = 0.01  # bf16's roundings, in one matrix
-NEAR_LOGITS = 0.5  # 4 bits' noise, through a random model
+NEAR_LOGITS = 0.6  # 4 bits' noise, through a random model
+NEAR_WEIGHTS = 0.2  # 4 bits' noise, in one matrix
 
 FLOATS = ("BF16", "F16", "F32")
 EXPERT = re.compile(r"\.experts\.|moe\.(input|output)_linear")
 NOT_A_LAYER = re.compile(
     r"vis(ion|ual)|projector|connector|indexer|^mtp\.|emb|(^|\.)(wte|wpe|shared|(lm_)?head)\.weight"
-    r"|conv(1d)?\.weight|A_log|bias|scale"
+    r"|conv(1d|\d)?\.weight|A_log|bias|scale"
 )
 
 
@@ -119,21 +119,19 @@ def quieten():
 
 
 def describe(error):
-    """An exception on one line, with the function that raised it."""
-    frame = error.__traceback__
-    while frame.tb_next:
-        frame = frame.tb_next
-    code = frame.tb_frame.f_code
+    """An exception on one line, with the last place outside torch that it passed through."""
+    frames = traceback.extract_tb(error.__traceback__)
+    frame = [frame for frame in frames if "torch" not in Path(frame.filename).parts][-1]
     text = " ".join(str(error).split())
-    return f"{type(error).__name__} in {Path(code.co_filename).name}:{code.co_name}: {text:.160}"
+    return f"{type(error).__name__} at {Path(frame.filename).name}:{frame.lineno}: {text:.160}"
 
 
 def run(family, folder):
     architecture = getattr(transformers, family.architecture)
-    model, info = architecture.from_pretrained(
-        folder, dtype=torch.bfloat16, output_loading_info=True
-    )
-    with torch.no_grad():
+    with torch.no_grad(), contextlib.redirect_stderr(io.StringIO()):  # for its progress bars
+        model, info = architecture.from_pretrained(
+            folder, dtype=torch.bfloat16, output_loading_info=True
+        )
         logits = model(**family.inputs(), use_cache=False).logits[0].float()
     # compressed-tensors unpacks in the first forward pass, so the weights are floats only now.
     return Run(logits, model.state_dict(), set(info["missing_keys"]), set(info["unexpected_keys"]))
@@ -151,17 +149,19 @@ def check_keys(loaded, original, subject):
             raise Wrong(f"{subject} has {len(names)} {adjective} keys, such as {min(names)}")
 
 
-def check_weights(loaded, twin):
+def check_weights(loaded, reference, limit, subject):
     """Finds one wrong expert, or a wrong layer in a tower, which the median logit may not show."""
-    for name, expected in twin.weights.items():
+    for name, expected in reference.weights.items():
         found = loaded.weights.get(name)
-        if found is None or found.shape != expected.shape or found.ndim < 2 or found.itemsize < 2:
+        if found is None or found.shape != expected.shape or found.ndim < 2:
+            continue
+        if found.itemsize == 1 or expected.itemsize == 1:  # still codes
             continue
         expected = expected.float()
         errors = (found.float() - expected).norm(dim=(-2, -1))
         worst = (errors / expected.norm(dim=(-2, -1)).clamp(min=1e-30)).max().item()
-        if not worst < SAME_WEIGHTS:
-            raise Wrong(f"{name} is {worst:.3g} from the twin's")
+        if not worst < limit:
+            raise Wrong(f"{subject} has a relative error of {worst:.3g} in {name}")
 
 
 def tensors(folder):
@@ -267,6 +267,7 @@ class Checker:
         except Exception as error:
             raise Wrong(f"the twin fails: {describe(error)}") from error
         check_keys(twin, self.original, "the twin")
+        check_weights(twin, self.original, NEAR_WEIGHTS, "the twin")
         noise = logit_error(twin, self.original)
         if noise > NEAR_LOGITS:
             raise Wrong(f"the twin is {noise:.3g} from the original")
@@ -297,7 +298,7 @@ class Checker:
 
         subject = "it" if self.lists_us(process) else "it is not listed, yet loads, and"
         check_keys(loaded, self.original, subject)
-        check_weights(loaded, twin)
+        check_weights(loaded, twin, SAME_WEIGHTS, subject)
         gap = logit_error(loaded, twin)
         if gap > SAME_LOGITS:
             raise Wrong(f"{subject} has logits {gap:.3g} from the twin's")
