@@ -40,6 +40,7 @@ typedef struct request {
     int threads; /* 0 for all */
     fp4_model_options options;
     hardware_request hardware;
+    fp4_mix *mix;       /* the memory behind options.mix */
     const char **lists; /* the memory behind `formats` and the lists of `options` */
 } request;
 
@@ -61,8 +62,9 @@ extern const command compare_command;
 extern const command advise_command;
 extern const command study_command;
 
-/* options.c. Exits after --help, and on a mistake. The caller frees r->lists. */
+/* options.c. Exits after --help, and on a mistake. */
 void parse_request(request *r, const command *c, int argc, char **argv);
+void free_request(request *r);
 void check_rule(const command *c, fp4_scale_rule rule, fp4_format format);
 PRINTF_LIKE(2) _Noreturn void fail_usage(const command *c, const char *format, ...);
 

@@ -71,11 +71,6 @@ static json_t *shape_in_json(const fp4_entry *entry)
 
 static void report_in_json(const survey *s, const char *path)
 {
-    static const char *const roles[] = {[FP4_ROLE_OTHER] = "other",
-                                        [FP4_ROLE_LINEAR] = "linear",
-                                        [FP4_ROLE_EMBEDDING] = "embedding",
-                                        [FP4_ROLE_ROUTER] = "router",
-                                        [FP4_ROLE_HEAD] = "head"};
     fp4_io_error error;
 
     print_json_start(
@@ -93,7 +88,7 @@ static void report_in_json(const survey *s, const char *path)
             json_pack("{s:s, s:s, s:s?, s:o, s:I, s:s, s:b, s:b, s:I, s:o, s:s?}", "name",
                       entry->name, "type", entry->type, "layout", fp4_layout_name(entry->layout),
                       "shape", shape_in_json(entry), "bytes", (json_int_t)entry->bytes, "role",
-                      roles[entry->role], "transposed", entry->is_transposed, "input_scale",
+                      fp4_role_name(entry->role), "transposed", entry->is_transposed, "input_scale",
                       has_input_scale(entry), "rotation", (json_int_t)entry->rotation.points,
                       "file", json_path(entry->file), "problem", problem(&error, s, i)));
     }

@@ -62,7 +62,7 @@ static int dispatch(int argc, char **argv)
     const command *c = find_command(argv[1]);
     parse_request(&r, c, argc - 1, argv + 1);
     const int status = c->run(&r);
-    free(r.lists);
+    free_request(&r);
     return status;
 }
 

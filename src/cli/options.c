@@ -32,7 +32,14 @@ static const char *rule_name(size_t index)
 
 static const char *layout_name(size_t index)
 {
-    return fp4_layout_name((fp4_layout)(index + 1));
+    const fp4_layout layout = (fp4_layout)(index + 1);
+
+    return fp4_layout_is_writable(layout) ? fp4_layout_name(layout) : NULL;
+}
+
+static const char *reader_name(size_t index)
+{
+    return fp4_reader_name((fp4_reader)(index + 1));
 }
 
 static const char *dtype_name(size_t index)
@@ -83,11 +90,14 @@ static const option_row rows[] = {
     {'w', "weights-only", NULL, "write no input scales: W4A16 (the default)", NULL},
     {'g', "no-gptq", NULL, "take only input scales from it, for W4A4", NULL},
     {'T', "rotate", "POINTS", "rotate blocks first; needs the libfp4 layout", points_name},
+    {'r', "for", "READER", "the program that must load the output", reader_name},
     {'L', "layout", "LAYOUT", "how the output stores weights", layout_name},
     {'D', "dtype", "TYPE", "the type of the weights (default: the model's own)", dtype_name},
     {'I', "include", "PATTERN", "only the linear weights that match", NULL},
     {'X', "exclude", "PATTERN", "not the weights that match", NULL},
     {'A', "also", "PATTERN", "any matrix that matches, such as lm_head, as well", NULL},
+    {'m', "mix", "PATTERN=FORMAT", "another format for the weights that match", NULL},
+    {'n', "dry-run", NULL, "print the plan, and write nothing", NULL},
     {'Y', "copy", "GLOB", "also copy these files from beside the weights", NULL},
     {'P', "part", "I/N", "do the Ith of N shares of the shards, from 1/N to N/N", NULL},
     {'f', "force", NULL, "replace OUT if fp4 wrote it and it is unchanged", NULL},
@@ -250,6 +260,20 @@ static void append(const char *const *list, const char *value)
     *end = value;
 }
 
+static void add_mix(request *r, const command *c, const char *value)
+{
+    const char *equals = strrchr(value, '=');
+    fp4_mix *end = r->mix;
+
+    if (!equals || equals == value)
+        fail_usage(c, "--mix takes PATTERN=FORMAT, such as self_attn=fp8_128x128, not '%s'", value);
+    while (end->pattern)
+        end++;
+    choose(c, &(option_row){.name = "format", .choices = format_name}, equals + 1);
+    fp4_format_from_name(&end->format, equals + 1);
+    end->pattern = checked(strndup(value, (size_t)(equals - value)));
+}
+
 static void apply(request *r, const command *c, const option_row *row, const char *value)
 {
     const size_t choice = row->choices ? choose(c, row, value) : 0;
@@ -297,6 +321,12 @@ static void apply(request *r, const command *c, const option_row *row, const cha
     case 'A':
         append(r->options.selection.also, value);
         break;
+    case 'r':
+        r->options.reader = (fp4_reader)(choice + 1);
+        break;
+    case 'm':
+        add_mix(r, c, value);
+        break;
     case 'Y':
         append(r->options.copy, value);
         break;
@@ -314,6 +344,7 @@ static void apply(request *r, const command *c, const option_row *row, const cha
         r->options.overwrite |= row->key == 'f';
         r->options.statistics.weights_only |= row->key == 'w';
         r->options.statistics.quantize_activations |= row->key == 'a';
+        r->options.dry_run |= row->key == 'n';
         r->no_gptq |= row->key == 'g';
         r->verbose |= row->key == 'v';
         r->summary |= row->key == 's';
@@ -352,6 +383,7 @@ void parse_request(request *r, const command *c, int argc, char **argv)
 
     *r = (request){.lists = lists, .formats = lists};
     r->options.selection = (fp4_selection){lists + room, lists + 2 * room, lists + 3 * room};
+    r->options.mix = r->mix = checked(calloc(room, sizeof *r->mix));
     r->options.copy = lists + 4 * room;
     for (const option_row *row = rows; row < rows + COUNT_OF(rows); row++)
         if (takes(c, row->key))
@@ -367,6 +399,14 @@ void parse_request(request *r, const command *c, int argc, char **argv)
     }
     while (optind < argc)
         add_operand(r, c, argv[optind++]);
-    if (strstr(c->operands, r->in ? "IN OUT" : "IN") && !r->out)
+    if (strstr(c->operands, r->in ? "IN OUT" : "IN") && !r->out && !(r->in && r->options.dry_run))
         fail_usage(c, "%s is missing", r->in ? "OUT" : "IN");
+}
+
+void free_request(request *r)
+{
+    for (const fp4_mix *mix = r->mix; mix->pattern; mix++)
+        free((void *)(uintptr_t)mix->pattern);
+    free(r->mix);
+    free(r->lists);
 }

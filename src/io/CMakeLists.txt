@@ -1,4 +1,9 @@
 fp4_add_companion(io
+    arch/aliases.c
+    arch/experts.c
+    arch/family.c
+    arch/fusion.c
+    arch/roles.c
     container/file.c
     container/gguf.c
     container/gguf_header.c
@@ -7,15 +12,33 @@ fp4_add_companion(io
     container/safetensors.c
     container/safetensors_header.c
     container/types.c
+    layout/checkpoint.c
+    layout/comfyui.c
+    layout/compressed_tensors.c
+    layout/find.c
+    layout/fp8.c
+    layout/gguf.c
+    layout/gpt_oss.c
+    layout/guess.c
+    layout/layout.c
+    layout/mlx.c
+    layout/modelopt.c
+    layout/modules.c
+    layout/naming.c
+    layout/native.c
+    layout/quark.c
+    layout/settings.c
+    layout/targets.c
+    layout/torchao.c
+    model/blocks.c
     model/config.c
     model/floats.c
-    layout/find.c
+    model/index.c
     model/load.c
     model/model.c
     model/region.c
-    arch/roles.c
     model/shards.c
-    layout/naming.c
+    model/unlisted.c
     output/access.c
     output/checksum.c
     output/links.c
@@ -26,14 +49,15 @@ fp4_add_companion(io
     output/side_files.c
     output/stage.c
     output/target.c
-    arch/aliases.c
+    pipeline/card.c
     pipeline/claims.c
     pipeline/compare.c
     pipeline/configs.c
     pipeline/convert.c
     pipeline/damage.c
+    pipeline/groups.c
     pipeline/index.c
-    pipeline/outputs.c
+    pipeline/jobs.c
     pipeline/piece.c
     pipeline/plan.c
     pipeline/quantize.c

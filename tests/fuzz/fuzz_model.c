@@ -5,7 +5,7 @@
  */
 #include <fp4/io.h>
 
-#include "io/model/model.h"
+#include "io/layout/layout.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -58,7 +58,8 @@ static void exercise(const fp4_model *model, const char *out, size_t seed)
     const fp4_layout layout =
         model->store.files->container == FP4_GGUF ? FP4_LAYOUT_GGUF : (fp4_layout)(1 + seed % 6);
     const fp4_format format = (fp4_format)(FP4_MXFP4 + seed / 6 % (seed % 6 == 5 ? 35 : 3));
-    const bool fits = layout != FP4_LAYOUT_GGUF && fp4_layout_holds(layout, format);
+    const bool fits =
+        layout != FP4_LAYOUT_GGUF && fp4_layout_holds(fp4_layout_class_of(layout), format);
 
     for (size_t i = 0; i < fp4_model_count(model); i++)
         fp4_entry_validate(fp4_model_entry(model, i), NULL);
@@ -76,10 +77,9 @@ static void try_file(const uint8_t *data, size_t size)
     fp4_model model = {.store = {.files = &file, .last_file = &file}, .path = file.path};
 
     if (fp4_store_parse(&model.store, &file, NULL) == FP4_OK &&
-        fp4_store_sort(&model.store, NULL) == FP4_OK && fp4_find_items(&model, NULL) == FP4_OK) {
-        fp4_classify_items(&model);
+        fp4_store_sort(&model.store, NULL) == FP4_OK &&
+        fp4_understand_model(&model, NULL) == FP4_OK)
         exercise(&model, "out-file", size);
-    }
     file.mapping.size = 0; /* not ours to unmap */
     fp4_store_free(&model.store);
 }

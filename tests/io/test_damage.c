@@ -119,7 +119,7 @@ TEST(the_refusal_names_the_outlier)
     assert_int_equal(predict(how).refused, 2);
 
     /* The outlier gives its own weight a high SQNR, though the rest of that is lost too. */
-    assert_refused(quantize("in", "out", FP4_NVFP4, 0,
+    assert_refused(quantize("in", "out", FP4_NVFP4, FP4_LAYOUT_LIBFP4,
                             &(fp4_model_options){.selection.include = (const char *[]){K, NULL}}),
                    FP4_ERROR_BAD_REQUEST, "destroy " K);
 }

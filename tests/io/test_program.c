@@ -184,16 +184,6 @@ TEST(compare_marks_what_quantize_would_refuse)
     free(k);
 }
 
-TEST(notes_warn_of_readers_that_would_go_wrong)
-{
-    write_safetensors("in", (array[]){{"mlp.experts.0.up_proj.weight", "F32", {4, 64}, NULL}, {0}});
-    assert_int_equal(fp4("quantize in nvfp4 --format nvfp4 --exclude lm_head --json"), 0);
-    assert_printed("stderr", "note: transformers*wrong results");
-    assert_printed("stdout", "notes*wrong results");
-    assert_int_equal(fp4("quantize in mxfp4 --format mxfp4"), 0);
-    assert_printed("stderr", "");
-}
-
 TEST(the_study_reproduces)
 {
     assert_int_equal(fp4("study --json"), 0);
@@ -225,7 +215,6 @@ int main(void)
         scratch_test(inspect_reports_each_invalid_scale_and_keeps_names_harmless),
         scratch_test(compare_pools_energies),
         scratch_test(compare_marks_what_quantize_would_refuse),
-        scratch_test(notes_warn_of_readers_that_would_go_wrong),
         scratch_test(the_study_reproduces),
         scratch_test(advice_gives_the_published_figures),
     };

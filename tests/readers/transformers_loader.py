@@ -69,7 +69,8 @@ def attention_in(fp8, family, quick=False):
 
 
 def excluding(pattern, label, family, format, quick=False):
-    shows = (re.escape(pattern) + r".*\.weight$", "BF16")
+    # One expert takes its whole layer's with it, and those may then be stacked.
+    shows = (re.escape(pattern.rstrip("0123456789")), "BF16")
     return Case(family, format, label, f"--exclude {pattern}", shows, quick)
 
 

@@ -38,20 +38,34 @@ typedef enum fp4_layout {
     FP4_LAYOUT_GPT_OSS = 3,
     FP4_LAYOUT_MLX = 4,
     FP4_LAYOUT_GGUF = 5,
-    FP4_LAYOUT_LIBFP4 = 6 /* our own, which holds every format */
+    FP4_LAYOUT_LIBFP4 = 6, /* our own, which holds every format */
+    /* These are read, and not written. */
+    FP4_LAYOUT_FP8 = 7, /* DeepSeek's and Qwen's, with DeepSeek V4's MXFP4 experts */
+    FP4_LAYOUT_QUARK = 8,
+    FP4_LAYOUT_TORCHAO = 9,
+    FP4_LAYOUT_COMFYUI = 10
 } fp4_layout;
 
 /* Such as "compressed-tensors"; NULL for FP4_LAYOUT_NONE and past the last. */
 FP4_API const char *fp4_layout_name(fp4_layout layout);
 
-/* What a tensor is for, as far as its name and shape tell. */
+FP4_API bool fp4_layout_is_writable(fp4_layout layout);
+
+/* What a tensor is for, as far as its name, its shape and the model's architecture tell. */
 typedef enum fp4_role {
-    FP4_ROLE_OTHER = 0, /* norms, biases, convolutions */
-    FP4_ROLE_LINEAR = 1,
+    FP4_ROLE_OTHER = 0,  /* norms, biases, convolutions, and matrices of unknown use */
+    FP4_ROLE_LINEAR = 1, /* a linear layer of the language model, or a stack of experts */
     FP4_ROLE_EMBEDDING = 2,
     FP4_ROLE_ROUTER = 3,
-    FP4_ROLE_HEAD = 4
+    FP4_ROLE_HEAD = 4,
+    /* Linear layers that do not count as the language model's. */
+    FP4_ROLE_TOWER = 5,  /* of a vision or audio tower, or of its projector */
+    FP4_ROLE_DRAFT = 6,  /* of a head for multi-token prediction */
+    FP4_ROLE_INDEXER = 7 /* of sparse attention */
 } fp4_role;
+
+/* Such as "linear"; NULL past the last. */
+FP4_API const char *fp4_role_name(fp4_role role);
 
 /* A tensor of the model. A quantized weight is one entry, whatever arrays it is stored as. */
 typedef struct fp4_entry {
@@ -89,6 +103,9 @@ FP4_API void fp4_model_close(fp4_model *model);
 
 FP4_API size_t fp4_model_count(const fp4_model *model);
 
+/* The type of the model's largest unquantized tensor; FP4_F32 if it has none. */
+FP4_API fp4_dtype fp4_model_dtype(const fp4_model *model);
+
 /* In order of name; NULL past the last. */
 FP4_API const fp4_entry *fp4_model_entry(const fp4_model *model, size_t index);
 
@@ -96,9 +113,28 @@ FP4_API const fp4_entry *fp4_model_entry(const fp4_model *model, size_t index);
 FP4_API const fp4_entry *fp4_model_find(const fp4_model *model, const char *name);
 
 /*
+ * A setting of the model: from config.json (or Mistral's params.json), or from a GGUF file's
+ * metadata. In JSON, `key` is a path such as "rope_parameters.rope_theta" or "layer_types.3", and
+ * is looked up in text_config too. In GGUF it is a whole key, or one without the architecture's
+ * name in front, such as "block_count"; a final ".3" picks from an array. A key that is absent or
+ * null gives FP4_ERROR_BAD_REQUEST, as does a value of another kind.
+ *
+ * True and false are the numbers 1 and 0. Text must fit in `size` bytes with its NUL, or the
+ * result is FP4_ERROR_LIMIT.
+ */
+FP4_API fp4_status fp4_model_config_number(double *number, const fp4_model *model, const char *key,
+                                           fp4_io_error *error);
+FP4_API fp4_status fp4_model_config_text(char *text, size_t size, const fp4_model *model,
+                                         const char *key, fp4_io_error *error);
+
+/* That JSON file's own text, for your own parser; NULL if there is none. The model owns it. */
+FP4_API const char *fp4_model_config_json(const fp4_model *model);
+
+/*
  * A quantized weight, or one expert of a stack, validated and with its tensor scale as the decode
  * multiplier. It points into the read-only mapping, unless the layout forces a copy, as GGUF's
- * does. Release it with fp4_tensor_free() either way. On failure *tensor is zeroed.
+ * blocks and tiled scales do. Release it with fp4_tensor_free() either way. On failure *tensor is
+ * zeroed.
  *
  * A weight that was rotated or otherwise transformed is refused, as its products would be wrong.
  */

@@ -15,15 +15,41 @@
 FP4_BEGIN_DECLS
 
 /*
- * Which tensors to quantize: by default the linear weights. Each list ends in NULL, or is NULL. A
- * pattern is a glob that matches a name, or any run of its dotted parts: "mlp", "layers.[0-3]".
- * One that matches nothing is an error.
+ * Which tensors to quantize: by default those of FP4_ROLE_LINEAR. Each list ends in NULL, or is
+ * NULL. A pattern is a glob that matches a name, or any run of its dotted parts: "mlp",
+ * "layers.[0-3]". One that matches nothing is an error.
  */
 typedef struct fp4_selection {
     const char *const *include; /* if given, only the linear weights that match */
     const char *const *also;    /* matrices of any role, such as the output head */
     const char *const *exclude; /* wins over both */
 } fp4_selection;
+
+/* A format for the weights that match a pattern, in place of the call's own. */
+typedef struct fp4_mix {
+    const char *pattern; /* NULL ends a list */
+    fp4_format format;
+} fp4_mix;
+
+/* A program that loads checkpoints. */
+typedef enum fp4_reader {
+    FP4_READER_ANY = 0,
+    FP4_READER_TRANSFORMERS = 1,
+    FP4_READER_VLLM = 2,
+    FP4_READER_LLAMA_CPP = 3,
+    FP4_READER_MLX = 4
+} fp4_reader;
+
+/* Such as "llama.cpp"; NULL for FP4_READER_ANY and past the last. */
+FP4_API const char *fp4_reader_name(fp4_reader reader);
+
+/* What becomes of one of the model's tensors. */
+typedef struct fp4_decision {
+    fp4_format format;  /* in the output; 0 unless it is quantized there */
+    const char *type;   /* that format's name, or else the file's word: "BF16" */
+    const char *reason; /* a phrase in static storage */
+    uint64_t bytes;     /* in the output */
+} fp4_decision;
 
 /* What fp4_model_quantize() would do with a weight. */
 typedef enum fp4_outcome {
@@ -43,6 +69,8 @@ typedef struct fp4_observer {
     void *context;
     /* From fp4_model_compare(), for each candidate, just before a tensor is reported. */
     void (*predicted)(void *context, const fp4_entry *entry, size_t candidate, fp4_outcome outcome);
+    /* For each tensor that is written, just after `decided`. */
+    void (*planned)(void *context, const fp4_entry *entry, const fp4_decision *decision);
 } fp4_observer;
 
 /*
@@ -91,12 +119,25 @@ typedef struct fp4_model_options {
      * of the model is followed only if its exact name is listed.
      */
     const char *const *copy;
+    /*
+     * NULL, or a list for mixed precision, in which the last match wins. A pattern that matches no
+     * linear weight selects what it does match, as selection.also would.
+     */
+    const fp4_mix *mix;
+    /*
+     * The program that must load the output, which decides the layout and its conventions. With
+     * FP4_READER_ANY the output is right in every program that loads it, or the call fails.
+     */
+    fp4_reader reader;
+    bool dry_run; /* tell the observer the plan, and write nothing; `path` may be NULL */
 } fp4_model_options;
 
 typedef struct fp4_written {
     fp4_layout layout; /* of the quantized weights, if any */
     uint64_t bytes;    /* of all tensors, in all parts */
     bool is_in_place;  /* false while other parts are outstanding */
+    fp4_format format; /* of most of the quantized values; 0 if there are none */
+    unsigned readers;  /* the bit 1 << reader is set for each program that loads the output */
 } fp4_written;
 
 /*
@@ -106,8 +147,9 @@ typedef struct fp4_written {
  */
 
 /*
- * FP4_LAYOUT_NONE picks the layout that most software reads, for the model and the format. A weight
- * that lies so far outside the range of the format's scales that it would be destroyed is an error.
+ * FP4_LAYOUT_NONE picks a layout that suits the model, the format and options->reader. The model
+ * may hold 8-bit weights, which are decoded first. A weight that lies so far outside the range of
+ * the format's scales that it would be destroyed is an error.
  */
 FP4_API fp4_status fp4_model_quantize(fp4_written *written, const char *path,
                                       const fp4_model *model, fp4_format format, fp4_layout layout,

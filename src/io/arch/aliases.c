@@ -1,5 +1,5 @@
 /* Finds a weight's statistics in a file that names the model's layers in another way. */
-#include "io/pipeline/statistics.h"
+#include "io/arch/roles.h"
 
 #include "base/compiler.h"
 

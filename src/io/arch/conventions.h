@@ -31,13 +31,27 @@
 #define FP4_TOWER_NAMES                                                                            \
     "*vision* *visual* vit *_vit vpm apm *audio* *image* *video* *speech* *sound* *projector* "    \
     "*merger* *connector* *resampler* perceiver qformer aligner mlp1 vqmodel talker token2wav "    \
-    "code2wav tts sam_model"
-#define FP4_DRAFT_NAMES    "mtp mtp_* nextn shared_head medusa_head"
-#define FP4_INDEXER_NAMES  "indexer *_indexer index_*"
-#define FP4_ADAPTER_NAMES  "lora_A lora_B lora_a lora_b"
+    "code2wav tts sam_model qwen2_model"
+#define FP4_DRAFT_NAMES   "mtp mtp_* nextn shared_head medusa_head"
+#define FP4_INDEXER_NAMES "indexer* *_indexer index_*"
+#define FP4_ADAPTER_NAMES "lora_A lora_B lora_a lora_b"
+#define FP4_STATISTIC_NAMES                                                                        \
+    "hessian input_amax in_sum2 exp_avg exp_avg_sq momentum_buffer ema *_ema"
 #define FP4_LANGUAGE_NAMES "language_model text_model llm"
 
 /* Readers move a model's parts in and out of these, so they are ignored at the start of a name. */
 #define FP4_WRAPPER_NAMES "model language_model"
+
+/* Keys of a config. */
+#define FP4_MULTIMODAL_KEYS "text_config llm_config language_config vision_config audio_config"
+#define FP4_LANGUAGE_KEYS   "text_config llm_config language_config"
+
+/* In GGUF: the last part of a linear layer's name, if the architecture multiplies by it at all. */
+#define FP4_GGUF_LINEAR_NAMES                                                                      \
+    "attn_* cross_attn_* ffn_* ssm_in ssm_out ssm_x ssm_dt ssm_alpha ssm_beta *_proj *_mix_key "   \
+    "*_mix_value *_mix_receptance *_mix_gate *_mix_output"
+#define FP4_GGUF_DELICATE_NAMES "attn_rel* attn_res_* attn_sink* *_lora_* per_layer_model_proj"
+#define FP4_GGUF_TOWER_WEIGHTS  "v.* a.* mm.*"
+#define FP4_GGUF_OTHER_OPERANDS "ffn_down_exps ffn_gate_up_exps token_embd"
 
 #endif

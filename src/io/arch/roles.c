@@ -1,167 +1,276 @@
-/* What tensors are for. Files do not say, so this knows the model families' names. */
-#include "io/model/model.h"
+#include "io/arch/roles.h"
 
-#include "io/util/names.h"
+#include "base/compiler.h"
+#include "io/arch/conventions.h"
+#include "io/arch/experts.h"
 
-/* Of a module: its last part, unless it says otherwise. */
-#define HEADS                                                                                      \
-    "lm_head *_lm_head head embed_out unembedding output_layer score classifier qa_outputs"
-#define WHOLE_HEADS "output proj_out cls cls.output *predictions.decoder *lm_head.decoder"
-#define EMBEDDINGS                                                                                 \
-    "*embed* *embd* emb *_emb wte wpe shared token_types relative_attention_bias attn_rel_b"
-#define ROUTERS       "gate wg *expert_gate *gate_inp* *router*"
-#define WHOLE_ROUTERS "*.router.*"
-#define OTHERS        "*norm* ln ln_* *conv*"
-
-/* In GGUF's layers, many matrices are no operand of a product. These are. */
-#define GGUF_LINEARS                                                                               \
-    "attn_* cross_attn_* ffn_* ssm_in ssm_out ssm_x ssm_dt *_proj *_mix_key *_mix_value "          \
-    "*_mix_receptance *_mix_gate *_mix_output"
-
-#define STACKS "*expert* *_exps.weight *switch_mlp* *moe* *mlp1_weight *mlp2_weight"
-
-/* Weights that some families store as [inputs, outputs]. */
+/* Weights that GPT-2 stores as [inputs, outputs]. */
 #define CONV1D_WEIGHTS "*c_attn.weight *q_attn.weight *c_fc.weight *c_proj.weight"
-#define BMM_WEIGHTS    "*experts.gate_up_proj *experts.down_proj"
 
-#define FOREIGN_PARTS                                                                              \
-    "*weight_scale *weight_scale_2 *weight_scale_inv *weight_global_scale *weight_packed "         \
-    "*.qweight *.scales *.pre_quant_scale *.quant_state.* *.SCB *.weight_g_idx *.comfy_quant "     \
-    "*.svdquant_lora_a"
-
-int fp4_fusion_class(const char *name)
+const char *fp4_role_name(fp4_role role)
 {
-    static const char *const classes[] = {
-        ("q_proj k_proj v_proj b_proj f_a_proj g_proj q_a_proj kv_a_proj_with_mqa kv_proj "
-         "wq wk wv wq_a wkv wkv_a_with_mqa query key value q k v q_lin k_lin v_lin to_q to_k to_v "
-         "attn_q attn_k attn_v"),
-        "gate_proj up_proj w1 w3 wi_0 wi_1 ffn_gate ffn_up",
-        "ffn_gate_exps ffn_up_exps",
-        "ffn_gate_shexp ffn_up_shexp",
-        "in_proj_qkv in_proj_z",
-        "in_proj_b in_proj_a",
-    };
-    fp4_name module;
-    const char *leaf = fp4_module_of(module, name);
+    static const char *const names[] = {
+        [FP4_ROLE_OTHER] = "other",   [FP4_ROLE_LINEAR] = "linear",
+        [FP4_ROLE_ROUTER] = "router", [FP4_ROLE_EMBEDDING] = "embedding",
+        [FP4_ROLE_HEAD] = "head",     [FP4_ROLE_TOWER] = "tower",
+        [FP4_ROLE_DRAFT] = "draft",   [FP4_ROLE_INDEXER] = "indexer"};
 
-    for (int i = 0; i < (int)(sizeof classes / sizeof *classes); i++)
-        if (fp4_matches_any(leaf, classes[i]))
-            return i + 1;
-    return 0;
+    return (size_t)role < FP4_COUNT_OF(names) ? names[role] : NULL;
 }
 
-static fp4_role role_of(const fp4_item *item, bool names_end_in_weight)
+bool fp4_is_draft_name(const char *name)
 {
-    const fp4_entry *entry = &item->entry;
-    const fp4_container container = fp4_item_file(item)->container;
+    return fp4_has_part(name, FP4_DRAFT_NAMES);
+}
+
+bool fp4_is_beside_model(const char *name)
+{
+    return fp4_has_part(name, FP4_ADAPTER_NAMES " " FP4_STATISTIC_NAMES);
+}
+
+size_t fp4_submodel_length(const fp4_entry *entry)
+{
+    fp4_module_path split;
+
+    if (entry->role == FP4_ROLE_TOWER)
+        return fp4_end_of_part(entry->name, FP4_TOWER_NAMES);
+    if (entry->role != FP4_ROLE_DRAFT)
+        return 0;
+    fp4_split_at_layer(&split, entry->name);
+
+    const size_t named = fp4_end_of_part(entry->name, FP4_DRAFT_NAMES);
+    return named > 0 || split.layer == SIZE_MAX ? named : (size_t)(split.rest - entry->name) - 1;
+}
+
+bool fp4_is_token_table(const fp4_entry *entry)
+{
+    return entry->rank == 2 && fp4_matches_any(entry->name, "*token_embd.weight output.weight");
+}
+
+bool fp4_mlx_needs_floats(const fp4_entry *entry)
+{
+    return fp4_has_part(entry->name, "kv_b_proj shared_mlp");
+}
+
+/* The last part of a module's name, or the one before if that is a number, as in a list of tables.
+ */
+static const char *leaf_of(fp4_name module, const char *name)
+{
+    const char *leaf = fp4_module_of(module, name);
+
+    if (leaf == module || leaf[strspn(leaf, "0123456789")] != '\0')
+        return leaf;
+    module[leaf - module - 1] = '\0';
+    return module + fp4_parent_length(module);
+}
+
+/* What a matrix's name says that it is. FP4_ROLE_LINEAR means that it says nothing against that. */
+static fp4_role role_by_name(const char *name)
+{
     fp4_name module;
-    const char *leaf = fp4_module_of(module, entry->name);
+    const char *leaf = leaf_of(module, name);
 
-    if (container == FP4_NPY)
-        return FP4_ROLE_LINEAR;
-    if (entry->rank == 3 && fp4_matches_any(entry->name, STACKS))
-        return fp4_matches_any(entry->name, "*weight *_proj") ? FP4_ROLE_LINEAR : FP4_ROLE_OTHER;
-    if (entry->rank != 2 || fp4_ends_with(entry->name, "bias") ||
-        (names_end_in_weight && !fp4_matches_any(entry->name, "*.weight weight")))
-        return FP4_ROLE_OTHER;
-
-    if (fp4_matches_any(leaf, HEADS) || fp4_matches_any(module, WHOLE_HEADS))
+    if (fp4_matches_any(leaf, FP4_HEAD_NAMES) || fp4_matches_any(module, FP4_HEAD_MODULES))
         return FP4_ROLE_HEAD;
-    if (fp4_matches_any(leaf, EMBEDDINGS))
+    if (fp4_matches_any(leaf, FP4_EMBEDDING_NAMES) && !fp4_matches_any(leaf, "*_proj *projection"))
         return FP4_ROLE_EMBEDDING;
-    if (fp4_matches_any(leaf, ROUTERS) || fp4_matches_any(module, WHOLE_ROUTERS))
+    if (fp4_matches_any(leaf, FP4_ROUTER_NAMES) || strstr(module, ".router."))
         return FP4_ROLE_ROUTER;
-    if (fp4_matches_any(leaf, OTHERS) ||
-        (container == FP4_GGUF && strstr(module, "blk.") && !fp4_matches_any(leaf, GGUF_LINEARS)))
+    if (fp4_matches_any(leaf, FP4_NORM_NAMES) || fp4_has_part(name, FP4_ADAPTER_NAMES))
         return FP4_ROLE_OTHER;
     return FP4_ROLE_LINEAR;
 }
 
-/* The tensor whose name has `theirs` in place of the final `ours`; NULL if there is none. */
-static const fp4_entry *sibling(const fp4_model *model, const fp4_entry *entry, const char *ours,
-                                const char *theirs)
+/* Which part of the model a linear layer is in. */
+static fp4_role role_by_place(const fp4_family *family, const char *name,
+                              const fp4_module_path *split)
 {
-    fp4_name name;
+    if (fp4_has_part(name, FP4_TOWER_NAMES))
+        return FP4_ROLE_TOWER;
+    if (fp4_is_draft_name(name) ||
+        (split->layer != SIZE_MAX && split->layer >= family->first_draft_layer))
+        return FP4_ROLE_DRAFT;
+    return fp4_has_part(name, FP4_INDEXER_NAMES) ? FP4_ROLE_INDEXER : FP4_ROLE_LINEAR;
+}
 
-    if (!fp4_ends_with(entry->name, ours))
-        return NULL;
-    snprintf(name, sizeof name, "%.*s%s", (int)(strlen(entry->name) - strlen(ours)), entry->name,
-             theirs);
-    return fp4_model_find(model, name);
+static bool is_listed(const fp4_family *family, const char *path, bool as_linear)
+{
+    for (const fp4_family_row *const *row = family->rows; *row; row++)
+        if (fp4_matches_any(path, as_linear ? (*row)->linears : (*row)->floats))
+            return true;
+    return false;
+}
+
+/* A wrong guess must leave a layer in floats, so a family's layers need a name that we know. */
+static bool is_known_linear(const fp4_model *model, const char *name, const fp4_module_path *split)
+{
+    const fp4_family *family = &model->family;
+    const bool is_in_layer = split->layer != SIZE_MAX;
+    fp4_name module;
+    const char *leaf = fp4_module_of(module, name);
+
+    if (fp4_model_container(model) == FP4_GGUF)
+        return (!family->is_named && !is_in_layer) ||
+               (is_in_layer && fp4_matches_any(leaf, FP4_GGUF_LINEAR_NAMES) &&
+                !fp4_matches_any(leaf, FP4_GGUF_DELICATE_NAMES) &&
+                fp4_gguf_use_of(family, name) != FP4_GGUF_NEEDS_FLOATS);
+    if (!family->is_named)
+        return true;
+    return is_in_layer && fp4_matches_any(leaf, FP4_LINEAR_NAMES) &&
+           !fp4_matches_any(leaf, FP4_FLOAT_LINEAR_NAMES) && !is_listed(family, split->path, false);
+}
+
+static fp4_role role_of(const fp4_model *model, const fp4_entry *entry, bool names_end_in_weight)
+{
+    const char *name = entry->name;
+    const bool is_gguf = fp4_model_container(model) == FP4_GGUF;
+    fp4_module_path split;
+
+    if (fp4_model_container(model) == FP4_NPY)
+        return FP4_ROLE_LINEAR;
+    fp4_split_at_layer(&split, name);
+
+    const fp4_role place = is_gguf && fp4_matches_any(name, FP4_GGUF_TOWER_WEIGHTS)
+                               ? FP4_ROLE_TOWER
+                               : role_by_place(&model->family, name, &split);
+    if (fp4_is_expert_stack(name, entry->rank))
+        return is_gguf && !is_known_linear(model, name, &split) ? FP4_ROLE_OTHER : place;
+    if (entry->rank != 2 || fp4_ends_with(name, "bias") ||
+        (names_end_in_weight && !fp4_matches_any(name, "*.weight weight")))
+        return FP4_ROLE_OTHER;
+    if (is_listed(&model->family, split.path, true) &&
+        !is_listed(&model->family, split.path, false))
+        return place;
+
+    const fp4_role named = role_by_name(name);
+    if (named != FP4_ROLE_LINEAR)
+        return named;
+    return place != FP4_ROLE_LINEAR || is_known_linear(model, name, &split) ? place
+                                                                            : FP4_ROLE_OTHER;
+}
+
+typedef struct layer_stack {
+    const char *name; /* of its first weight */
+    size_t length;
+    double values;
+    bool is_called_language;
+} layer_stack;
+
+static bool is_in_stack(const layer_stack *stack, const char *name)
+{
+    return strncmp(name, stack->name, stack->length + 1) == 0;
+}
+
+static bool is_likelier(const layer_stack *a, const layer_stack *b)
+{
+    return a->is_called_language != b->is_called_language ? a->is_called_language
+                                                          : a->values > b->values;
 }
 
 /*
- * Other families use the same names for weights the usual way round, so shapes decide. A bias is
- * as long as the outputs, and gate_up_proj has twice as many as down_proj has inputs.
+ * In a multimodal model a tower may have any name. So the language model is one stack of layers:
+ * that which is called so, or else the largest. Its encoder and decoder count together.
  */
-static const char *transposed_by_shape(const fp4_model *model, const fp4_entry *entry)
+static void keep_to_language_model(fp4_model *model)
 {
-    const fp4_entry *down = sibling(model, entry, "experts.gate_up_proj", "experts.down_proj");
+    layer_stack best = {0};
+    layer_stack stack = {0};
 
-    if (down && entry->cols == 2 * down->rows && entry->rows == down->cols)
-        return BMM_WEIGHTS;
-    if (entry->rank != 2 || entry->rows == entry->cols ||
-        !fp4_matches_any(entry->name, CONV1D_WEIGHTS))
-        return NULL;
+    for (const fp4_item *item = model->items; item < model->items + model->item_count; item++) {
+        const char *name = item->entry.name;
+        fp4_module_path split;
 
-    const fp4_entry *bias = sibling(model, entry, "weight", "bias");
+        if (item->entry.role != FP4_ROLE_LINEAR)
+            continue;
+        if (!stack.name || !is_in_stack(&stack, name)) {
+            const size_t called = fp4_end_of_part(name, FP4_LANGUAGE_NAMES);
+            fp4_split_at_layer(&split, name);
+            stack = (layer_stack){name, called ? called : split.stack_length, 0, called > 0};
+        }
+        stack.values += (double)fp4_entry_values(&item->entry);
+        best = is_likelier(&stack, &best) ? stack : best;
+    }
+    for (fp4_item *item = model->items; item < model->items + model->item_count; item++)
+        if (item->entry.role == FP4_ROLE_LINEAR && best.length > 0 &&
+            !is_in_stack(&best, item->entry.name))
+            item->entry.role = FP4_ROLE_TOWER;
+}
+
+/* In a model that is all tower, such as a vision transformer, that tower's layers are the model. */
+static void promote_lone_tower(fp4_model *model)
+{
+    for (size_t i = 0; i < model->item_count; i++)
+        if (model->items[i].entry.role == FP4_ROLE_LINEAR)
+            return;
+    for (fp4_item *item = model->items; item < model->items + model->item_count; item++) {
+        fp4_module_path split;
+
+        fp4_split_at_layer(&split, item->entry.name);
+        if (item->entry.role == FP4_ROLE_TOWER && is_known_linear(model, item->entry.name, &split))
+            item->entry.role = FP4_ROLE_LINEAR;
+    }
+}
+
+/* Other families use GPT-2's names for weights the usual way round. A bias is as long as the
+ * outputs. */
+static bool is_conv1d(const fp4_model *model, const fp4_entry *entry)
+{
+    if (entry->rank != 2 || !fp4_matches_any(entry->name, CONV1D_WEIGHTS))
+        return false;
+    if (model->family.is_known || entry->rows == entry->cols)
+        return model->family.facts.has_conv1d;
+
+    const fp4_entry *bias = fp4_find_sibling(model, entry->name, "weight", "bias");
     if (bias)
-        return bias->cols == entry->cols ? CONV1D_WEIGHTS : NULL;
+        return bias->cols == entry->cols;
     return fp4_matches_any(entry->name, "*c_attn.weight *c_fc.weight") &&
-                   entry->cols >= 3 * entry->rows
-               ? CONV1D_WEIGHTS
-               : NULL;
+           entry->cols >= 3 * entry->rows;
 }
 
 static const char *find_transposed(const fp4_model *model)
 {
-    for (const fp4_file *file = model->store.files; file; file = file->next)
-        if (file->transposed)
-            return file->transposed;
-    for (size_t i = 0; i < model->item_count; i++) {
-        const fp4_item *item = &model->items[i];
+    const char *recorded = fp4_model_property(model, FP4_TRANSPOSED_KEY);
 
-        if (fp4_item_file(item)->container == FP4_GGUF)
-            return NULL;
-
-        const char *names = item->spelling ? NULL : transposed_by_shape(model, &item->entry);
-        if (names)
-            return names;
-        if (item->spelling && (item->spelling->is_transposed || model->config.is_gpt_oss))
-            return BMM_WEIGHTS;
+    if (recorded || fp4_model_container(model) == FP4_GGUF)
+        return recorded;
+    if (model->store.files->is_transposed)
+        return "*";
+    for (const fp4_item *item = model->items; item < model->items + model->item_count; item++) {
+        const char *stacks = item->naming || item->entry.rank != 3
+                                 ? NULL
+                                 : fp4_transposed_stacks(&model->store, item->entry.name);
+        if (stacks)
+            return stacks;
+        if (!item->naming && is_conv1d(model, &item->entry))
+            return CONV1D_WEIGHTS;
+        if (item->naming &&
+            (item->storage.is_transposed || model->family.facts.stacks_are_transposed))
+            return FP4_STACK_NAMES;
     }
     return NULL;
 }
 
-static bool is_foreign(const fp4_item *item)
+void fp4_assign_roles(fp4_model *model)
 {
-    if (item->spelling || fp4_item_file(item)->container != FP4_SAFETENSORS)
-        return false;
-    return fp4_matches_any(item->entry.name, FOREIGN_PARTS) ||
-           (item->entry.role == FP4_ROLE_LINEAR &&
-            fp4_type_is_quantized(item->parts[FP4_CODES]->type));
-}
-
-void fp4_classify_items(fp4_model *model)
-{
-    bool names_end_in_weight = false; /* if none does, this is a bag of matrices, not a network */
+    bool names_end_in_weight = false; /* if none does, any matrix may be a weight */
 
     for (size_t i = 0; i < model->item_count; i++)
         names_end_in_weight |= fp4_ends_with(model->items[i].entry.name, ".weight");
     model->transposed = find_transposed(model);
 
-    for (size_t i = 0; i < model->item_count; i++) {
-        fp4_item *item = &model->items[i];
+    for (fp4_item *item = model->items; item < model->items + model->item_count; item++) {
         fp4_entry *entry = &item->entry;
 
-        entry->role = role_of(item, names_end_in_weight);
-        entry->is_transposed = model->transposed && entry->rank >= 2 &&
-                               fp4_matches_any(entry->name, model->transposed);
-        if (entry->is_transposed && !item->spelling) {
+        entry->role = role_of(model, entry, names_end_in_weight);
+        model->has_expert_stacks |= entry->role == FP4_ROLE_LINEAR && entry->rank > 2;
+        entry->is_transposed = entry->rank >= 2 && fp4_matches_any(entry->name, model->transposed);
+        if (entry->is_transposed && !item->naming) {
             entry->rows = entry->shape[entry->rank - 1];
             entry->cols = entry->shape[entry->rank - 2];
         }
-        if (!model->foreign && is_foreign(item))
-            model->foreign = item;
     }
+    if (model->family.is_multimodal)
+        keep_to_language_model(model);
+    else if (fp4_model_container(model) == FP4_SAFETENSORS)
+        promote_lone_tower(model);
 }

@@ -1,5 +1,6 @@
 #include "io/container/file.h"
 
+#include "codec/dtype.h"
 #include "io/util/names.h"
 
 #include <inttypes.h>
@@ -115,10 +116,16 @@ static int by_name(const void *a, const void *b)
     return strcmp(((const fp4_array *)a)->name, ((const fp4_array *)b)->name);
 }
 
-fp4_status fp4_store_sort(fp4_store *store, fp4_io_error *error)
+fp4_status fp4_store_order(fp4_store *store)
 {
     FP4_TRY(make_room(store)); /* qsort and bsearch take no NULL */
     qsort(store->arrays, store->array_count, sizeof *store->arrays, by_name);
+    return FP4_OK;
+}
+
+fp4_status fp4_store_sort(fp4_store *store, fp4_io_error *error)
+{
+    FP4_TRY(fp4_store_order(store));
     for (size_t i = 1; i < store->array_count; i++) {
         const fp4_array *array = &store->arrays[i];
         if (by_name(array - 1, array) == 0)
@@ -136,8 +143,22 @@ fp4_array *fp4_store_find(const fp4_store *store, const char *name)
 
 void fp4_store_free(fp4_store *store)
 {
-    for (fp4_file *file = store->files; file; file = file->next)
+    for (fp4_file *file = store->files; file; file = file->next) {
         fp4_unmap(&file->mapping);
+        json_decref(file->properties);
+    }
     free(store->arrays);
     fp4_arena_free(&store->arena);
+}
+
+const char *fp4_file_property(const fp4_file *file, const char *key)
+{
+    return json_string_value(json_object_get(file->properties, key));
+}
+
+float fp4_array_number(const fp4_array *array, size_t index)
+{
+    if (array->type <= FP4_TYPE_F16)
+        return fp4_load_value(array->data, (fp4_dtype)array->type, index);
+    return fp4_minifloat_decode(&fp4_minifloats[FP4_E8M0], array->data[index]);
 }

@@ -6,6 +6,8 @@
 #include "io/util/arena.h"
 #include "io/util/files.h"
 
+#include <jansson.h>
+
 typedef enum fp4_container {
     FP4_SAFETENSORS,
     FP4_GGUF,
@@ -23,9 +25,10 @@ typedef struct fp4_file {
     size_t metadata_bytes;
     uint64_t pair_count; /* GGUF only, as are the next two */
     uint32_t alignment;
-    uint32_t splits; /* how many files the model is split into; 0 if it does not say */
-    bool is_for_comfyui;
-    const char *transposed; /* the file lists these names, if any, for fp4_matches_any() */
+    uint32_t splits;    /* how many files the model is split into; 0 if it does not say */
+    json_t *properties; /* safetensors' metadata again, as an object; NULL if there is none */
+    bool is_transposed; /* .npy only: it is in Fortran order */
+    bool is_unlisted;   /* the model's index leaves it out */
 } fp4_file;
 
 typedef struct fp4_array {
@@ -59,11 +62,23 @@ fp4_status fp4_store_parse(fp4_store *store, fp4_file *file, fp4_io_error *error
 /* For the parsers. It copies the name and the shape, and works out `bytes`. */
 fp4_status fp4_store_add_array(fp4_store *store, fp4_array array, fp4_io_error *error);
 
-/* Sorts the arrays by name, which must be unique. After this, they can be found. */
+/* Sorts the arrays by name. After this they can be found. The second demands unique names. */
+fp4_status fp4_store_order(fp4_store *store);
 fp4_status fp4_store_sort(fp4_store *store, fp4_io_error *error);
 fp4_array *fp4_store_find(const fp4_store *store, const char *name);
 
 void fp4_store_free(fp4_store *store);
+
+/* A value of a safetensors file's metadata; NULL if there is none. */
+const char *fp4_file_property(const fp4_file *file, const char *key);
+
+/* One number of an array of F32, BF16, F16, or of E8M0 bytes in either of their types. */
+float fp4_array_number(const fp4_array *array, size_t index);
+
+static inline size_t fp4_array_count(const fp4_array *array)
+{
+    return array->bytes / fp4_types[array->type].block_bytes * fp4_types[array->type].block_values;
+}
 
 /* Fails if the file is what a failed download leaves: empty, a web page, a Git LFS pointer. */
 fp4_status fp4_check_download(const fp4_mapping *mapping, const char *path, fp4_io_error *error);
@@ -79,8 +94,5 @@ fp4_status fp4_parse_imatrix(fp4_store *store, fp4_file *file, fp4_io_error *err
 
 /* What an importance matrix adds to a weight's name. */
 #define FP4_IMPORTANCE_ENDING ".in_sum2"
-
-/* The key of __metadata__ that holds fp4_file.transposed. */
-#define FP4_TRANSPOSED_KEY "libfp4.transposed"
 
 #endif

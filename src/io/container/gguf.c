@@ -1,11 +1,11 @@
 /* Reads GGUF, versions 2 and 3: counts, key-value pairs, tensor descriptions, aligned data. */
 #include "io/container/gguf.h"
 
+#include "base/bits.h"
 #include "base/compiler.h"
 #include "base/size.h"
 
 #include <inttypes.h>
-#include <jansson.h>
 
 #define DEFAULT_ALIGNMENT 32
 #define MAX_ALIGNMENT     (1U << 21)
@@ -91,9 +91,55 @@ fp4_status fp4_gguf_next_pair(fp4_gguf_pair *pair, fp4_gguf_cursor *cursor)
     FP4_TRY(read_string(pair->key, sizeof pair->key, cursor));
     FP4_TRY(read_number(&type, cursor, 4));
     pair->type = (uint32_t)type;
+    pair->value_at = cursor->at;
     if (number_size(type) > 0)
         return read_number(&pair->number, cursor, number_size(type));
     return skip_values(cursor, type, 1, 0);
+}
+
+static json_t *number_as_json(uint64_t bits, uint64_t type)
+{
+    static const bool is_signed[] = {[1] = true, [3] = true, [FP4_GGUF_I32] = true, [11] = true};
+    const uint64_t sign = (uint64_t)1 << (8 * number_size(type) - 1);
+    double wide;
+
+    if (type == FP4_GGUF_F32)
+        return json_real((double)fp4_from_bits((uint32_t)bits));
+    if (type == FP4_GGUF_F64)
+        return json_real(*(double *)memcpy(&wide, &bits, sizeof wide));
+    return json_real((double)(bits & ~sign) + (double)(bits & sign) * (is_signed[type] ? -1 : 1));
+}
+
+static json_t *read_value(fp4_gguf_cursor *cursor, uint64_t type, size_t index)
+{
+    uint64_t number;
+
+    if (type == FP4_GGUF_ARRAY && index != SIZE_MAX) {
+        if (read_number(&type, cursor, 4) || read_number(&number, cursor, 8) || index >= number ||
+            skip_values(cursor, type, index, 1))
+            return NULL;
+    } else if (index != SIZE_MAX) {
+        return NULL;
+    }
+    if (type == FP4_GGUF_ARRAY)
+        return json_array();
+    if (read_number(&number, cursor, type == FP4_GGUF_STRING ? 8 : number_size(type)))
+        return NULL;
+    if (type != FP4_GGUF_STRING)
+        return number_as_json(number, type);
+    return json_stringn_nocheck((const char *)cursor->file->mapping.bytes + cursor->at,
+                                (size_t)number);
+}
+
+json_t *fp4_gguf_value(const fp4_file *file, const char *key, size_t index)
+{
+    fp4_gguf_cursor cursor = fp4_gguf_first_pair(file, NULL);
+    fp4_gguf_pair pair;
+
+    for (uint64_t i = 0; i < file->pair_count && fp4_gguf_next_pair(&pair, &cursor) == FP4_OK; i++)
+        if (strcmp(pair.key, key) == 0)
+            return read_value(&(fp4_gguf_cursor){file, pair.value_at, NULL}, pair.type, index);
+    return NULL;
 }
 
 static fp4_status read_pairs(fp4_file *file, fp4_gguf_cursor *cursor)

@@ -9,8 +9,11 @@
 typedef enum fp4_gguf_type {
     FP4_GGUF_U32 = 4,
     FP4_GGUF_I32 = 5,
+    FP4_GGUF_F32 = 6,
+    FP4_GGUF_BOOL = 7,
     FP4_GGUF_STRING = 8,
-    FP4_GGUF_ARRAY = 9
+    FP4_GGUF_ARRAY = 9,
+    FP4_GGUF_F64 = 12
 } fp4_gguf_type;
 
 typedef struct fp4_gguf_cursor {
@@ -21,10 +24,22 @@ typedef struct fp4_gguf_cursor {
 
 typedef struct fp4_gguf_pair {
     size_t start; /* in the file */
-    char key[64]; /* cut short if longer, which none of ours is */
+    size_t value_at;
+    char key[256]; /* cut short if longer */
     uint32_t type;
     uint64_t number; /* the value's bytes, if it is a number */
 } fp4_gguf_pair;
+
+static inline fp4_gguf_cursor fp4_gguf_first_pair(const fp4_file *file, fp4_io_error *error)
+{
+    return (fp4_gguf_cursor){file, (size_t)(file->metadata - file->mapping.bytes), error};
+}
+
+/*
+ * The number or text under a key of a parsed file, as JSON that the caller releases. With an
+ * `index` other than SIZE_MAX, it is that element of an array. NULL if there is none.
+ */
+json_t *fp4_gguf_value(const fp4_file *file, const char *key, size_t index);
 
 fp4_status fp4_gguf_next_pair(fp4_gguf_pair *pair, fp4_gguf_cursor *cursor);
 

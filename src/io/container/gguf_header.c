@@ -3,9 +3,7 @@
 #include "io/container/gguf.h"
 #include "io/util/names.h"
 
-#define COUNTS_OFFSET        8
-#define QUANTIZATION_VERSION 2
-#define REPLACED_KEYS        "general.file_type general.quantization_version " FP4_STAMP_KEY
+#define COUNTS_OFFSET 8
 
 typedef struct writer {
     FILE *stream;
@@ -26,41 +24,66 @@ static void put_string(const writer *w, const char *text)
     fputs(text, w->stream);
 }
 
-static void put_pair(writer *w, const char *key, fp4_gguf_type type, uint32_t number)
+static fp4_gguf_type type_of(const json_t *value)
+{
+    if (json_is_string(value))
+        return FP4_GGUF_STRING;
+    return json_is_boolean(value) ? FP4_GGUF_BOOL : FP4_GGUF_U32;
+}
+
+static void put_value(const writer *w, const json_t *value)
+{
+    if (json_is_string(value))
+        put_string(w, json_string_value(value));
+    else if (json_is_boolean(value))
+        put_number(w, json_is_true(value), 1);
+    else
+        put_number(w, (uint64_t)json_integer_value(value), 4);
+}
+
+static void put_key(writer *w, const char *key, fp4_gguf_type type)
 {
     put_string(w, key);
     put_number(w, type, 4);
-    put_number(w, number, 4);
     w->pairs++;
+}
+
+static void put_pair(writer *w, const char *key, const json_t *value)
+{
+    if (!json_is_array(value)) {
+        put_key(w, key, type_of(value));
+        put_value(w, value);
+        return;
+    }
+    put_key(w, key, FP4_GGUF_ARRAY);
+    put_number(w, type_of(json_array_get(value, 0)), 4);
+    put_number(w, json_array_size(value), 8);
+    for (size_t i = 0; i < json_array_size(value); i++)
+        put_value(w, json_array_get(value, i));
 }
 
 static fp4_status write_pairs(writer *w, const fp4_header *header, fp4_io_error *error)
 {
     const fp4_file *source = w->source;
-    fp4_gguf_cursor cursor = {source, (size_t)(source->metadata - source->mapping.bytes), error};
     const char *split_keys = header->arrays_in_all_splits ? "split.tensors.count" : "split.*";
+    fp4_gguf_cursor cursor = fp4_gguf_first_pair(source, error);
+    json_t *properties = header->properties;
 
-    if (header->stamp) {
-        put_string(w, FP4_STAMP_KEY);
-        put_number(w, FP4_GGUF_STRING, 4);
-        put_string(w, header->stamp);
-        w->pairs++;
-    }
+    for (void *at = json_object_iter(properties); at; at = json_object_iter_next(properties, at))
+        put_pair(w, json_object_iter_key(at), json_object_iter_value(at));
     for (uint64_t i = 0; i < source->pair_count; i++) {
         fp4_gguf_pair pair;
 
         FP4_TRY(fp4_gguf_next_pair(&pair, &cursor));
-        if (fp4_matches_any(pair.key, REPLACED_KEYS) || fp4_matches_any(pair.key, split_keys))
+        if (!fp4_header_keeps(header, pair.key) || fp4_matches_any(pair.key, split_keys))
             continue;
         fwrite(source->mapping.bytes + pair.start, 1, cursor.at - pair.start, w->stream);
         w->pairs++;
     }
-    if (source->number == 0) {
-        put_pair(w, "general.quantization_version", FP4_GGUF_U32, QUANTIZATION_VERSION);
-        put_pair(w, "general.file_type", FP4_GGUF_U32, header->file_type);
+    if (header->arrays_in_all_splits) {
+        put_key(w, "split.tensors.count", FP4_GGUF_I32);
+        put_number(w, header->arrays_in_all_splits, 4);
     }
-    if (header->arrays_in_all_splits)
-        put_pair(w, "split.tensors.count", FP4_GGUF_I32, (uint32_t)header->arrays_in_all_splits);
     return FP4_OK;
 }
 

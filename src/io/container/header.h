@@ -23,19 +23,22 @@ typedef struct fp4_outputs {
     const void *list;
 } fp4_outputs;
 
-#define FP4_STAMP_KEY "libfp4.stamp"
-
 typedef struct fp4_header {
     fp4_outputs outputs;
-    const fp4_file *source; /* whose metadata is kept, apart from the following */
-    const char *stamp;      /* the first metadata value, under FP4_STAMP_KEY, or NULL */
-    /* For safetensors. */
-    bool is_for_mlx;
-    const char *transposed; /* or NULL */
-    /* For GGUF. */
-    uint32_t file_type;
-    size_t arrays_in_all_splits; /* 0 if the new file stands alone */
+    const fp4_file *source; /* whose metadata is kept, but for the keys of the next two */
+    /*
+     * The first metadata of the new file. Values are text, or in GGUF also integers, and lists of
+     * text or of booleans.
+     */
+    json_t *properties;
+    const char *stale_keys;      /* for fp4_matches_any() */
+    size_t arrays_in_all_splits; /* for GGUF; 0 if the new file stands alone */
 } fp4_header;
+
+static inline bool fp4_header_keeps(const fp4_header *header, const char *key)
+{
+    return !json_object_get(header->properties, key) && !fp4_matches_any(key, header->stale_keys);
+}
 
 /* Each extends the file to its full size, and gives the offset of its data. */
 fp4_status fp4_write_safetensors_header(uint64_t *data_offset, fp4_sink *sink,

@@ -94,7 +94,7 @@ fp4_status fp4_parse_npy(fp4_store *store, fp4_file *file, fp4_io_error *error)
         const size_t rows = shape[0];
         shape[0] = shape[1];
         shape[1] = rows;
-        file->transposed = "*";
+        file->is_transposed = true;
     }
 
     fp4_printable(name, sizeof name, fp4_base_name(file->path));

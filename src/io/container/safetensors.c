@@ -8,13 +8,14 @@
 #include <stdlib.h>
 
 #define LENGTH_BYTES          8
-#define MAX_DESCRIPTION_BYTES 16384 /* of one tensor */
-#define MAX_TRANSPOSED_BYTES  256
+#define MAX_DESCRIPTION_BYTES 16384             /* of one tensor */
+#define MAX_PROPERTY_BYTES    ((size_t)8 << 20) /* in all; later values are copied, but not read */
 
 typedef struct header {
     fp4_store *store;
     fp4_file *file;
     size_t data_offset;
+    size_t property_bytes;
     uint64_t end; /* of the array that ends last */
 } header;
 
@@ -26,15 +27,14 @@ static fp4_status read_metadata(void *context, const char *key, fp4_json *json)
     if (fp4_json_peek(json) != '"')
         return FP4_FAIL(json->error, FP4_ERROR_BAD_FILE, "%s: metadata %s is not a string",
                         json->path, key);
-    h->file->is_for_comfyui |= strcmp(key, "_quantization_metadata") == 0;
-    if (strcmp(key, FP4_TRANSPOSED_KEY) != 0)
-        return fp4_json_value(NULL, json, FP4_MAX_HEADER_BYTES);
-
-    FP4_TRY(fp4_json_value(&value, json, MAX_TRANSPOSED_BYTES));
-    h->file->transposed =
-        fp4_arena_text(&h->store->arena, json_string_value(value), json_string_length(value));
-    json_decref(value);
-    FP4_NEED(h->file->transposed);
+    FP4_TRY(fp4_json_value(&value, json, FP4_MAX_HEADER_BYTES));
+    h->property_bytes += json->at - json->member_at;
+    if (h->property_bytes > MAX_PROPERTY_BYTES) {
+        json_decref(value);
+        return FP4_OK;
+    }
+    FP4_NEED(h->file->properties = fp4_json_set(
+                 h->file->properties ? h->file->properties : json_object(), key, value));
     return FP4_OK;
 }
 
@@ -155,7 +155,7 @@ fp4_status fp4_parse_safetensors(fp4_store *store, fp4_file *file, fp4_io_error 
         return FP4_FAIL(error, FP4_ERROR_LIMIT,
                         "%s claims a header of %" PRIu64 " bytes, past the limit of %d", file->path,
                         length, FP4_MAX_HEADER_BYTES);
-    header h = {store, file, LENGTH_BYTES + (size_t)length, LENGTH_BYTES + length};
+    header h = {store, file, LENGTH_BYTES + (size_t)length, .end = LENGTH_BYTES + length};
     if (h.data_offset > file->mapping.size)
         return fp4_truncated(file, h.data_offset, error);
 

@@ -10,16 +10,24 @@ typedef struct writer {
     uint64_t end;
 } writer;
 
-static fp4_status copy_metadata(void *stream, const char *key, fp4_json *json)
+typedef struct copier {
+    FILE *stream;
+    const fp4_header *header;
+} copier;
+
+static fp4_status copy_metadata(void *context, const char *key, fp4_json *json)
 {
+    const copier *c = context;
+
     FP4_TRY(fp4_json_value(NULL, json, FP4_MAX_HEADER_BYTES));
-    if (!fp4_matches_any(key, "format " FP4_STAMP_KEY " " FP4_TRANSPOSED_KEY)) {
-        fputc(',', stream);
-        fwrite(json->text + json->member_at, 1, json->at - json->member_at, stream);
+    if (fp4_header_keeps(c->header, key)) {
+        fputc(',', c->stream);
+        fwrite(json->text + json->member_at, 1, json->at - json->member_at, c->stream);
     }
     return FP4_OK;
 }
 
+/* There is always a property, since loaders want one called "format". */
 static fp4_status write_metadata(FILE *stream, const fp4_header *header, fp4_io_error *error)
 {
     const fp4_file *source = header->source;
@@ -28,15 +36,11 @@ static fp4_status write_metadata(FILE *stream, const fp4_header *header, fp4_io_
                      .path = source->path,
                      .error = error};
 
-    fprintf(stream, "\"__metadata__\":{\"format\":\"%s\"", header->is_for_mlx ? "mlx" : "pt");
-    if (header->stamp)
-        fprintf(stream, ",\"" FP4_STAMP_KEY "\":\"%s\"", header->stamp);
-    if (header->transposed) {
-        fputc(',', stream);
-        FP4_TRY(fp4_json_write_member(stream, FP4_TRANSPOSED_KEY, json_string(header->transposed)));
-    }
+    fputs("\"__metadata__\":{", stream);
+    if (json_dumpf(header->properties, stream, JSON_COMPACT | JSON_EMBED) != 0 && !ferror(stream))
+        return FP4_ERROR_OUT_OF_MEMORY;
     if (source->metadata)
-        FP4_TRY(fp4_json_members(&kept, copy_metadata, stream));
+        FP4_TRY(fp4_json_members(&kept, copy_metadata, &(copier){stream, header}));
     fputc('}', stream);
     return FP4_OK;
 }

@@ -16,8 +16,10 @@ const fp4_type_row fp4_types[] = {
     [FP4_TYPE_E8M0] = {"F8_E8M0", 1, 1, true, -1},
     [FP4_TYPE_GGML_MXFP4] = {"MXFP4", 32, 17, false, 39},
     [FP4_TYPE_GGML_NVFP4] = {"NVFP4", 64, 36, false, 40},
+    [FP4_TYPE_GGML_Q8_0] = {"Q8_0", 32, 34, false, 8},
+    [FP4_TYPE_I8] = {"I8", 1, 1, true, 24},
+    {"F4", 2, 1, true, -1},
     {"BOOL", 1, 1, true, -1},
-    {"I8", 1, 1, true, 24},
     {"I16", 1, 2, true, 25},
     {"I32", 1, 4, true, 26},
     {"I64", 1, 8, true, 27},
@@ -29,12 +31,10 @@ const fp4_type_row fp4_types[] = {
     {"F8_E5M2FNUZ", 1, 1, true, -1},
     {"F6_E2M3", 4, 3, true, -1},
     {"F6_E3M2", 4, 3, true, -1},
-    {"F4", 2, 1, true, -1},
     {"Q4_0", 32, 18, false, 2},
     {"Q4_1", 32, 20, false, 3},
     {"Q5_0", 32, 22, false, 6},
     {"Q5_1", 32, 24, false, 7},
-    {"Q8_0", 32, 34, false, 8},
     {"Q8_1", 32, 36, false, 9},
     {"Q2_K", 256, 84, false, 10},
     {"Q3_K", 256, 110, false, 11},
@@ -71,6 +71,24 @@ bool fp4_type_from_ggml(fp4_type *type, uint32_t number)
         if (fp4_types[*type].ggml_number == (int64_t)number)
             return true;
     return false;
+}
+
+fp4_format fp4_format_of_type(fp4_type type)
+{
+    static const fp4_format formats[] = {[FP4_TYPE_GGML_MXFP4] = FP4_MXFP4,
+                                         [FP4_TYPE_GGML_NVFP4] = FP4_NVFP4,
+                                         [FP4_TYPE_GGML_Q8_0] = FP4_INT8_G32};
+
+    return type < FP4_COUNT_OF(formats) ? formats[type] : 0;
+}
+
+fp4_type fp4_type_of_format(fp4_format format)
+{
+    fp4_type type = FP4_TYPE_GGML_MXFP4;
+
+    while (type < FP4_TYPE_GGML_Q8_0 && fp4_format_of_type(type) != format)
+        type++;
+    return type;
 }
 
 bool fp4_type_is_quantized(fp4_type type)

@@ -18,7 +18,9 @@ typedef enum fp4_type {
     FP4_TYPE_E4M3,
     FP4_TYPE_E8M0,
     FP4_TYPE_GGML_MXFP4,
-    FP4_TYPE_GGML_NVFP4
+    FP4_TYPE_GGML_NVFP4,
+    FP4_TYPE_GGML_Q8_0,
+    FP4_TYPE_I8
 } fp4_type;
 
 typedef struct fp4_type_row {
@@ -38,6 +40,10 @@ static inline bool fp4_type_is_float(fp4_type type)
 {
     return type <= FP4_TYPE_F64;
 }
+
+/* The format whose blocks a ggml type holds, or 0; and the other way round. */
+fp4_format fp4_format_of_type(fp4_type type);
+fp4_type fp4_type_of_format(fp4_format format);
 
 /* Whether it holds floats of 8 bits or fewer, or blocks. */
 bool fp4_type_is_quantized(fp4_type type);

@@ -1,99 +1,64 @@
 #include "io/layout/naming.h"
 
-#include "base/compiler.h"
-#include "io/util/names.h"
-
-#define OWN FP4_OWN_MARK "v1."
-
-/* A layout writes its first spelling, as a rule. */
-static const fp4_spelling spellings[] = {
-    {FP4_LAYOUT_COMPRESSED_TENSORS,
-     {"_packed", "_scale", "_global_scale", "^input_global_scale"},
-     .meaning = FP4_MEANS_DIVISOR},
-    {FP4_LAYOUT_MODELOPT,
-     {"", "_scale", "_scale_2", "^input_scale"},
-     .meaning = FP4_MEANS_MULTIPLIER},
-    /* The stacked experts of Llama 4 and gpt-oss. */
-    {FP4_LAYOUT_MODELOPT,
-     {"", "_weight_scale", "_weight_scale_2", "_input_scale"},
-     .meaning = FP4_MEANS_MULTIPLIER,
-     .is_transposed = true},
-    /* Hugging Face's names, then OpenAI's own. */
-    {FP4_LAYOUT_GPT_OSS, {"_blocks", "_scales"}, .codes_are_blocks = true},
-    {FP4_LAYOUT_GPT_OSS, {".blocks", ".scales"}, .codes_are_blocks = true},
-    {FP4_LAYOUT_MLX,
-     {"", "^scales", "^global_scale"},
-     .meaning = FP4_MEANS_AMAX,
-     .tensor_scale_is_optional = true,
-     .codes_are_words = true},
-    {FP4_LAYOUT_GGUF,
-     {"", NULL, "^scale", "^input_scale"},
-     .meaning = FP4_MEANS_MULTIPLIER,
-     .tensor_scale_is_optional = true},
-    /* The codes keep the weight's name, so that other loaders stop at their shape. */
-    {FP4_LAYOUT_LIBFP4,
-     {"", OWN "%.scales", OWN "tensor_scale", OWN "input_scale", OWN "rotation"},
-     .meaning = FP4_MEANS_MULTIPLIER,
-     .codes_are_blocks = true},
-};
-
-const char *fp4_layout_name(fp4_layout layout)
+bool fp4_part_name(fp4_name name, const char *weight, const fp4_naming *naming, fp4_part part,
+                   size_t alternative, fp4_format format)
 {
-    static const char *const names[] = {
-        [FP4_LAYOUT_COMPRESSED_TENSORS] = "compressed-tensors",
-        [FP4_LAYOUT_MODELOPT] = "modelopt",
-        [FP4_LAYOUT_GPT_OSS] = "gpt-oss",
-        [FP4_LAYOUT_MLX] = "mlx",
-        [FP4_LAYOUT_GGUF] = "gguf",
-        [FP4_LAYOUT_LIBFP4] = "libfp4",
-    };
-
-    return (size_t)layout < FP4_COUNT_OF(names) ? names[layout] : NULL;
-}
-
-const fp4_spelling *fp4_spelling_at(size_t index)
-{
-    return index < FP4_COUNT_OF(spellings) ? &spellings[index] : NULL;
-}
-
-const fp4_spelling *fp4_spelling_for(fp4_layout layout, const char *name)
-{
-    const fp4_spelling *spelling = spellings;
-
-    while (spelling->layout != layout)
-        spelling++;
-    return spelling + (layout == FP4_LAYOUT_GPT_OSS && fp4_ends_with(name, "weight"));
-}
-
-bool fp4_layout_holds(fp4_layout layout, fp4_format format)
-{
-    if (format == FP4_MXFP4)
-        return layout != FP4_LAYOUT_MODELOPT;
-    if (format == FP4_NVFP4)
-        return layout != FP4_LAYOUT_GPT_OSS;
-    return layout == FP4_LAYOUT_LIBFP4;
-}
-
-bool fp4_part_name(fp4_name name, const char *weight, const fp4_spelling *spelling, fp4_part part,
-                   fp4_format format)
-{
-    const char *ending = spelling->endings[part];
-    size_t kept = strlen(weight);
+    const char *ending = naming->endings[part];
     const char *dot = "";
+    int kept = (int)strlen(weight);
 
+    while (ending && alternative-- > 0)
+        ending = strchr(ending, ' ') ? strchr(ending, ' ') + 1 : NULL;
     if (!ending)
         return false;
     if (*ending == '^') {
         ending++;
         if (fp4_ends_with(weight, "weight"))
-            kept -= strlen("weight");
+            kept -= (int)strlen("weight");
         else
             dot = ".";
     }
 
-    const size_t before = strcspn(ending, "%");
-    const bool has_format = ending[before] != '\0';
-    return snprintf(name, sizeof(fp4_name), "%.*s%s%.*s%s%s", (int)kept, weight, dot, (int)before,
+    const char *last_dot = strrchr(weight, '.');
+    const int parent = naming->marks_leaf && last_dot ? (int)(last_dot - weight) + 1 : 0;
+    const int before = (int)strcspn(ending, "% ");
+    const bool has_format = ending[before] == '%';
+    const char *after = ending + before + has_format;
+
+    return snprintf(name, sizeof(fp4_name), "%.*s%s%.*s%s%.*s%s%.*s", parent, weight,
+                    naming->marks_leaf ? "_" : "", kept - parent, weight + parent, dot, before,
                     ending, has_format ? fp4_format_describe(format)->name : "",
-                    ending + before + has_format) < (int)sizeof(fp4_name);
+                    (int)strcspn(after, " "), after) < (int)sizeof(fp4_name);
+}
+
+static bool has_type_of_codes(const fp4_array *array, fp4_code_array codes)
+{
+    static const fp4_type types[] = {[FP4_NIBBLES_IN_U8] = FP4_TYPE_U8,
+                                     [FP4_NIBBLES_IN_I8] = FP4_TYPE_I8,
+                                     [FP4_CODES_IN_E4M3] = FP4_TYPE_E4M3,
+                                     [FP4_CODES_IN_WORDS] = FP4_TYPE_U32,
+                                     [FP4_CODES_IN_BLOCKS] = FP4_TYPE_U8};
+
+    if (codes == FP4_CODES_IN_GGML)
+        return fp4_format_of_type(array->type) != 0;
+    return array->type == types[codes] && array->rank >= (codes == FP4_CODES_IN_BLOCKS ? 3 : 2) &&
+           array->file->container == FP4_SAFETENSORS;
+}
+
+bool fp4_name_from_codes(fp4_name weight, const fp4_array *codes, const fp4_naming *naming)
+{
+    const char *ending = naming->endings[FP4_CODES];
+
+    if (!has_type_of_codes(codes, naming->codes) || !fp4_ends_with(codes->name, ending))
+        return false;
+    snprintf(weight, sizeof(fp4_name), "%.*s", (int)(strlen(codes->name) - strlen(ending)),
+             codes->name);
+    if (!naming->marks_leaf)
+        return true;
+
+    char *leaf = strrchr(weight, '.') ? strrchr(weight, '.') + 1 : weight;
+    if (*leaf != '_')
+        return false;
+    memmove(leaf, leaf + 1, strlen(leaf));
+    return true;
 }

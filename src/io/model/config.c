@@ -1,119 +1,211 @@
 #include "io/model/config.h"
 
-#include "io/container/file.h"
-#include "io/util/names.h"
+#include "io/container/gguf.h"
+#include "io/model/model.h"
 
-bool fp4_is_quantization_key(const char *key)
+#include <math.h>
+#include <stdlib.h>
+
+/* Python writes Infinity and NaN, which are not JSON. Each stand-in is as long as its word. */
+#define STAND_IN_VALUE    1.79e308
+#define INFINITY_STAND_IN "1.79e308"
+#define NAN_STAND_IN      "{ }"
+
+static void replace_word(char *at, const char *word, const char *stand_in)
 {
-    return fp4_matches_any(key, "quantization_config compression_config quantization");
+    if (fp4_starts_with(at, word))
+        memcpy(at, stand_in, strlen(word));
 }
 
-bool fp4_is_inner_config(const char *key, fp4_json *json)
+static void replace_non_finite(char *text)
 {
-    return strcmp(key, "text_config") == 0 && fp4_json_peek(json) == '{';
+    bool is_in_string = false;
+
+    for (char *at = text; *at; at++) {
+        if (*at == '\\' && at[1]) {
+            at++;
+        } else if (*at == '"') {
+            is_in_string = !is_in_string;
+        } else if (!is_in_string) {
+            replace_word(at, "Infinity", INFINITY_STAND_IN);
+            replace_word(at, "NaN", NAN_STAND_IN);
+        }
+    }
 }
 
-static bool is_text(const json_t *value, const char *words)
+static fp4_status read_member(void *root, const char *key, fp4_json *json)
 {
-    return json_is_string(value) && fp4_matches_any(json_string_value(value), words);
-}
-
-static bool is_set(const json_t *value)
-{
-    return json_object_size(value) > 0 || (json_is_string(value) && !is_text(value, "none None"));
-}
-
-static void read_cache_setting(fp4_config *config, const json_t *quantization, const char *key)
-{
-    const json_t *value = json_object_get(quantization, key);
-    const json_t *strategy = json_object_get(value, "strategy");
-
-    if (is_text(value, "FP8") || (json_number_value(json_object_get(value, "num_bits")) == 8 &&
-                                  is_text(json_object_get(value, "type"), "float") &&
-                                  !json_is_true(json_object_get(value, "dynamic")) &&
-                                  (!strategy || is_text(strategy, "tensor"))))
-        config->has_fp8_cache = true;
-    else if (is_set(value))
-        config->cache_setting = key;
-}
-
-static void read_quantization(fp4_config *config, const json_t *quantization)
-{
-    json_t *groups = json_object_get(quantization, "config_groups");
-
-    config->is_quantized |= is_set(quantization);
-    read_cache_setting(config, quantization, "kv_cache_scheme");
-    read_cache_setting(config, quantization, "kv_cache_quant_algo");
-    if (is_set(json_object_get(quantization, "transform_config")))
-        config->weight_setting = "transform_config";
-    for (void *at = json_object_iter(groups); at; at = json_object_iter_next(groups, at))
-        if (is_set(json_object_get(json_object_iter_value(at), "input_activations")))
-            config->quantizes_activations = true;
-}
-
-static fp4_status read_inner_member(void *context, const char *key, fp4_json *json)
-{
-    fp4_config *config = context;
     json_t *value;
 
     FP4_TRY(fp4_json_value(&value, json, FP4_MAX_CONFIG_BYTES));
-    if (fp4_is_quantization_key(key))
-        read_quantization(config, value);
-    if (strcmp(key, "model_type") == 0)
-        config->is_gpt_oss |= is_text(value, "gpt_oss");
-    json_decref(value);
-    return FP4_OK;
+    return json_object_set_new(root, key, value) == 0 ? FP4_OK : FP4_ERROR_OUT_OF_MEMORY;
 }
 
-static fp4_status read_member(void *context, const char *key, fp4_json *json)
+static fp4_status parse(fp4_config_file *file, fp4_arena *arena, const fp4_mapping *mapping,
+                        const char *path, fp4_io_error *error)
 {
-    fp4_config *config = context;
-
-    config->is_multimodal |= fp4_matches_any(key, "text_config vision_config audio_config");
-    if (fp4_is_inner_config(key, json))
-        return fp4_json_members(json, read_inner_member, config);
-    return read_inner_member(config, key, json);
-}
-
-/* Python writes Infinity and NaN, which are not JSON. */
-static void replace_with_digits(char *text, const char *word)
-{
-    for (char *at = strstr(text, word); at; at = strstr(at, word))
-        memset(at, '1', strlen(word));
-}
-
-static fp4_status read_file(fp4_config *config, fp4_arena *arena, const char *folder,
-                            const char *name, fp4_io_error *error)
-{
-    fp4_mapping *mapping = &config->mapping;
-    fp4_path path;
-
-    FP4_TRY(fp4_make_path(path, error, "%s/%s", folder, name));
-    if (!fp4_exists(path))
-        return FP4_OK;
-    FP4_TRY(fp4_map(mapping, path, error));
     FP4_TRY(fp4_check_download(mapping, path, error));
     if (mapping->size > FP4_MAX_CONFIG_BYTES)
         return FP4_FAIL(error, FP4_ERROR_LIMIT, "%s exceeds the limit of %d bytes", path,
                         FP4_MAX_CONFIG_BYTES);
 
-    char *text = fp4_arena_text(arena, (const char *)mapping->bytes, mapping->size);
-    FP4_NEED(text);
-    replace_with_digits(text, "Infinity");
-    replace_with_digits(text, "NaN");
-    config->json =
-        (fp4_json){.text = text, .size = mapping->size, .has_any_numbers = true, .path = name};
+    char *copy = fp4_arena_text(arena, (const char *)mapping->bytes, mapping->size);
+    FP4_NEED(copy);
+    FP4_NEED(file->text = fp4_arena_text(arena, copy, mapping->size));
+    FP4_NEED(file->root = json_object());
+    replace_non_finite(copy);
+    file->json = (fp4_json){.text = copy, .size = mapping->size, .has_any_numbers = true};
+    FP4_NEED(file->json.path = fp4_arena_text(arena, path, strlen(path)));
 
-    fp4_json json = config->json;
-    json.path = path;
+    fp4_json json = file->json;
     json.error = error;
-    return fp4_json_document(&json, read_member, config);
+    return fp4_json_document(&json, read_member, file->root);
 }
 
-fp4_status fp4_read_config(fp4_config *config, fp4_arena *arena, const char *folder,
-                           fp4_io_error *error)
+fp4_status fp4_read_config_file(fp4_config_file *file, fp4_arena *arena, const char *folder,
+                                const char *name, fp4_io_error *error)
 {
-    FP4_TRY(read_file(config, arena, folder, FP4_MODELOPT_CONFIG_NAME, error));
-    fp4_unmap(&config->mapping);
-    return read_file(config, arena, folder, FP4_CONFIG_NAME, error);
+    fp4_mapping mapping;
+    fp4_path path;
+
+    FP4_TRY(fp4_join(path, folder, name, error));
+    if (!fp4_exists(path))
+        return FP4_OK;
+    FP4_TRY(fp4_map(&mapping, path, error));
+
+    const fp4_status status = parse(file, arena, &mapping, path, error);
+    fp4_unmap(&mapping);
+    return status;
+}
+
+void fp4_config_free(fp4_config *config)
+{
+    json_decref(config->main.root);
+    json_decref(config->quantization);
+}
+
+static bool is_number(const char *text, size_t length)
+{
+    return length > 0 && strspn(text, "0123456789") == length;
+}
+
+static json_t *follow_path(json_t *value, const char *path)
+{
+    for (const char *part = path; value && *part; part += *part == '.') {
+        const size_t length = strcspn(part, ".");
+
+        value = json_is_array(value) && is_number(part, length)
+                    ? json_array_get(value, strtoul(part, NULL, 10))
+                    : json_object_getn(value, part, length);
+        part += length;
+    }
+    return json_is_null(value) ? NULL : value;
+}
+
+static json_t *find_in_gguf(const fp4_file *file, const char *prefix, const char *key)
+{
+    fp4_name name;
+
+    snprintf(name, sizeof name, "%s%s%s", prefix, *prefix ? "." : "", key);
+
+    json_t *value = fp4_gguf_value(file, name, SIZE_MAX);
+    char *dot = strrchr(name, '.');
+    if (value || !dot || !is_number(dot + 1, strlen(dot + 1)))
+        return value;
+    *dot = '\0';
+    return fp4_gguf_value(file, name, strtoul(dot + 1, NULL, 10));
+}
+
+json_t *fp4_config_value(const fp4_config *config, const char *key)
+{
+    json_t *root = config->main.root;
+    json_t *value =
+        config->gguf ? find_in_gguf(config->gguf, "", key) : json_incref(follow_path(root, key));
+
+    if (value)
+        return value;
+    if (!config->gguf)
+        return json_incref(follow_path(json_object_get(root, FP4_TEXT_CONFIG_KEY), key));
+
+    json_t *architecture = fp4_gguf_value(config->gguf, "general.architecture", SIZE_MAX);
+    if (json_is_string(architecture))
+        value = find_in_gguf(config->gguf, json_string_value(architecture), key);
+    json_decref(architecture);
+    return value;
+}
+
+static double number_of(const json_t *value)
+{
+    const double number = json_is_true(value) ? 1 : json_number_value(value);
+
+    return fabs(number) >= STAND_IN_VALUE ? copysign(HUGE_VAL, number) : number;
+}
+
+double fp4_config_number(const fp4_config *config, const char *key)
+{
+    json_t *value = fp4_config_value(config, key);
+    const double number = number_of(value);
+
+    json_decref(value);
+    return number;
+}
+
+static fp4_status look_up(json_t **value, const void *result, const fp4_model *model,
+                          const char *key, fp4_io_error *error)
+{
+    fp4_clear_message(error);
+    if (!result || !model || !key)
+        return fp4_explained(FP4_ERROR_NULL_POINTER, error);
+    *value = fp4_config_value(&model->config, key);
+    if (*value)
+        return FP4_OK;
+    return FP4_FAIL(error, FP4_ERROR_BAD_REQUEST, "the config of %s has no %s", model->path, key);
+}
+
+static fp4_status wrong_kind(const fp4_model *model, const char *key, const char *kind,
+                             fp4_io_error *error)
+{
+    return FP4_FAIL(error, FP4_ERROR_BAD_REQUEST, "in the config of %s, %s is not %s", model->path,
+                    key, kind);
+}
+
+fp4_status fp4_model_config_number(double *number, const fp4_model *model, const char *key,
+                                   fp4_io_error *error)
+{
+    json_t *value;
+
+    FP4_TRY(look_up(&value, number, model, key, error));
+
+    const bool fits = json_is_number(value) || json_is_boolean(value);
+    if (fits)
+        *number = number_of(value);
+    json_decref(value);
+    return fits ? FP4_OK : wrong_kind(model, key, "a number", error);
+}
+
+fp4_status fp4_model_config_text(char *text, size_t size, const fp4_model *model, const char *key,
+                                 fp4_io_error *error)
+{
+    fp4_status status = FP4_OK;
+    json_t *value;
+
+    FP4_TRY(look_up(&value, text, model, key, error));
+
+    const size_t needed = json_string_length(value) + 1;
+    if (!json_is_string(value))
+        status = wrong_kind(model, key, "text", error);
+    else if (needed > size)
+        status = FP4_FAIL(error, FP4_ERROR_LIMIT, "in the config of %s, %s needs %zu bytes",
+                          model->path, key, needed);
+    else
+        memcpy(text, json_string_value(value), needed);
+    json_decref(value);
+    return status;
+}
+
+const char *fp4_model_config_json(const fp4_model *model)
+{
+    const char *text = model ? model->config.main.text : NULL;
+
+    return text && fp4_starts_with(text, FP4_UTF8_MARK) ? text + strlen(FP4_UTF8_MARK) : text;
 }

@@ -1,7 +1,13 @@
-/* Reads unquantized tensors. */
+/* Reads any weight as floats. */
 #include "io/model/region.h"
 
+#include "base/size.h"
+#include "codec/dtype.h"
+
 #include <stdlib.h>
+
+/* Every block and every rotation is a whole fraction of this many columns. */
+#define ALIGNED_COLS ((size_t)128)
 
 /* The region as it lies in the file, where its dtype may yet be F64. */
 static fp4_floats stored(const fp4_item *item, fp4_region region)
@@ -45,7 +51,7 @@ static fp4_status narrow(fp4_floats *floats)
     return FP4_OK;
 }
 
-static fp4_status turn(fp4_floats *floats)
+fp4_status fp4_transpose_floats(fp4_floats *floats)
 {
     const size_t size = fp4_types[floats->dtype].block_bytes;
     void *turned = malloc(floats->rows * floats->cols * size);
@@ -58,13 +64,104 @@ static fp4_status turn(fp4_floats *floats)
     return turned ? FP4_OK : FP4_ERROR_OUT_OF_MEMORY;
 }
 
-fp4_status fp4_load_floats(fp4_floats *floats, const fp4_item *item, fp4_region region,
-                           bool upright)
+fp4_status fp4_convert_floats(fp4_floats *floats, fp4_dtype dtype)
 {
-    *floats = stored(item, region);
-    if (item->parts[FP4_CODES]->type == FP4_TYPE_F64)
-        FP4_TRY(narrow(floats));
-    return upright && item->entry.is_transposed ? turn(floats) : FP4_OK;
+    const size_t stride = floats->cols * fp4_types[dtype].block_bytes;
+
+    if (floats->dtype == dtype)
+        return FP4_OK;
+
+    uint8_t *converted = malloc(floats->rows * stride);
+    FP4_NEED(converted);
+    for (size_t row = 0; row < floats->rows; row++) {
+        const uint8_t *values = (const uint8_t *)floats->values + row * floats->stride;
+
+        for (size_t col = 0; col < floats->cols; col++)
+            fp4_store_value(converted + row * stride, dtype, col,
+                            fp4_load_value(values, floats->dtype, col));
+    }
+    free(floats->allocation);
+    *floats = (fp4_floats){converted, dtype, floats->rows, floats->cols, stride, converted};
+    return FP4_OK;
+}
+
+/* The least region around another that can be loaded and decoded by itself. */
+static fp4_region widen(fp4_region region, const fp4_entry *entry)
+{
+    const size_t tile_rows = fp4_format_describe(entry->format)->block_rows;
+    const bool has_whole_codes = fp4_format_describe(entry->format)->element_bits == 8;
+    const size_t end_row = region.row + region.rows;
+    const size_t end_col = fp4_divide_up(region.col + region.cols, ALIGNED_COLS) * ALIGNED_COLS;
+
+    if (!has_whole_codes || region.row / tile_rows != (end_row - 1) / tile_rows)
+        region.row = region.row / tile_rows * tile_rows;
+    region.rows = end_row - region.row;
+    region.col = region.col / ALIGNED_COLS * ALIGNED_COLS;
+    region.cols = fp4_min_size(end_col, entry->cols) - region.col;
+    return region;
+}
+
+static fp4_status restore_columns(float *values, const fp4_item *item, fp4_region region)
+{
+    const fp4_array *scales = item->parts[FP4_COLUMN_SCALES];
+
+    if (item->entry.rotation.points)
+        FP4_TRY(fp4_rotate(values, values, FP4_F32, region.rows, region.cols, item->entry.rotation,
+                           &(fp4_rotate_options){.inverse = true}));
+    for (size_t col = 0; scales && col < region.cols; col++) {
+        const float scale = fp4_array_number(scales, region.col + col);
+
+        for (size_t row = 0; row < region.rows; row++)
+            values[row * region.cols + col] *= scale;
+    }
+    return FP4_OK;
+}
+
+static fp4_status decode(fp4_floats *floats, const fp4_item *item, fp4_region region,
+                         fp4_float_request request)
+{
+    const bool is_plain = !item->entry.rotation.points && !item->parts[FP4_COLUMN_SCALES];
+    const fp4_dtype dtype = is_plain ? request.dtype : FP4_F32;
+    const size_t size = fp4_types[dtype].block_bytes;
+    const fp4_region wide = widen(region, &item->entry);
+    uint8_t *values = floats->allocation = malloc(wide.rows * wide.cols * size);
+    fp4_tensor tensor;
+
+    FP4_NEED(values);
+    FP4_TRY(fp4_load_region(&tensor, item, wide, request.error));
+
+    const fp4_status status = fp4_dequantize(values, dtype, &tensor, NULL);
+    fp4_tensor_free(&tensor);
+    FP4_TRY(status);
+    if (!is_plain)
+        FP4_TRY(restore_columns(floats->allocation, item, wide));
+    *floats =
+        (fp4_floats){values + ((region.row - wide.row) * wide.cols + region.col - wide.col) * size,
+                     dtype,
+                     region.rows,
+                     region.cols,
+                     wide.cols * size,
+                     values};
+    return fp4_convert_floats(floats, request.dtype);
+}
+
+fp4_status fp4_load_floats(fp4_floats *floats, const fp4_item *item, fp4_region region,
+                           fp4_float_request request)
+{
+    const fp4_item *whole = fp4_whole_item(item);
+    bool is_transposed = item->swaps_sides;
+
+    *floats = (fp4_floats){0};
+    region = fp4_region_in_whole(item, region);
+    if (whole->naming) {
+        FP4_TRY(decode(floats, whole, region, request));
+    } else {
+        *floats = stored(whole, region);
+        is_transposed ^= whole->entry.is_transposed;
+        if (whole->parts[FP4_CODES]->type == FP4_TYPE_F64)
+            FP4_TRY(narrow(floats));
+    }
+    return request.upright && is_transposed ? fp4_transpose_floats(floats) : FP4_OK;
 }
 
 static bool is_finite(const fp4_floats *floats, size_t row, size_t col, size_t count)
@@ -78,13 +175,21 @@ static bool is_finite(const fp4_floats *floats, size_t row, size_t col, size_t c
 
 fp4_status fp4_not_finite(const fp4_item *item, fp4_region region, fp4_io_error *error)
 {
-    const fp4_entry *entry = &item->entry;
+    const fp4_entry *entry = &fp4_whole_item(item)->entry;
+    const bool is_transposed = entry->is_transposed && !entry->format;
     fp4_floats floats;
     size_t row = 0;
     size_t col = 0;
     char expert[32] = "";
 
-    FP4_TRY(fp4_load_floats(&floats, item, region, false));
+    region = fp4_region_in_whole(item, region);
+
+    const fp4_status status =
+        fp4_load_floats(&floats, fp4_whole_item(item), region, (fp4_float_request){.error = error});
+    if (status != FP4_OK) {
+        free(floats.allocation);
+        return status;
+    }
     while (row + 1 < floats.rows && is_finite(&floats, row, 0, floats.cols))
         row++;
     while (col + 1 < floats.cols && is_finite(&floats, row, col, 1))
@@ -99,6 +204,6 @@ fp4_status fp4_not_finite(const fp4_item *item, fp4_region region, fp4_io_error 
         snprintf(expert, sizeof expert, "%zu, ", region.expert);
     return FP4_FAIL(error, FP4_ERROR_NOT_FINITE, "%s: tensor %s holds NaN or Inf at [%s%zu, %zu]",
                     entry->file, entry->name, expert,
-                    row + (entry->is_transposed ? region.col : region.row),
-                    col + (entry->is_transposed ? region.row : region.col));
+                    row + (is_transposed ? region.col : region.row),
+                    col + (is_transposed ? region.row : region.col));
 }

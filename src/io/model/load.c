@@ -1,86 +1,96 @@
 /* Reads quantized weights. */
-#include "io/model/region.h"
+#include "io/model/blocks.h"
 
 #include <stdlib.h>
 
+static bool has_halves(const fp4_item *item, const fp4_array *numbers)
+{
+    return numbers->rank == 2 && fp4_array_count(numbers) == 2 * item->entry.experts;
+}
+
+/* Which of an array's numbers is that of a row. */
+static size_t number_index(const fp4_item *item, const fp4_array *numbers, size_t expert,
+                           size_t row)
+{
+    const bool is_interleaved = fp4_has_quirk(&item->model->family, FP4_INTERLEAVES_GATES);
+
+    if (numbers == item->parts[FP4_TENSOR_SCALE] &&
+        fp4_format_describe(item->entry.format)->has_row_scales)
+        return expert * item->entry.rows + row;
+    if (has_halves(item, numbers))
+        return 2 * expert + (is_interleaved ? row % 2 : row >= item->entry.rows / 2);
+    return expert % fp4_array_count(numbers);
+}
+
 fp4_status fp4_load_number(float *number, fp4_scale_meaning meaning, const fp4_item *item,
-                           fp4_part part, size_t expert, fp4_io_error *error)
+                           fp4_part part, fp4_region region, fp4_io_error *error)
 {
     const fp4_array *array = item->parts[part];
-    float stored;
 
     if (!array)
         return fp4_restate_scale(number, meaning, 1, FP4_MEANS_MULTIPLIER);
-    memcpy(&stored, array->data + expert * sizeof stored % array->bytes, sizeof stored);
-    if (fp4_restate_scale(number, meaning, stored, item->spelling->meaning) == FP4_OK)
+    region = fp4_region_in_whole(item, region);
+
+    const float stored = fp4_array_number(
+        array, number_index(fp4_whole_item(item), array, region.expert, region.row));
+    if (fp4_restate_scale(number, meaning, stored, item->naming->meaning) == FP4_OK)
         return FP4_OK;
     return FP4_FAIL(error, FP4_ERROR_BAD_TENSOR_SCALE,
                     "%s: the scale %s is %g, but must be positive, finite and within range",
                     array->file->path, array->name, (double)stored);
 }
 
-static uint8_t *place(const fp4_item *item, fp4_part part, uint64_t offset)
+bool fp4_has_unequal_halves(const fp4_item *item)
 {
-    return (uint8_t *)(uintptr_t)(item->parts[part]->data + offset);
+    const fp4_array *scales = item->parts[FP4_TENSOR_SCALE];
+
+    if (!scales || fp4_format_describe(item->entry.format)->has_row_scales ||
+        !has_halves(item, scales))
+        return false;
+    for (size_t expert = 0; expert < item->entry.experts; expert++)
+        if (fp4_array_number(scales, 2 * expert) != fp4_array_number(scales, 2 * expert + 1))
+            return true;
+    return false;
 }
 
-/* `dst` gets `bytes` of each of the region's rows, which upright would start at `offset`. */
-static void load_transposed(uint8_t *dst, size_t bytes, const fp4_item *item, fp4_part part,
-                            fp4_region region, uint64_t offset)
+/* ModelOpt's W4A8 has NVFP4 weights with repeated block scales, and inputs in FP8. */
+bool fp4_has_input_scale(const fp4_item *item)
 {
-    const size_t rows = item->entry.rows;
-    const size_t row_bytes = item->parts[part]->bytes / item->entry.experts / rows;
-    const uint64_t turned = (region.expert * row_bytes + offset % row_bytes) * rows + region.row;
-    const size_t stride = rows;
-
-    fp4_transpose(dst, place(item, part, turned), stride, bytes, region.rows, 1);
+    return item->parts[FP4_INPUT_SCALE] &&
+           !(item->entry.format == FP4_NVFP4 && item->storage.scale_cols);
 }
 
-static fp4_status import_rows(const fp4_tensor *tensor, const uint8_t *blocks, size_t stride)
+static fp4_status load_row_scales(float *scales, const fp4_item *item, fp4_region region,
+                                  fp4_io_error *error)
 {
-    for (size_t row = 0; row < tensor->rows; row++) {
-        fp4_tensor slice;
-        FP4_TRY(fp4_tensor_slice(&slice, tensor, row, 1));
-        FP4_TRY(fp4_import(&slice, blocks + row * stride, FP4_PACKING_GGML));
+    const fp4_array *array = item->parts[FP4_TENSOR_SCALE];
+
+    for (size_t i = 0; i < region.rows; i++) {
+        const fp4_region row = {region.expert, .row = region.row + i};
+
+        if (fp4_format_describe(item->entry.format)->has_row_scales)
+            scales[i] = fp4_array_number(array, number_index(item, array, row.expert, row.row));
+        else
+            FP4_TRY(fp4_load_number(&scales[i], FP4_MEANS_MULTIPLIER, item, FP4_TENSOR_SCALE, row,
+                                    error));
     }
     return FP4_OK;
 }
 
-static fp4_status load_blocks(fp4_tensor *tensor, const fp4_item *item, fp4_region region)
+static bool needs_row_scales(const fp4_item *item, fp4_region region)
 {
-    const fp4_entry *entry = &item->entry;
-    const fp4_offsets at = fp4_region_offsets(entry, entry->format, region);
+    const fp4_array *scales = item->parts[FP4_TENSOR_SCALE];
+    const float first =
+        scales ? fp4_array_number(scales, number_index(item, scales, region.expert, region.row))
+               : 1;
 
-    if (entry->layout != FP4_LAYOUT_GGUF && !item->spelling->is_transposed) {
-        *tensor = (fp4_tensor){entry->format,
-                               region.rows,
-                               region.cols,
-                               place(item, FP4_CODES, at.codes),
-                               place(item, FP4_SCALES, at.scales),
-                               .codes_stride = at.matrix.row_code_bytes,
-                               .scales_stride = at.matrix.row_scale_bytes};
-        return FP4_OK;
-    }
-    FP4_TRY(fp4_tensor_alloc(tensor, entry->format, region.rows, region.cols));
-    if (entry->layout == FP4_LAYOUT_GGUF)
-        return import_rows(tensor, place(item, FP4_CODES, at.codes + at.scales),
-                           at.matrix.row_code_bytes + at.matrix.row_scale_bytes);
-    load_transposed(tensor->codes, tensor->codes_stride, item, FP4_CODES, region, at.codes);
-    load_transposed(tensor->scales, tensor->scales_stride, item, FP4_SCALES, region, at.scales);
-    return FP4_OK;
-}
-
-/* Copied, as a file does not align them. Only our layout has them, and it has allocated nothing. */
-static fp4_status load_row_scales(fp4_tensor *tensor, const fp4_item *item, fp4_region region)
-{
-    const size_t first = region.expert * item->entry.rows + region.row;
-
-    FP4_NEED(tensor->allocation = malloc(region.rows * sizeof(float)));
-    tensor->tensor_scale = 1;
-    tensor->row_scales =
-        memcpy(tensor->allocation, place(item, FP4_TENSOR_SCALE, first * sizeof(float)),
-               region.rows * sizeof(float));
-    return FP4_OK;
+    if (fp4_format_describe(item->entry.format)->has_row_scales)
+        return true;
+    for (size_t i = 1; scales && has_halves(item, scales) && i < region.rows; i++)
+        if (fp4_array_number(scales, number_index(item, scales, region.expert, region.row + i)) !=
+            first)
+            return true;
+    return false;
 }
 
 static fp4_status load_valid(fp4_tensor *tensor, const fp4_item *item, fp4_region region,
@@ -90,12 +100,12 @@ static fp4_status load_valid(fp4_tensor *tensor, const fp4_item *item, fp4_regio
     fp4_block_position bad = {0};
     char expert[32] = "";
 
-    FP4_TRY(load_blocks(tensor, item, region));
-    if (fp4_format_describe(entry->format)->has_row_scales)
-        FP4_TRY(load_row_scales(tensor, item, region));
+    FP4_TRY(fp4_load_blocks(tensor, item, region, needs_row_scales(item, region)));
+    if (tensor->row_scales)
+        FP4_TRY(load_row_scales(tensor->row_scales, item, region, error));
     else
         FP4_TRY(fp4_load_number(&tensor->tensor_scale, FP4_MEANS_MULTIPLIER, item, FP4_TENSOR_SCALE,
-                                region.expert, error));
+                                region, error));
 
     const fp4_status status = fp4_tensor_validate(tensor, &bad);
     if (status == FP4_OK)
@@ -117,7 +127,8 @@ fp4_status fp4_load_region(fp4_tensor *tensor, const fp4_item *item, fp4_region 
 {
     *tensor = (fp4_tensor){0};
 
-    const fp4_status status = load_valid(tensor, item, region, error);
+    const fp4_status status =
+        load_valid(tensor, fp4_whole_item(item), fp4_region_in_whole(item, region), error);
     if (status != FP4_OK)
         fp4_tensor_free(tensor);
     return status;
@@ -151,10 +162,16 @@ static fp4_status load_whole(fp4_tensor *tensor, const fp4_entry *entry, size_t 
 
     const fp4_item *item = fp4_item_of(entry);
     const fp4_region whole = {.expert = expert, .rows = entry->rows, .cols = entry->cols};
-    if (item->depends_on)
+    if (item->model->config.unknown_setting)
         return FP4_FAIL(error, FP4_ERROR_BAD_REQUEST,
                         "%s: weight %s depends on the config's %s, which libfp4 does not apply",
-                        entry->file, entry->name, item->depends_on);
+                        entry->file, entry->name, item->model->config.unknown_setting);
+    if (item->parts[FP4_COLUMN_SCALES] || item->is_turned)
+        return FP4_FAIL(error, FP4_ERROR_BAD_REQUEST,
+                        "%s: weight %s %s, so its products would be wrong; dequantize the model",
+                        entry->file, entry->name,
+                        item->is_turned ? "has its blocks along its outputs"
+                                        : "needs its inputs scaled first");
     if (entry->rotation.points && !may_be_rotated)
         return FP4_FAIL(error, FP4_ERROR_BAD_REQUEST,
                         "%s: weight %s is rotated; load it with fp4_entry_load_rotated(), and "
@@ -181,8 +198,9 @@ fp4_status fp4_entry_input_scale(float *scale, const fp4_entry *entry, size_t ex
     FP4_TRY(check_request(scale, entry, expert, error));
 
     const fp4_item *item = fp4_item_of(entry);
-    if (item->parts[FP4_INPUT_SCALE])
-        return fp4_load_number(scale, FP4_MEANS_MULTIPLIER, item, FP4_INPUT_SCALE, expert, error);
+    if (fp4_has_input_scale(item))
+        return fp4_load_number(scale, FP4_MEANS_MULTIPLIER, item, FP4_INPUT_SCALE,
+                               (fp4_region){.expert = expert}, error);
     *scale = 0;
     return FP4_OK;
 }

@@ -40,24 +40,37 @@ bool fp4_next_region(fp4_region *region, const fp4_entry *entry, fp4_cut cut)
     return region->expert < entry->experts;
 }
 
-fp4_offsets fp4_region_offsets(const fp4_entry *entry, fp4_format format, fp4_region region)
+fp4_offsets fp4_region_offsets(fp4_format format, size_t rows, size_t cols, fp4_region region)
 {
+    const size_t tile_rows = fp4_format_describe(format)->block_rows;
     fp4_offsets at = {0};
     fp4_sizes above = {0};
     fp4_sizes beside = {0};
 
-    fp4_tensor_sizes(&at.matrix, format, entry->rows, entry->cols);
-    fp4_tensor_sizes(&above, format, region.row, entry->cols);
+    fp4_tensor_sizes(&at.matrix, format, rows, cols);
+    fp4_tensor_sizes(&above, format, region.row / tile_rows * tile_rows, cols);
     fp4_tensor_sizes(&beside, format, 1, region.col);
-    at.codes =
-        (uint64_t)region.expert * at.matrix.code_bytes + above.code_bytes + beside.code_bytes;
+    at.codes = ((uint64_t)region.expert * rows + region.row) * at.matrix.row_code_bytes +
+               beside.code_bytes;
     at.scales =
         (uint64_t)region.expert * at.matrix.scale_bytes + above.scale_bytes + beside.scale_bytes;
     return at;
 }
 
+fp4_region fp4_region_in_whole(const fp4_item *item, fp4_region region)
+{
+    region.expert += item->first_expert;
+    region.row += item->first_row;
+    if (!item->swaps_sides)
+        return region;
+    return (fp4_region){region.expert, region.col, region.cols, region.row, region.rows};
+}
+
 void fp4_release_region(const fp4_item *item, fp4_region region)
 {
+    region = fp4_region_in_whole(item, region);
+    item = fp4_whole_item(item);
+
     const fp4_entry *entry = &item->entry;
     const size_t rows = entry->experts * entry->rows;
     const size_t first = region.expert * entry->rows + region.row;

@@ -33,15 +33,27 @@ typedef struct fp4_offsets {
     fp4_sizes matrix;
 } fp4_offsets;
 
-fp4_offsets fp4_region_offsets(const fp4_entry *entry, fp4_format format, fp4_region region);
+fp4_offsets fp4_region_offsets(fp4_format format, size_t rows, size_t cols, fp4_region region);
 
-/* As fp4_entry_load(). */
+/* The same region in the item that a view is of. */
+fp4_region fp4_region_in_whole(const fp4_item *item, fp4_region region);
+
+/* As fp4_entry_load(). The region starts at the top of a tile, or lies within one row of tiles. */
 fp4_status fp4_load_region(fp4_tensor *tensor, const fp4_item *item, fp4_region region,
                            fp4_io_error *error);
 
-/* A tensor scale or an input scale, restated. An absent one stands for a multiplier of 1. */
+/*
+ * The tensor scale or input scale at the start of a region, restated. An absent one stands for a
+ * multiplier of 1.
+ */
 fp4_status fp4_load_number(float *number, fp4_scale_meaning meaning, const fp4_item *item,
-                           fp4_part part, size_t expert, fp4_io_error *error);
+                           fp4_part part, fp4_region region, fp4_io_error *error);
+
+/* Whether a stack's gate and up projections have tensor scales that differ. */
+bool fp4_has_unequal_halves(const fp4_item *item);
+
+/* Whether the weight has an input scale that is meant for its own format. */
+bool fp4_has_input_scale(const fp4_item *item);
 
 /* Unquantized values, as the core takes them. */
 typedef struct fp4_floats {
@@ -53,9 +65,23 @@ typedef struct fp4_floats {
     void *allocation; /* to free() */
 } fp4_floats;
 
-/* With `upright` false, a transposed weight stays that way, which saves a copy. */
+/*
+ * Gives any region of any weight as floats. A quantized one is decoded to `dtype`, with its
+ * rotation undone and its columns' scales applied. With `upright` false the values may come
+ * transposed, which saves a copy. The caller frees floats->allocation, even after a failure.
+ */
+typedef struct fp4_float_request {
+    fp4_dtype dtype;
+    bool upright;
+    fp4_io_error *error;
+} fp4_float_request;
+
 fp4_status fp4_load_floats(fp4_floats *floats, const fp4_item *item, fp4_region region,
-                           bool upright);
+                           fp4_float_request request);
+
+/* These replace the values with a dense copy, where that changes anything. */
+fp4_status fp4_transpose_floats(fp4_floats *floats);
+fp4_status fp4_convert_floats(fp4_floats *floats, fp4_dtype dtype);
 
 /* The error for a region of floats that holds NaN or Inf. It says where. */
 fp4_status fp4_not_finite(const fp4_item *item, fp4_region region, fp4_io_error *error);

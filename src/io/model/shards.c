@@ -1,19 +1,14 @@
 /* Finds the files that make up a model. */
-#include "io/model/model.h"
+#include "io/model/shards.h"
 
-#include "io/util/names.h"
+#include "base/compiler.h"
 
 #include <fnmatch.h>
 #include <stdlib.h>
 
-#define SINGLE_NAME "model.safetensors"
-#define INDEX_NAME  "model.safetensors.index.json"
-
 /* A numbered file's name has this before its extension. */
 #define NUMBERING         "-00001-of-00009"
 #define NUMBERING_PATTERN "-[0-9][0-9][0-9][0-9][0-9]-of-[0-9][0-9][0-9][0-9][0-9].*"
-
-#define MAX_SHARDS 50000 /* Linux allows a process some 65,000 mappings */
 
 /* Where the numbering begins in a path; 0 if it has none. */
 static size_t numbering_offset(const char *path)
@@ -27,15 +22,15 @@ static size_t numbering_offset(const char *path)
     return fnmatch(NUMBERING_PATTERN, path + offset, 0) == 0 ? offset : 0;
 }
 
-static fp4_status add_shard(fp4_store *store, const char *path, fp4_io_error *error)
+fp4_status fp4_add_shard(fp4_store *store, const char *path, fp4_io_error *error)
 {
     struct stat info;
 
     if (stat(path, &info) != 0 && errno == ENOENT)
         return FP4_FAIL(error, FP4_ERROR_BAD_FILE, "shard %s is missing", path);
-    if (store->last_file && store->last_file->number + 1 == MAX_SHARDS)
+    if (store->last_file && store->last_file->number + 1 == FP4_MAX_SHARDS)
         return FP4_FAIL(error, FP4_ERROR_LIMIT, "%s takes the model past the limit of %d files",
-                        path, MAX_SHARDS);
+                        path, FP4_MAX_SHARDS);
     return fp4_store_add_file(store, path, error);
 }
 
@@ -47,12 +42,12 @@ static fp4_status add_series(fp4_store *store, const char *path, fp4_io_error *e
     const unsigned long count = offset ? strtoul(total, NULL, 10) : 0;
 
     if (count == 0)
-        return add_shard(store, path, error);
+        return fp4_add_shard(store, path, error);
     for (unsigned long number = 1; number <= count; number++) {
         fp4_path sibling;
         FP4_TRY(
             fp4_make_path(sibling, error, "%.*s-%05lu-of-%s", (int)offset, path, number, total));
-        FP4_TRY(add_shard(store, sibling, error));
+        FP4_TRY(fp4_add_shard(store, sibling, error));
     }
     return FP4_OK;
 }
@@ -81,134 +76,16 @@ static fp4_status check_splits(const fp4_store *store, fp4_io_error *error)
     return FP4_OK;
 }
 
-typedef struct index_reader {
-    fp4_model *model;
-    fp4_status (*visit)(struct index_reader *reader, const char *tensor, json_t *shard);
-    json_t *shards; /* their names, as keys */
-    const char *path;
-    fp4_io_error *error;
-} index_reader;
-
-static fp4_status collect_shard(index_reader *reader, const char *tensor, json_t *shard)
-{
-    const char *name = json_string_value(shard);
-
-    if (!name || strlen(name) != json_string_length(shard) || strpbrk(name, "/\\") ||
-        name[strspn(name, ".")] == '\0')
-        return FP4_FAIL(reader->error, FP4_ERROR_BAD_FILE,
-                        "%s: the shard of %s is %s, but must be a file in the model's own folder",
-                        reader->path, tensor, name ? name : "not a string");
-    if (json_object_set_new(reader->shards, name, json_null()) != 0)
-        return FP4_ERROR_OUT_OF_MEMORY;
-    if (json_object_size(reader->shards) > MAX_SHARDS)
-        return FP4_FAIL(reader->error, FP4_ERROR_LIMIT, "%s exceeds the limit of %d files",
-                        reader->path, MAX_SHARDS);
-    return FP4_OK;
-}
-
-static fp4_status check_tensor(index_reader *reader, const char *tensor, json_t *shard)
-{
-    if (fp4_store_find(&reader->model->store, tensor))
-        return FP4_OK;
-    return FP4_FAIL(reader->error, FP4_ERROR_BAD_FILE, "%s lists tensor %s, which %s lacks",
-                    reader->path, tensor, json_string_value(shard));
-}
-
-static fp4_status read_placement(void *context, const char *tensor, fp4_json *json)
-{
-    index_reader *reader = context;
-    json_t *shard;
-
-    FP4_TRY(fp4_json_value(&shard, json, sizeof(fp4_path)));
-    const fp4_status status = reader->visit(reader, tensor, shard);
-    json_decref(shard);
-    return status;
-}
-
-static fp4_status read_index_member(void *reader, const char *key, fp4_json *json)
-{
-    if (strcmp(key, "weight_map") == 0)
-        return fp4_json_members(json, read_placement, reader);
-    return fp4_json_value(NULL, json, FP4_MAX_CONFIG_BYTES);
-}
-
-static fp4_status walk_index(index_reader *reader, const fp4_mapping *index)
-{
-    fp4_json json = {.text = (const char *)index->bytes,
-                     .size = index->size,
-                     .path = reader->path,
-                     .error = reader->error};
-
-    return fp4_json_document(&json, read_index_member, reader);
-}
-
-static int by_text(const void *a, const void *b)
-{
-    return strcmp(*(const char *const *)a, *(const char *const *)b);
-}
-
-static fp4_status add_collected(const index_reader *reader)
-{
-    fp4_store *store = &reader->model->store;
-    json_t *shards = reader->shards;
-    const char **names = fp4_arena_alloc(&store->arena, json_object_size(shards), sizeof *names);
-    size_t count = 0;
-
-    FP4_NEED(names);
-    for (void *at = json_object_iter(shards); at; at = json_object_iter_next(shards, at))
-        names[count++] = json_object_iter_key(at);
-    qsort(names, count, sizeof *names, by_text);
-    for (size_t i = 0; i < count; i++) {
-        fp4_path path;
-        FP4_TRY(fp4_make_path(path, reader->error, "%s/%s", reader->model->path, names[i]));
-        FP4_TRY(add_shard(store, path, reader->error));
-    }
-    return fp4_store_sort(store, reader->error);
-}
-
-/* Adds nothing if the index is left over from before the shards were merged into one file. */
-static fp4_status follow_index(index_reader *reader, const fp4_mapping *index, bool has_single)
-{
-    FP4_NEED(reader->shards);
-    FP4_TRY(fp4_check_download(index, reader->path, reader->error));
-    if (index->size > FP4_MAX_INDEX_BYTES)
-        return FP4_FAIL(reader->error, FP4_ERROR_LIMIT, "%s exceeds the limit of %d bytes",
-                        reader->path, FP4_MAX_INDEX_BYTES);
-    reader->visit = collect_shard;
-    FP4_TRY(walk_index(reader, index));
-    if (has_single && !json_object_get(reader->shards, SINGLE_NAME))
-        return FP4_OK;
-    if (json_object_size(reader->shards) == 0)
-        return FP4_FAIL(reader->error, FP4_ERROR_BAD_FILE, "%s has no weight_map", reader->path);
-
-    FP4_TRY(add_collected(reader));
-    reader->visit = check_tensor;
-    return walk_index(reader, index);
-}
-
-static fp4_status add_indexed(fp4_model *model, const char *name, bool has_single,
-                              fp4_io_error *error)
-{
-    fp4_path path;
-    fp4_mapping index;
-
-    FP4_TRY(fp4_make_path(path, error, "%s/%s", model->path, name));
-    FP4_TRY(fp4_map(&index, path, error));
-
-    index_reader reader = {.model = model, .shards = json_object(), .path = path, .error = error};
-    const fp4_status status = follow_index(&reader, &index, has_single);
-    json_decref(reader.shards);
-    fp4_unmap(&index);
-    if (model->store.files)
-        model->index_name = name;
-    return status;
-}
-
 /* The kinds of file that can lead to a folder's model, best first. */
-static const char *const leads[] = {INDEX_NAME, SINGLE_NAME, "*.safetensors.index.json",
-                                    "*.safetensors", "*.gguf"};
+static const char *const leads[] = {"model.safetensors.index.json",
+                                    "model.safetensors",
+                                    "diffusion_pytorch_model.safetensors.index.json",
+                                    "diffusion_pytorch_model.safetensors",
+                                    "*.safetensors.index.json",
+                                    "*.safetensors",
+                                    "*.gguf"};
 
-#define LEAD_COUNT (sizeof leads / sizeof *leads)
+#define LEAD_COUNT FP4_COUNT_OF(leads)
 
 typedef struct survey {
     fp4_arena *arena;
@@ -244,26 +121,63 @@ static fp4_status consider(void *context, const char *path)
     return FP4_OK;
 }
 
+static bool holds(const char *folder, const char *name)
+{
+    fp4_path path;
+
+    return fp4_join(path, folder, name, NULL) == FP4_OK && fp4_exists(path);
+}
+
+static fp4_status follow_lead(fp4_model *model, const survey *s, size_t lead, fp4_io_error *error)
+{
+    const char *name = s->found[lead];
+    const bool is_index = fp4_ends_with(name, ".json");
+    /* Servers read every file of a folder that has a config and no index. */
+    const bool joins_all = s->rival[lead] && fp4_ends_with(name, ".safetensors") &&
+                           holds(model->path, FP4_CONFIG_NAME);
+    fp4_path path;
+
+    if (s->rival[lead] && !joins_all)
+        return FP4_FAIL(error, FP4_ERROR_BAD_REQUEST,
+                        "%s holds both %s and %s, and no index to join them; name one file",
+                        model->path, name, s->rival[lead]);
+    if (is_index) {
+        FP4_TRY(
+            fp4_add_indexed(model, name, leads[lead][0] == '*' ? NULL : s->found[lead + 1], error));
+    } else {
+        FP4_TRY(fp4_join(path, model->path, name, error));
+        FP4_TRY(add_series(&model->store, path, error));
+        FP4_TRY(fp4_store_sort(&model->store, error));
+    }
+    if (!model->store.files || fp4_model_container(model) != FP4_SAFETENSORS)
+        return FP4_OK;
+    return fp4_add_unlisted(model, !joins_all, error);
+}
+
+/* A diffusers pipeline stands for its denoiser, which holds most of its weights. */
+static fp4_status enter_pipeline(fp4_model *model)
+{
+    if (!holds(model->path, "model_index.json") || holds(model->path, FP4_CONFIG_NAME))
+        return FP4_OK;
+
+    const char *denoiser = holds(model->path, "unet") ? "unet" : "transformer";
+    if (holds(model->path, denoiser)) {
+        model->pipeline = model->path;
+        FP4_NEED(model->path =
+                     fp4_arena_printf(&model->store.arena, "%s/%s", model->path, denoiser));
+    }
+    return FP4_OK;
+}
+
 static fp4_status add_folder(fp4_model *model, fp4_io_error *error)
 {
     survey s = {.arena = &model->store.arena};
 
+    FP4_TRY(enter_pipeline(model));
     FP4_TRY(fp4_list_folder(model->path, consider, &s, error));
-    for (size_t lead = 0; lead < LEAD_COUNT && !model->store.files; lead++) {
-        const char *name = s.found[lead];
-        fp4_path path;
-
-        if (s.rival[lead])
-            return FP4_FAIL(error, FP4_ERROR_BAD_REQUEST,
-                            "%s holds both %s and %s, and no index to join them; name one file",
-                            model->path, name, s.rival[lead]);
-        if (name && fp4_ends_with(name, ".json")) {
-            FP4_TRY(add_indexed(model, name, s.found[1] != NULL, error));
-        } else if (name) {
-            FP4_TRY(fp4_make_path(path, error, "%s/%s", model->path, name));
-            FP4_TRY(add_series(&model->store, path, error));
-        }
-    }
+    for (size_t lead = 0; lead < LEAD_COUNT && !model->store.files; lead++)
+        if (s.found[lead])
+            FP4_TRY(follow_lead(model, &s, lead, error));
     if (model->store.files)
         return FP4_OK;
     return FP4_FAIL(
@@ -292,5 +206,5 @@ fp4_status fp4_add_shards(fp4_model *model, const char *path, fp4_io_error *erro
     if (model->is_folder)
         FP4_TRY(add_folder(model, error));
     FP4_TRY(check_splits(store, error));
-    return model->index_name ? FP4_OK : fp4_store_sort(store, error);
+    return model->is_folder ? FP4_OK : fp4_store_sort(store, error);
 }

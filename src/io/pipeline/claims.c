@@ -6,20 +6,29 @@
 /* A hash stands in for the name, since a large model's names would take much memory. */
 typedef struct claim {
     uint64_t hash;
-    uint32_t job;
+    const fp4_weight *weight;
     fp4_part part;
 } claim;
 
-/* Even a part that is not written counts, since a reader would take its namesake for it. */
+/* In safetensors even a part that is not written counts, as a reader would take its namesake for
+ * it. */
 static bool claimed_name(fp4_name name, const fp4_plan *plan, const claim *c)
 {
-    const fp4_job *job = &plan->jobs[c->job];
+    const fp4_layout_class *layout = plan->checkpoint.layout;
+    const fp4_weight *weight = c->weight;
+    const bool is_written = fp4_weight_has_part(&plan->checkpoint, weight, c->part);
 
-    if (job->format)
-        return fp4_part_name(name, job->name, fp4_spelling_for(plan->layout, job->name), c->part,
-                             job->format);
-    snprintf(name, sizeof(fp4_name), "%s", job->name);
-    return fp4_job_writes(plan, job, c->part);
+    if (!weight->format) {
+        snprintf(name, sizeof(fp4_name), "%s", weight->name);
+        return is_written;
+    }
+
+    const bool would_be_read =
+        c->part > FP4_TENSOR_SCALE ||
+        (c->part == FP4_TENSOR_SCALE && fp4_format_describe(weight->format)->has_tensor_scale);
+    return (is_written || (would_be_read && layout->container == FP4_SAFETENSORS)) &&
+           fp4_part_name(name, weight->name, layout->naming_for(weight), c->part, 0,
+                         weight->format);
 }
 
 static int by_hash(const void *first, const void *second)
@@ -38,23 +47,23 @@ static fp4_status check_apart(const fp4_plan *plan, const claim *a, const claim 
         return FP4_OK;
     return FP4_FAIL(plan->error, FP4_ERROR_BAD_REQUEST,
                     "%s: the name %s would stand for both %s and %s", plan->model->path, name,
-                    plan->jobs[a->job].item->entry.name, plan->jobs[b->job].item->entry.name);
+                    a->weight->source->name, b->weight->source->name);
 }
 
 fp4_status fp4_plan_check_names(const fp4_plan *plan)
 {
-    claim *claims = calloc(plan->count + 1, FP4_PART_COUNT * sizeof *claims);
+    claim *claims = calloc(plan->count + 1, FP4_WRITTEN_PARTS * sizeof *claims);
     fp4_status status = FP4_OK;
     size_t count = 0;
 
     FP4_NEED(claims);
-    for (uint32_t job = 0; job < plan->count; job++) {
-        for (fp4_part part = 0; part < FP4_PART_COUNT; part++) {
+    for (const fp4_weight *weight = plan->checkpoint.weights; weight; weight = weight->next) {
+        for (fp4_part part = 0; part < FP4_WRITTEN_PARTS; part++) {
             fp4_name name;
 
-            claims[count] = (claim){FP4_EMPTY_HASH, job, part};
+            claims[count] = (claim){FP4_EMPTY_HASH, weight, part};
             if (claimed_name(name, plan, &claims[count]))
-                fp4_mix(&claims[count++].hash, name, strlen(name));
+                fp4_hash(&claims[count++].hash, name, strlen(name));
         }
     }
     qsort(claims, count, sizeof *claims, by_hash);

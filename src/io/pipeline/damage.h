@@ -13,10 +13,11 @@
 bool fp4_has_narrow_range(fp4_format format);
 
 /* The lower quartile, over a sample of a matrix's blocks, of a block's largest magnitude. */
-fp4_status fp4_sample_typical_amax(float *typical, const fp4_item *item, size_t expert);
+fp4_status fp4_sample_typical_amax(float *typical, const fp4_item *item, size_t expert,
+                                   fp4_io_error *error);
 
-/* Whether a measured matrix lies near either end of the range that the plan gives it. */
-bool fp4_is_at_risk(const fp4_plan *plan, const fp4_job *job, size_t expert);
+/* Whether a measured matrix lies near either end of the range of an encoding. */
+bool fp4_is_at_risk(fp4_encoding encoding, const fp4_job *job, size_t expert);
 
 /* Whether a matrix that is at risk is lost, going by the errors of quantizing it without data. */
 bool fp4_is_destroyed(const fp4_error_stats *stats, fp4_format format);

@@ -22,9 +22,10 @@ static fp4_status write_index(FILE *stream, const fp4_plan *plan, uint64_t total
 
     fprintf(stream, "{\n  \"metadata\": {\"total_size\": %ju},\n  \"weight_map\": {",
             (uintmax_t)total_bytes);
-    for (fp4_job *job = plan->jobs; job < plan->jobs + plan->count; job++) {
-        w.shard = fp4_base_name(job->item->entry.file);
-        FP4_TRY(fp4_job_outputs(plan, job, write_placement, &w));
+    for (fp4_weight *weight = plan->checkpoint.weights; weight; weight = weight->next) {
+        w.shard = fp4_base_name(weight->source->file);
+        if (!fp4_item_file(fp4_item_of(weight->source))->is_unlisted)
+            FP4_TRY(fp4_weight_arrays(&plan->checkpoint, weight, write_placement, &w, plan->error));
     }
     fputs("\n  }\n}\n", stream);
     if (ftello(stream) > FP4_MAX_INDEX_BYTES)

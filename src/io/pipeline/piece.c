@@ -13,22 +13,34 @@ typedef struct task {
     const fp4_destination *to;
     const fp4_plan *plan;
     const fp4_job *job;
-    const fp4_entry *entry;
-    fp4_region region;
+    const fp4_weight *weight;
+    const fp4_entry *entry; /* of the model, for messages */
+    fp4_region region;      /* of the job's item */
+    fp4_region place;       /* the same, in the weight */
     fp4_io_error *error;
 } task;
 
 static fp4_status put(const task *t, fp4_part part, uint64_t offset, const void *bytes, size_t size)
 {
-    return fp4_sink_write(&t->to->sink, t->to->data_offset + t->job->offsets[part] + offset, bytes,
-                          size, t->error);
+    return fp4_sink_write(&t->to->sink, t->to->data_offset + t->weight->offsets[part] + offset,
+                          bytes, size, t->error);
+}
+
+static bool writes(const task *t, fp4_part part)
+{
+    return fp4_weight_has_part(&t->plan->checkpoint, t->weight, part);
+}
+
+static const fp4_naming *naming_of(const task *t)
+{
+    return t->plan->checkpoint.layout->naming_for(t->weight);
 }
 
 /* Into an array with rows of `stride` bytes. */
 static fp4_status put_rows(const task *t, fp4_part part, uint64_t offset, size_t stride,
                            const uint8_t *bytes, size_t rows, size_t own_stride, size_t row_bytes)
 {
-    if (row_bytes == stride)
+    if (row_bytes == stride && (own_stride == stride || rows == 1))
         return put(t, part, offset, bytes, rows * row_bytes);
     for (size_t row = 0; row < rows; row++)
         FP4_TRY(put(t, part, offset + row * stride, bytes + row * own_stride, row_bytes));
@@ -37,15 +49,17 @@ static fp4_status put_rows(const task *t, fp4_part part, uint64_t offset, size_t
 
 static fp4_status put_blocks(const task *t, const fp4_tensor *tensor)
 {
-    const fp4_offsets at = fp4_region_offsets(t->entry, tensor->format, t->region);
+    const fp4_offsets at =
+        fp4_region_offsets(tensor->format, t->weight->rows, t->weight->cols, t->place);
     fp4_sizes own;
 
     FP4_TRY(fp4_tensor_sizes(&own, tensor->format, tensor->rows, tensor->cols));
-    if (t->plan->layout != FP4_LAYOUT_GGUF) {
+    if (naming_of(t)->codes != FP4_CODES_IN_GGML) {
         FP4_TRY(put_rows(t, FP4_CODES, at.codes, at.matrix.row_code_bytes, tensor->codes,
                          tensor->rows, tensor->codes_stride, own.row_code_bytes));
         return put_rows(t, FP4_SCALES, at.scales, at.matrix.row_scale_bytes, tensor->scales,
-                        own.scale_rows, tensor->scales_stride, own.row_scale_bytes);
+                        own.row_scale_bytes ? own.scale_rows : 0, tensor->scales_stride,
+                        own.row_scale_bytes);
     }
 
     const size_t row_bytes = own.row_code_bytes + own.row_scale_bytes;
@@ -63,23 +77,25 @@ static fp4_status put_blocks(const task *t, const fp4_tensor *tensor)
 /* A tensor scale or an input scale. */
 static fp4_status put_number(const task *t, fp4_part part, const fp4_tensor *tensor)
 {
-    const fp4_scale_meaning meaning = fp4_spelling_for(t->plan->layout, t->job->name)->meaning;
-    const size_t expert = t->region.expert;
+    const fp4_scale_meaning meaning = naming_of(t)->meaning;
+    const fp4_job *job = t->job;
     float number = tensor->tensor_scale;
 
-    if (t->job->item->parts[part]) {
-        FP4_TRY(fp4_load_number(&number, meaning, t->job->item, part, expert, t->error));
+    if (job->action == FP4_CONVERT && job->item->parts[part]) {
+        FP4_TRY(fp4_load_number(&number, meaning, job->item, part, t->region, t->error));
     } else {
         if (part == FP4_INPUT_SCALE)
-            FP4_TRY(fp4_load_input_scale(&number, t->job, expert));
+            FP4_TRY(fp4_load_input_scale(&number, job, t->region.expert));
+        else if (job->own_scale)
+            number *= fp4_array_number(job->own_scale, t->region.expert);
         FP4_TRY(fp4_restate_scale(&number, meaning, number, FP4_MEANS_MULTIPLIER));
     }
-    return put(t, part, expert * sizeof number, &number, sizeof number);
+    return put(t, part, t->place.expert * sizeof number, &number, sizeof number);
 }
 
 static fp4_status put_rotation(const task *t)
 {
-    const fp4_rotation r = t->job->rotation;
+    const fp4_rotation r = t->weight->rotation;
     const uint32_t words[FP4_ROTATION_WORDS] = {(uint32_t)r.points, (uint32_t)r.sign_seed,
                                                 (uint32_t)(r.sign_seed >> 32)};
 
@@ -88,17 +104,17 @@ static fp4_status put_rotation(const task *t)
 
 static fp4_status put_tensor(const task *t, const fp4_tensor *tensor)
 {
-    const bool is_first = t->region.row == 0 && t->region.col == 0;
+    const bool is_first = t->place.row == 0 && t->place.col == 0;
 
-    if (is_first && fp4_job_writes(t->plan, t->job, FP4_TENSOR_SCALE) && !tensor->row_scales)
+    if (is_first && writes(t, FP4_TENSOR_SCALE) && !tensor->row_scales)
         FP4_TRY(put_number(t, FP4_TENSOR_SCALE, tensor));
-    if (is_first && fp4_job_writes(t->plan, t->job, FP4_INPUT_SCALE))
+    if (is_first && writes(t, FP4_INPUT_SCALE))
         FP4_TRY(put_number(t, FP4_INPUT_SCALE, tensor));
-    if (is_first && t->region.expert == 0 && t->job->rotation.points)
+    if (is_first && t->place.expert == 0 && t->weight->rotation.points)
         FP4_TRY(put_rotation(t));
     if (tensor->row_scales)
         FP4_TRY(put(t, FP4_TENSOR_SCALE,
-                    (t->region.expert * t->entry->rows + t->region.row) * sizeof(float),
+                    (t->place.expert * t->weight->rows + t->place.row) * sizeof(float),
                     tensor->row_scales, tensor->rows * sizeof(float)));
     return put_blocks(t, tensor);
 }
@@ -113,19 +129,31 @@ fp4_status fp4_try_quantizing(fp4_error_stats *stats, fp4_tensor *tensor, const 
         &(fp4_error_options){.stride = floats->stride, .rotation = options.rotation});
 }
 
-static fp4_status quantize(const task *t, fp4_tensor *tensor, fp4_error_stats *errors)
+static fp4_status encode(const task *t, fp4_tensor *tensor, const fp4_floats *floats,
+                         fp4_error_stats *errors)
 {
-    const fp4_quantize_options options = fp4_job_options(t->plan, t->job, t->region);
-    fp4_floats floats;
+    const fp4_encoding encoding = fp4_job_encoding(t->plan, t->job);
+    const fp4_quantize_options options = fp4_job_options(encoding, t->job, t->region);
+    const bool is_at_risk = fp4_is_at_risk(encoding, t->job, t->region.expert);
 
-    FP4_TRY(fp4_tensor_alloc(tensor, t->job->format, t->region.rows, t->region.cols));
-    FP4_TRY(fp4_load_floats(&floats, t->job->item, t->region, true));
+    FP4_TRY(fp4_tensor_alloc(tensor, encoding.format, t->region.rows, t->region.cols));
 
     /* Statistics make a weight's own error larger on purpose, so damage is judged without them. */
-    const bool is_at_risk = fp4_is_at_risk(t->plan, t->job, t->region.expert);
-    fp4_status status = is_at_risk ? fp4_try_quantizing(errors, tensor, &floats, options) : FP4_OK;
-    if (status == FP4_OK && (!is_at_risk || t->job->hessian || t->job->importance))
-        status = fp4_quantize_informed(tensor, &floats, options, t->plan, t->job, t->region);
+    if (is_at_risk)
+        FP4_TRY(fp4_try_quantizing(errors, tensor, floats, options));
+    if (is_at_risk && !t->job->hessian && !t->job->importance)
+        return FP4_OK;
+    return fp4_quantize_informed(tensor, floats, options, t->plan, t->job, t->region);
+}
+
+static fp4_status quantize(const task *t, fp4_tensor *tensor, fp4_error_stats *errors)
+{
+    fp4_floats floats;
+    fp4_status status = fp4_load_floats(&floats, t->job->item, t->region,
+                                        (fp4_float_request){FP4_F32, true, t->error});
+
+    if (status == FP4_OK)
+        status = encode(t, tensor, &floats, errors);
     free(floats.allocation);
     if (status == FP4_ERROR_BAD_HESSIAN)
         return FP4_FAIL(t->error, status,
@@ -142,7 +170,7 @@ static fp4_status widen(const task *t, fp4_tensor *wide, const fp4_tensor *tenso
     const float scale = least < LEAST_WIDENING_SCALE ? LEAST_WIDENING_SCALE : least;
 
     FP4_TRY(fp4_tensor_alloc(wide, FP4_NVFP4, tensor->rows, tensor->cols));
-    if (fp4_mxfp4_to_nvfp4(wide, tensor, t->job->is_unscaled ? 1 : scale) == FP4_OK)
+    if (fp4_mxfp4_to_nvfp4(wide, tensor, t->weight->has_tensor_scale ? scale : 1) == FP4_OK)
         return put_tensor(t, wide);
     return FP4_FAIL(
         t->error, FP4_ERROR_INEXACT,
@@ -154,7 +182,7 @@ static fp4_status widen(const task *t, fp4_tensor *wide, const fp4_tensor *tenso
 
 static fp4_status widen_to_fp8(const task *t, fp4_tensor *wide, const fp4_tensor *tensor)
 {
-    FP4_TRY(fp4_tensor_alloc(wide, t->job->format, tensor->rows, tensor->cols));
+    FP4_TRY(fp4_tensor_alloc(wide, t->weight->format, tensor->rows, tensor->cols));
     if (fp4_mxfp4_to_fp8(wide, tensor, NULL) == FP4_OK)
         return put_tensor(t, wide);
     return FP4_FAIL(
@@ -168,64 +196,49 @@ static fp4_status widen_to_fp8(const task *t, fp4_tensor *wide, const fp4_tensor
 static fp4_status convert(const task *t, fp4_tensor *tensor)
 {
     FP4_TRY(fp4_load_region(tensor, t->job->item, t->region, t->error));
-    if (t->job->format == tensor->format)
+    if (t->weight->format == tensor->format)
         return put_tensor(t, tensor);
 
     fp4_tensor wide;
     const fp4_status status =
-        t->job->format == FP4_NVFP4 ? widen(t, &wide, tensor) : widen_to_fp8(t, &wide, tensor);
+        t->weight->format == FP4_NVFP4 ? widen(t, &wide, tensor) : widen_to_fp8(t, &wide, tensor);
     fp4_tensor_free(&wide);
     return status;
 }
 
-static fp4_status decode(uint8_t *values, fp4_dtype dtype, const fp4_tensor *tensor,
-                         fp4_rotation rotation, float *scratch)
+static fp4_status put_floats(const task *t, fp4_floats *floats)
 {
+    const fp4_weight *weight = t->weight;
+    const size_t size = fp4_types[weight->type].block_bytes;
+    const uint64_t matrix = (uint64_t)t->place.expert * weight->rows * weight->cols;
+    const fp4_region r = t->place;
     float amax;
 
-    if (rotation.points) {
-        FP4_TRY(fp4_dequantize(scratch, FP4_F32, tensor, NULL));
-        FP4_TRY(fp4_rotate(scratch, scratch, FP4_F32, tensor->rows, tensor->cols, rotation,
-                           &(fp4_rotate_options){.inverse = true}));
-        for (size_t i = 0; i < tensor->rows * tensor->cols; i++)
-            fp4_store_value(values, dtype, i, scratch[i]);
-    } else {
-        FP4_TRY(fp4_dequantize(values, dtype, tensor, NULL));
-    }
-    return fp4_measure_amax(&amax, values, dtype, tensor->rows, tensor->cols, NULL);
-}
-
-/* `values` and `scratch` each have room for the region. */
-static fp4_status put_values(const task *t, uint8_t *values, void *scratch,
-                             const fp4_tensor *tensor)
-{
-    const fp4_dtype dtype = t->plan->dtype;
-    const size_t size = fp4_types[dtype].block_bytes;
-    const fp4_entry *entry = t->entry;
-    const fp4_region r = t->region;
-    const uint64_t matrix = (uint64_t)r.expert * entry->rows * entry->cols;
-
-    if (decode(values, dtype, tensor, entry->rotation, scratch) != FP4_OK)
+    FP4_TRY(fp4_convert_floats(floats, (fp4_dtype)weight->type));
+    if ((t->entry->format || t->entry->dtype != floats->dtype) &&
+        fp4_measure_amax(&amax, floats->values, floats->dtype, floats->rows, floats->cols,
+                         &(fp4_quantize_options){.stride = floats->stride}) != FP4_OK)
         return FP4_FAIL(t->error, FP4_ERROR_NOT_FINITE, "%s: weight %s has values too large for %s",
-                        entry->file, entry->name, fp4_types[dtype].name);
-    if (!entry->is_transposed)
-        return put_rows(t, FP4_CODES, (matrix + r.row * entry->cols + r.col) * size,
-                        entry->cols * size, values, r.rows, r.cols * size, r.cols * size);
+                        t->entry->file, t->entry->name, fp4_types[weight->type].name);
+    if (!weight->is_transposed)
+        return put_rows(t, FP4_CODES, (matrix + r.row * weight->cols + r.col) * size,
+                        weight->cols * size, floats->values, r.rows, floats->stride, r.cols * size);
 
-    fp4_transpose(scratch, values, r.cols * size, r.rows, r.cols, size);
-    return put_rows(t, FP4_CODES, (matrix + r.col * entry->rows + r.row) * size, entry->rows * size,
-                    scratch, r.cols, r.rows * size, r.rows * size);
+    FP4_TRY(fp4_transpose_floats(floats));
+    return put_rows(t, FP4_CODES, (matrix + r.col * weight->rows + r.row) * size,
+                    weight->rows * size, floats->values, r.cols, floats->stride, r.rows * size);
 }
 
-static fp4_status dequantize(const task *t, fp4_tensor *tensor)
+static fp4_status dequantize(const task *t)
 {
-    FP4_TRY(fp4_load_region(tensor, t->job->item, t->region, t->error));
+    fp4_floats floats;
+    fp4_status status =
+        fp4_load_floats(&floats, t->job->item, t->region,
+                        (fp4_float_request){(fp4_dtype)t->weight->type, true, t->error});
 
-    const size_t count = tensor->rows * tensor->cols;
-    float *room = malloc(2 * count * sizeof *room);
-    FP4_NEED(room);
-    const fp4_status status = put_values(t, (uint8_t *)room, room + count, tensor);
-    free(room);
+    if (status == FP4_OK)
+        status = put_floats(t, &floats);
+    free(floats.allocation);
     return status;
 }
 
@@ -243,10 +256,19 @@ fp4_status fp4_write_piece(void *destination, fp4_piece *piece, fp4_io_error *er
 {
     const fp4_destination *to = destination;
     const fp4_job *job = piece->job;
-    const task t = {to, to->plan, job, &job->item->entry, piece->region, error};
+    task t = {to,
+              to->plan,
+              job,
+              job->weight,
+              &fp4_whole_item(job->item)->entry,
+              piece->region,
+              piece->region,
+              error};
     fp4_tensor tensor = {0};
     fp4_status status;
 
+    t.place.expert += job->first_expert;
+    t.place.row += job->first_row;
     if (job->action == FP4_COPY)
         return copy(&t);
     if (job->action == FP4_QUANTIZE)
@@ -254,7 +276,7 @@ fp4_status fp4_write_piece(void *destination, fp4_piece *piece, fp4_io_error *er
     else if (job->action == FP4_CONVERT)
         status = convert(&t, &tensor);
     else
-        status = dequantize(&t, &tensor);
+        status = dequantize(&t);
     fp4_tensor_free(&tensor);
     fp4_release_region(job->item, piece->region);
     return status;
@@ -269,7 +291,7 @@ fp4_status fp4_check_piece(void *destination, const fp4_piece *piece)
     fp4_pool_errors(&to->errors, &piece->errors);
     if (!piece->ends_matrix)
         return FP4_OK;
-    if (fp4_is_destroyed(&to->errors, piece->job->format))
+    if (fp4_is_destroyed(&to->errors, piece->job->weight->format))
         return fp4_refuse_destroyed(to->plan, piece->job, piece->region.expert, &to->errors);
     to->errors = (fp4_error_stats){0};
     return FP4_OK;

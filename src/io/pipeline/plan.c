@@ -1,43 +1,16 @@
 #include "io/pipeline/plan.h"
 
-#include "io/util/names.h"
-
-#include <stdlib.h>
-
 /* This keeps a tensor scale's reciprocal finite. No block is affected unless all are as tiny. */
 #define LEAST_AMAX_TO_INVERT 0x1p-100F
-
-static int by_place(const void *first, const void *second)
-{
-    const fp4_item *a = (*(fp4_job *const *)first)->item;
-    const fp4_item *b = (*(fp4_job *const *)second)->item;
-
-    if (fp4_item_file(a) != fp4_item_file(b))
-        return FP4_ORDER(fp4_item_file(a)->number, fp4_item_file(b)->number);
-    if (a->parts[FP4_CODES]->data != b->parts[FP4_CODES]->data)
-        return FP4_ORDER(a->parts[FP4_CODES]->data, b->parts[FP4_CODES]->data);
-    return FP4_ORDER(a, b);
-}
 
 fp4_status fp4_plan_begin(fp4_plan *plan, const fp4_model *model, const fp4_model_options *options,
                           fp4_io_error *error)
 {
-    *plan = (fp4_plan){.model = model, .error = error, .count = fp4_model_count(model)};
+    *plan = (fp4_plan){.model = model, .error = error, .dtype = fp4_model_dtype(model)};
     fp4_clear_message(error);
-    if (!model)
-        return FP4_ERROR_NULL_POINTER;
     if (options)
         plan->options = *options;
-
-    FP4_NEED(plan->jobs = fp4_arena_alloc(&plan->arena, plan->count, sizeof(fp4_job)));
-    FP4_NEED(plan->in_files = fp4_arena_alloc(&plan->arena, plan->count, sizeof(fp4_job *)));
-    for (size_t i = 0; i < plan->count; i++) {
-        fp4_job *job = plan->in_files[i] = &plan->jobs[i];
-        *job =
-            (fp4_job){.item = &model->items[i], .name = model->items[i].entry.name, .fused = job};
-    }
-    qsort(plan->in_files, plan->count, sizeof(fp4_job *), by_place);
-    return FP4_OK;
+    return model ? FP4_OK : FP4_ERROR_NULL_POINTER;
 }
 
 fp4_status fp4_plan_end(fp4_plan *plan, fp4_status status)
@@ -48,87 +21,72 @@ fp4_status fp4_plan_end(fp4_plan *plan, fp4_status status)
     return fp4_explained(status, plan->error);
 }
 
-fp4_status fp4_plan_measure(fp4_plan *plan, fp4_job *job)
+fp4_status fp4_plan_aim(fp4_plan *plan, const fp4_layout_class *layout, fp4_reader conventions)
 {
-    FP4_NEED(job->measures =
-                 fp4_arena_alloc(&plan->arena, job->item->entry.experts, sizeof(float)));
-    FP4_NEED(job->typical = fp4_arena_alloc(&plan->arena, job->item->entry.experts, sizeof(float)));
-    if (plan->wants_phase[0] || plan->wants_phase[1])
-        FP4_NEED(job->phases =
-                     fp4_arena_alloc(&plan->arena, job->item->entry.experts, sizeof *job->phases));
+    fp4_arena_free(&plan->arena);
+    plan->checkpoint = (fp4_checkpoint){plan->model, layout, .conventions = conventions};
+    plan->jobs = NULL;
+    plan->count = 0;
+    plan->keeps_config = false;
+    FP4_NEED(plan->choices =
+                 fp4_arena_alloc(&plan->arena, plan->model->item_count, sizeof(fp4_choice)));
     return FP4_OK;
 }
 
-fp4_status fp4_plan_expect(fp4_plan *plan, fp4_candidate how)
+fp4_status fp4_plan_expect(fp4_plan *plan, fp4_format format, fp4_scale_rule rule)
 {
-    const fp4_format_info *format = fp4_format_describe(how.format);
+    const fp4_format_info *info = fp4_format_describe(format);
 
-    if (!format)
+    if (!info)
         return FP4_ERROR_UNKNOWN_FORMAT;
-    if (!fp4_scale_rule_fits(how.scale_rule, how.format))
+    if (!fp4_scale_rule_fits(rule, format))
         return FP4_ERROR_RULE_MISMATCH;
-    plan->has_tiles |= format->block_rows > 1 || how.scale_rule == FP4_SCALE_TILED;
-    plan->wants_phase[how.scale_rule == FP4_SCALE_SEARCH] |= how.format == FP4_MXFP4_PHASE;
+    plan->has_tiles |= info->block_rows > 1 || rule == FP4_SCALE_TILED;
+    plan->wants_phase[rule == FP4_SCALE_SEARCH] |= format == FP4_MXFP4_PHASE;
     return FP4_OK;
 }
 
-fp4_quantize_options fp4_job_options(const fp4_plan *plan, const fp4_job *job, fp4_region region)
+bool fp4_is_side_format(const fp4_plan *plan, fp4_format format)
 {
-    const fp4_scale_rule rule = plan->options.scale_rule;
-    fp4_quantize_options options = {.scale_rule = rule, .rotation = job->rotation};
+    return format != plan->format && fp4_format_describe(format)->element_bits == 8;
+}
 
-    if (!fp4_reader_applies_scale(plan, &job->item->entry))
+fp4_encoding fp4_job_encoding(const fp4_plan *plan, const fp4_job *job)
+{
+    const fp4_format format = job->weight->format;
+    const fp4_scale_rule rule = plan->options.scale_rule;
+    const bool takes_rule = fp4_scale_rule_fits(rule, format) && !fp4_is_side_format(plan, format);
+
+    return (fp4_encoding){
+        format, takes_rule ? rule : FP4_SCALE_STANDARD, job->weight->has_tensor_scale,
+        plan->checkpoint.layout->naming_for(job->weight)->meaning == FP4_MEANS_DIVISOR};
+}
+
+fp4_quantize_options fp4_job_options(fp4_encoding encoding, const fp4_job *job, fp4_region region)
+{
+    fp4_quantize_options options = {encoding.scale_rule, .rotation = job->weight->rotation};
+
+    if (!encoding.has_tensor_scale)
         options.tensor_scale = 1;
-    else if (plan->format == FP4_MXFP4_PHASE)
-        options.tensor_scale = job->phases[region.expert][rule == FP4_SCALE_SEARCH];
-    else if (!fp4_format_describe(plan->format)->has_row_scales ||
+    else if (encoding.format == FP4_MXFP4_PHASE)
+        options.tensor_scale = job->phases[region.expert][encoding.scale_rule == FP4_SCALE_SEARCH];
+    else if (!fp4_format_describe(encoding.format)->has_row_scales ||
              region.cols < job->item->entry.cols)
         options.tensor_amax = fp4_job_measure(job, region.expert);
-    if (plan->layout == FP4_LAYOUT_COMPRESSED_TENSORS && options.tensor_amax > 0 &&
+    if (encoding.inverts_scale && options.tensor_amax > 0 &&
         options.tensor_amax < LEAST_AMAX_TO_INVERT)
         options.tensor_amax = LEAST_AMAX_TO_INVERT;
     return options;
 }
 
-typedef struct sibling {
-    fp4_job *job;
-    size_t parent_length;
-    int fusion_class;
-} sibling;
-
-static int by_family(const void *first, const void *second)
+fp4_status fp4_plan_measure(fp4_plan *plan, fp4_job *job)
 {
-    const sibling *a = first;
-    const sibling *b = second;
+    const size_t experts = job->item->entry.experts;
 
-    if (a->fusion_class != b->fusion_class)
-        return FP4_ORDER(a->fusion_class, b->fusion_class);
-    if (a->job->item->entry.experts != b->job->item->entry.experts)
-        return FP4_ORDER(a->job->item->entry.experts, b->job->item->entry.experts);
-    if (a->parent_length != b->parent_length)
-        return FP4_ORDER(a->parent_length, b->parent_length);
-    return memcmp(a->job->name, b->job->name, a->parent_length);
-}
-
-fp4_status fp4_plan_fuse(fp4_plan *plan)
-{
-    sibling *siblings = calloc(plan->count + 1, sizeof *siblings);
-    size_t count = 0;
-
-    FP4_NEED(siblings);
-    for (fp4_job *job = plan->jobs; job < plan->jobs + plan->count; job++) {
-        const int fusion_class = job->measures ? fp4_fusion_class(job->name) : 0;
-        if (fusion_class != 0)
-            siblings[count++] = (sibling){job, fp4_parent_length(job->name), fusion_class};
-    }
-    qsort(siblings, count, sizeof *siblings, by_family);
-    for (size_t i = 1; i < count; i++) {
-        if (by_family(&siblings[i - 1], &siblings[i]) == 0) {
-            siblings[i].job->fused = siblings[i - 1].job->fused;
-            siblings[i - 1].job->fused = siblings[i].job;
-        }
-    }
-    free(siblings);
+    FP4_NEED(job->measures = fp4_arena_alloc(&plan->arena, experts, sizeof(float)));
+    FP4_NEED(job->typical = fp4_arena_alloc(&plan->arena, experts, sizeof(float)));
+    if (plan->wants_phase[0] || plan->wants_phase[1])
+        FP4_NEED(job->phases = fp4_arena_alloc(&plan->arena, experts, sizeof *job->phases));
     return FP4_OK;
 }
 
@@ -139,14 +97,69 @@ float fp4_job_measure(const fp4_job *job, size_t expert)
 
     float largest = job->measures[expert];
     for (const fp4_job *other = job->fused; other != job; other = other->fused)
-        largest = other->measures[expert] > largest ? other->measures[expert] : largest;
+        if (other->measures && other->measures[expert] > largest)
+            largest = other->measures[expert];
     return largest;
 }
 
-void fp4_plan_decided(const fp4_plan *plan, const fp4_job *job, const char *skipped)
+bool fp4_plan_applies_scale(const fp4_plan *plan, const fp4_entry *entry, fp4_format format)
+{
+    const fp4_layout_class *layout = plan->checkpoint.layout;
+
+    return fp4_format_describe(format)->has_tensor_scale &&
+           (!layout->applies_scale || layout->applies_scale(&plan->checkpoint, entry, format));
+}
+
+const char *fp4_plan_misfit(const fp4_plan *plan, const fp4_entry *entry, fp4_format format)
+{
+    const fp4_layout_class *layout = plan->checkpoint.layout;
+    const fp4_format_info *info = fp4_format_describe(format);
+    const bool is_turned = layout->turns && layout->turns(&plan->checkpoint, entry);
+    const size_t cols = is_turned ? entry->rows : entry->cols;
+
+    /* Only our own layout lets a block of single bytes be short, unless its scale is a float. */
+    if (cols % (layout->formats && info->scale_bytes == 1 ? info->block_size
+                                                          : fp4_stored_unit(format)) !=
+        0)
+        return is_turned ? "its output size is not a whole number of blocks" : FP4_RAGGED_BLOCKS;
+    if (info->has_row_scales && cols > FP4_REGION_VALUES)
+        return "its rows are too long to scale one by one";
+    return layout->misfit ? layout->misfit(&plan->checkpoint, entry, format) : NULL;
+}
+
+fp4_status fp4_plan_check_understood(const fp4_plan *plan)
+{
+    const fp4_model *model = plan->model;
+    const char *start = plan->quantizes ? "is already quantized, and " : "";
+
+    if (model->config.unknown_setting)
+        return FP4_FAIL(plan->error, FP4_ERROR_BAD_REQUEST,
+                        "%s %shas the setting %s in its config, which libfp4 does not understand",
+                        model->path, start, model->config.unknown_setting);
+    if (model->foreign)
+        return FP4_FAIL(plan->error, FP4_ERROR_BAD_REQUEST,
+                        "%s %shas %s, in %s, of a quantization that libfp4 does not read",
+                        model->foreign->entry.file, start, model->foreign->entry.name,
+                        model->foreign->entry.type);
+    return FP4_OK;
+}
+
+void fp4_plan_report(const fp4_plan *plan)
 {
     const fp4_observer *observer = &plan->options.observer;
 
-    if (observer->decided)
-        observer->decided(observer->context, &job->item->entry, skipped);
+    for (size_t i = 0; i < plan->model->item_count; i++) {
+        const fp4_entry *entry = &plan->model->items[i].entry;
+        const fp4_choice *choice = &plan->choices[i];
+        fp4_decision decision = {choice->format, entry->type, choice->reason, choice->bytes};
+
+        if (choice->format)
+            decision.type = fp4_format_describe(choice->format)->name;
+        else if (choice->action == FP4_DEQUANTIZE)
+            decision.type = fp4_types[plan->dtype].name;
+        if (observer->decided)
+            observer->decided(observer->context, entry, choice->is_skipped ? choice->reason : NULL);
+        if (observer->planned && choice->action != FP4_DROP)
+            observer->planned(observer->context, entry, &decision);
+    }
 }

@@ -1,94 +1,236 @@
 /* Plans the quantizing of a model. */
+#include "io/arch/roles.h"
 #include "io/pipeline/damage.h"
 #include "io/pipeline/statistics.h"
 
-static bool has_stacks(const fp4_model *model)
+static bool is_narrow(const fp4_entry *entry)
 {
-    for (size_t i = 0; i < model->item_count; i++)
-        if (model->items[i].entry.role == FP4_ROLE_LINEAR && model->items[i].entry.rank > 2)
-            return true;
-    return false;
+    return entry->format && fp4_format_describe(entry->format)->element_bits < 8;
 }
 
-const char *fp4_quantizing_obstacle(const fp4_plan *plan, const fp4_job *job, bool by_name)
+static fp4_status already_quantized(const fp4_plan *plan, const fp4_entry *entry)
 {
-    const fp4_entry *entry = &job->item->entry;
-
-    if (job->item->parts[FP4_CODES]->type == FP4_TYPE_F64)
-        return "float64";
-    if (!by_name && plan->takes_only_stacks && entry->rank == 2)
-        return "the gpt-oss layout quantizes only experts";
-    if (!by_name && plan->layout == FP4_LAYOUT_GGUF && plan->format == FP4_NVFP4 &&
-        !fp4_reader_applies_scale(plan, entry))
-        return "llama.cpp would apply no tensor scale to it";
-    if (!fp4_rotation_fits(plan->options.rotation, entry->cols))
-        return "its input size is not a whole number of rotations";
-    return fp4_plan_misfit(plan, entry, plan->format);
+    return FP4_FAIL(plan->error, FP4_ERROR_BAD_REQUEST,
+                    "%s is already quantized (it has %s, in %s); start from the original model%s",
+                    entry->file, entry->name, entry->type,
+                    entry->format ? ", or convert this one, which loses nothing" : "");
 }
 
-static fp4_layout default_layout(const fp4_plan *plan)
+fp4_status fp4_check_source(const fp4_plan *plan, const fp4_entry *entry)
+{
+    return is_narrow(entry) ? already_quantized(plan, entry) : FP4_OK;
+}
+
+fp4_status fp4_check_quantizable(const fp4_plan *plan)
 {
     const fp4_model *model = plan->model;
-    const fp4_format format = plan->format;
+    bool has_packed = false;
 
-    if (model->store.files->container == FP4_GGUF)
-        return FP4_LAYOUT_GGUF;
-    if (plan->options.rotation.points)
-        return FP4_LAYOUT_LIBFP4;
-    if (format == FP4_MXFP4 && model->config.is_gpt_oss)
-        return FP4_LAYOUT_GPT_OSS;
-    return fp4_layout_holds(FP4_LAYOUT_COMPRESSED_TENSORS, format) ? FP4_LAYOUT_COMPRESSED_TENSORS
-                                                                   : FP4_LAYOUT_LIBFP4;
+    FP4_TRY(fp4_plan_check_understood(plan));
+    for (const fp4_item *item = model->items; item < model->items + model->item_count; item++) {
+        if (!item->naming && item->entry.role == FP4_ROLE_LINEAR &&
+            fp4_type_is_quantized(item->parts[FP4_CODES]->type))
+            return already_quantized(plan, &item->entry);
+        has_packed |= item->naming != NULL;
+    }
+    if (model->config.quantization && !has_packed)
+        return FP4_FAIL(plan->error, FP4_ERROR_BAD_REQUEST,
+                        "%s is already quantized, its config says; start from the original model",
+                        model->path);
+    return FP4_OK;
 }
 
-void fp4_plan_aim(fp4_plan *plan, fp4_format format, fp4_layout layout)
+static fp4_status check_format(const fp4_plan *plan, fp4_format format)
 {
-    plan->format = format;
-    plan->layout = layout ? layout : default_layout(plan);
-    plan->takes_only_stacks = plan->layout == FP4_LAYOUT_GPT_OSS && has_stacks(plan->model);
-}
+    const fp4_layout_class *layout = plan->checkpoint.layout;
 
-static fp4_status check_layout(const fp4_plan *plan)
-{
-    FP4_TRY(fp4_plan_check_layout(plan));
-    if (!fp4_layout_holds(plan->layout, plan->format))
+    if (!fp4_layout_holds(layout, format))
         return FP4_FAIL(plan->error, FP4_ERROR_BAD_REQUEST, "the %s layout cannot hold %s",
-                        fp4_layout_name(plan->layout), fp4_format_describe(plan->format)->name);
-    if (plan->options.rotation.points && plan->layout != FP4_LAYOUT_LIBFP4)
+                        layout->name, fp4_format_describe(format)->name);
+    if (plan->options.rotation.points && !layout->takes_rotations)
         return FP4_FAIL(plan->error, FP4_ERROR_BAD_REQUEST,
                         "readers of the %s layout would not apply a rotation; only the libfp4 "
                         "layout records one",
-                        fp4_layout_name(plan->layout));
-    return fp4_rotate(NULL, NULL, FP4_F32, 0, 0, plan->options.rotation, NULL);
+                        layout->name);
+    return FP4_OK;
+}
+
+/* Whether a quantized weight's codes and scales can go into the output as they are. */
+static bool can_be_carried(const fp4_plan *plan, const fp4_item *item)
+{
+    const fp4_layout_class *layout = plan->checkpoint.layout;
+    const fp4_entry *entry = &item->entry;
+
+    return !item->parts[FP4_COLUMN_SCALES] && !entry->rotation.points &&
+           !plan->options.rotation.points &&
+           item->is_turned == (layout->turns && layout->turns(&plan->checkpoint, entry)) &&
+           (!item->parts[FP4_TENSOR_SCALE] || fp4_plan_applies_scale(plan, entry, entry->format));
+}
+
+static const char *obstacle(const fp4_plan *plan, const fp4_item *item, fp4_format format)
+{
+    if (item->parts[FP4_CODES]->type == FP4_TYPE_F64)
+        return "float64";
+    if (!fp4_rotation_fits(plan->options.rotation, item->entry.cols))
+        return "its input size is not a whole number of rotations";
+    return fp4_plan_misfit(plan, &item->entry, format);
+}
+
+/* A weight that was not chosen keeps the format that it has, if readers take it so. */
+static void settle_format(const fp4_plan *plan, const fp4_item *item, fp4_choice *choice)
+{
+    const fp4_layout_class *layout = plan->checkpoint.layout;
+    const fp4_entry *entry = &item->entry;
+    const char *problem = choice->format ? obstacle(plan, item, choice->format) : NULL;
+
+    if (problem)
+        *choice = (fp4_choice){.reason = problem};
+    if (!choice->format && entry->format &&
+        (entry->role == FP4_ROLE_LINEAR || entry->layout == layout->layout) &&
+        fp4_layout_holds(layout, entry->format) && can_be_carried(plan, item) &&
+        !fp4_plan_misfit(plan, entry, entry->format))
+        choice->format = entry->format;
+}
+
+static fp4_status settle_action(const fp4_plan *plan, const fp4_item *item, fp4_choice *choice)
+{
+    const fp4_entry *entry = &item->entry;
+    const bool is_exact = choice->format == entry->format ||
+                          (entry->format == FP4_MXFP4 && choice->format == FP4_NVFP4);
+
+    if (!choice->format) {
+        choice->action = entry->format ? FP4_DEQUANTIZE : FP4_COPY;
+    } else if (is_exact && can_be_carried(plan, item)) {
+        choice->action = FP4_CONVERT;
+        choice->reason = "its values are kept as they are";
+    } else {
+        FP4_TRY(fp4_check_source(plan, entry));
+        choice->action = FP4_QUANTIZE;
+    }
+    choice->is_skipped =
+        !choice->format || (choice->action == FP4_CONVERT && choice->format == entry->format);
+
+    /* The new config says nothing of the KV cache. */
+    if (plan->model->config.quantization && fp4_is_cache_scale(entry->name))
+        *choice = (fp4_choice){FP4_DROP, .reason = "a scale of the KV cache, dropped",
+                               .is_skipped = true};
+    return FP4_OK;
+}
+
+/* Experts are most of a model, so those in a form that cannot be packed must not pass unnoticed. */
+static fp4_status check_experts_known(const fp4_plan *plan, const fp4_entry *entry)
+{
+    if (fp4_choice_of(plan, entry)->format || !plan->model->family.is_named ||
+        entry->role != FP4_ROLE_OTHER || !fp4_is_flat_expert_stack(entry->name, entry->rank) ||
+        fp4_is_excluded(plan, entry))
+        return FP4_OK;
+    return FP4_FAIL(
+        plan->error, FP4_ERROR_BAD_REQUEST,
+        "no reader can load the experts %s packed; --exclude experts leaves them in floats",
+        entry->name);
+}
+
+/* A factor that the model has in the place of a weight's tensor scale becomes part of that. */
+static const fp4_item *own_scale_of(const fp4_plan *plan, const fp4_entry *entry)
+{
+    const fp4_layout_class *layout = plan->checkpoint.layout;
+    const fp4_choice *choice = fp4_choice_of(plan, entry);
+
+    return layout->own_scale && choice->format && choice->format != entry->format &&
+                   fp4_plan_applies_scale(plan, entry, choice->format)
+               ? layout->own_scale(plan->model, entry)
+               : NULL;
+}
+
+fp4_status fp4_choose_formats(fp4_plan *plan)
+{
+    const fp4_model *model = plan->model;
+    const fp4_entry *narrow = NULL;
+
+    FP4_TRY(check_format(plan, plan->format));
+    for (const fp4_mix *mix = plan->options.mix; mix && mix->pattern; mix++)
+        FP4_TRY(check_format(plan, mix->format));
+    FP4_TRY(fp4_plan_select(plan));
+    for (size_t i = 0; i < model->item_count; i++) {
+        FP4_TRY(check_experts_known(plan, &model->items[i].entry));
+        settle_format(plan, &model->items[i], &plan->choices[i]);
+    }
+    FP4_TRY(fp4_plan_unify(plan));
+
+    for (size_t i = 0; i < model->item_count; i++) {
+        FP4_TRY(settle_action(plan, &model->items[i], &plan->choices[i]));
+        narrow = !narrow && is_narrow(&model->items[i].entry) ? &model->items[i].entry : narrow;
+    }
+    for (size_t i = 0; i < model->item_count; i++) {
+        const fp4_item *own = own_scale_of(plan, &model->items[i].entry);
+
+        if (own)
+            *fp4_choice_of(plan, &own->entry) = (fp4_choice){
+                FP4_DROP, .reason = "joined to its weight's tensor scale", .is_skipped = true};
+    }
+
+    const fp4_status status = fp4_plan_check_selected(plan);
+    return status != FP4_OK && narrow ? already_quantized(plan, narrow) : status;
+}
+
+static void note_choices(const fp4_plan *plan)
+{
+    const fp4_model *model = plan->model;
+    const fp4_entry *example = NULL;
+    size_t count = 0;
+
+    for (size_t i = 0; i < model->item_count; i++)
+        if (plan->choices[i].reason == fp4_fused_with_floats && count++ == 0)
+            example = &model->items[i].entry;
+    if (example)
+        fp4_plan_note(plan,
+                      "%zu more weights stay in floats, such as %s, since readers join them with "
+                      "one that does",
+                      count, example->name);
+    if (model->config.quantizes_activations || model->config.has_fp8_cache)
+        fp4_plan_note(
+            plan,
+            "the new config does not quantize activations or the KV cache as the old one did");
+    for (const fp4_weight *weight = plan->checkpoint.weights; weight; weight = weight->next) {
+        if (weight->format == FP4_NVFP4 && !weight->has_tensor_scale &&
+            weight->source->role == FP4_ROLE_LINEAR &&
+            plan->checkpoint.layout->container == FP4_SAFETENSORS) {
+            fp4_plan_note(plan,
+                          "weights such as %s get a tensor scale of 1, as their reader applies no "
+                          "other; that costs accuracy where they are below about 0.03",
+                          weight->name);
+            return;
+        }
+    }
 }
 
 static fp4_status plan_quantizing(fp4_plan *plan, fp4_format format, fp4_layout layout)
 {
-    const fp4_format_info *info = fp4_format_describe(format);
+    const fp4_scale_rule rule = plan->options.scale_rule;
 
-    FP4_TRY(fp4_plan_expect(plan, (fp4_candidate){format, plan->options.scale_rule, layout}));
-    fp4_plan_aim(plan, format, layout);
-    FP4_TRY(check_layout(plan));
-    FP4_TRY(fp4_plan_select(plan, fp4_quantizing_obstacle));
+    plan->packs = plan->quantizes = true;
+    plan->format = format;
+    FP4_TRY(fp4_plan_expect(plan, format, rule));
+    for (const fp4_mix *mix = plan->options.mix; mix && mix->pattern; mix++)
+        FP4_TRY(fp4_plan_expect(
+            plan, mix->format, fp4_scale_rule_fits(rule, mix->format) ? rule : FP4_SCALE_STANDARD));
+    FP4_TRY(fp4_rotate(NULL, NULL, FP4_F32, 0, 0, plan->options.rotation, NULL));
+    FP4_TRY(fp4_check_quantizable(plan));
+    FP4_TRY(fp4_plan_for_readers(plan, layout, fp4_choose_formats));
     FP4_TRY(fp4_plan_statistics(plan));
 
-    for (fp4_job *job = plan->jobs; job < plan->jobs + plan->count; job++) {
-        if (job->action != FP4_QUANTIZE)
-            continue;
-        job->format = format;
-        job->rotation = plan->options.rotation;
-        job->is_unscaled = !fp4_reader_applies_scale(plan, &job->item->entry);
-        if (info->has_tensor_scale || fp4_has_narrow_range(format))
+    for (fp4_job *job = plan->jobs; job; job = job->next) {
+        const fp4_weight *weight = job->weight;
+        const fp4_item *own = own_scale_of(plan, weight->source);
+
+        job->own_scale = own ? own->parts[FP4_CODES] : NULL;
+        if (job->action == FP4_QUANTIZE
+                ? weight->has_tensor_scale || fp4_has_narrow_range(weight->format)
+                : fp4_job_widens(job))
             FP4_TRY(fp4_plan_measure(plan, job));
     }
-    if (plan->layout == FP4_LAYOUT_MLX && info->has_tensor_scale)
-        fp4_plan_note(plan, "MLX's layout has no tensor scale, which costs accuracy where weights "
-                            "are below about 0.03");
-    if (fp4_is_vllm_layout(plan->layout) && has_stacks(plan->model))
-        fp4_plan_note(plan, "the experts stay unquantized: the %s layout cannot hold them stacked",
-                      fp4_layout_name(plan->layout));
-    fp4_plan_warn_of_readers(plan);
-    return fp4_plan_fuse(plan);
+    note_choices(plan);
+    return FP4_OK;
 }
 
 fp4_status fp4_model_quantize(fp4_written *written, const char *path, const fp4_model *model,

@@ -1,133 +1,197 @@
-/* Chooses the tensors to quantize. */
+/* Chooses the tensors to quantize, and a format for each. */
 #include "io/pipeline/plan.h"
+
+#include "io/arch/roles.h"
 
 #include <fnmatch.h>
 
-static bool matches(const char *pattern, const char *name)
+/* With `at_end`, the pattern must reach the end of the module's name. */
+static bool matches(const char *pattern, const char *name, bool at_end)
 {
-    char glob[sizeof(fp4_name) + sizeof "*..*"];
+    char glob[sizeof(fp4_name) + sizeof "*..weight."];
     char dotted[sizeof(fp4_name) + sizeof ".."];
 
-    snprintf(glob, sizeof glob, "*.%s.*", pattern);
+    if (strcmp(pattern, name) == 0)
+        return true;
     snprintf(dotted, sizeof dotted, ".%s.", name);
-    return strcmp(pattern, name) == 0 || fnmatch(glob, dotted, 0) == 0;
+    snprintf(glob, sizeof glob, "*.%s.%s", pattern, at_end ? "" : "*");
+    if (fnmatch(glob, dotted, 0) == 0)
+        return true;
+    snprintf(glob, sizeof glob, "*.%s.weight.", pattern);
+    return at_end && fnmatch(glob, dotted, 0) == 0;
 }
 
 static bool is_listed(const char *const *patterns, const char *name)
 {
     for (; patterns && *patterns; patterns++)
-        if (matches(*patterns, name))
+        if (matches(*patterns, name, false))
             return true;
     return false;
 }
 
+bool fp4_is_excluded(const fp4_plan *plan, const fp4_entry *entry)
+{
+    return is_listed(plan->options.selection.exclude, entry->name);
+}
+
+/* Naming a tower asks for its linear layers, and not for the embeddings or norms within it. */
+static bool is_asked_for(const char *pattern, const fp4_entry *entry)
+{
+    const bool needs_own_name =
+        entry->role == FP4_ROLE_EMBEDDING || (entry->role == FP4_ROLE_OTHER && entry->rank == 3);
+
+    return (entry->rank == 2 || entry->rank == 3) && matches(pattern, entry->name, needs_own_name);
+}
+
 /* A misspelt pattern would otherwise cost a whole run. */
-static fp4_status check_patterns(const fp4_plan *plan, const char *const *patterns)
+static fp4_status check_pattern(bool *matches_linear, const fp4_plan *plan, const char *pattern,
+                                bool excludes)
 {
-    const bool patterns_exclude = patterns == plan->options.selection.exclude;
+    const fp4_model *model = plan->model;
+    const bool is_head = matches(pattern, FP4_USUAL_HEAD ".weight", false);
+    bool matches_any = false;
 
-    for (; patterns && *patterns; patterns++) {
-        size_t i = 0;
-        while (i < plan->count && !matches(*patterns, plan->jobs[i].name))
-            i++;
+    *matches_linear = false;
+    for (size_t i = 0; i < model->item_count && !*matches_linear; i++) {
+        const bool is_match = matches(pattern, model->items[i].entry.name, false);
 
-        const bool is_head = matches(*patterns, "lm_head.weight");
-        if (i == plan->count && !(is_head && patterns_exclude))
-            return FP4_FAIL(
-                plan->error, FP4_ERROR_BAD_REQUEST, "the pattern '%s' matches no tensor of %s%s",
-                *patterns, plan->model->path,
-                is_head ? " (a head that is tied to the embeddings is not stored)" : "");
+        matches_any |= is_match;
+        *matches_linear = is_match && model->items[i].entry.role == FP4_ROLE_LINEAR;
     }
-    return FP4_OK;
+    if (matches_any || (is_head && excludes))
+        return FP4_OK;
+    return FP4_FAIL(plan->error, FP4_ERROR_BAD_REQUEST,
+                    "the pattern '%s' matches no tensor of %s%s", pattern, model->path,
+                    is_head ? " (a head that is tied to the embeddings is not stored)" : "");
 }
 
-bool fp4_is_selected_by_name(const fp4_plan *plan, const fp4_entry *entry)
+static const char *reason_for_role(const fp4_entry *entry)
 {
-    return (entry->rank == 2 || entry->rank == 3) &&
-           is_listed(plan->options.selection.also, entry->name);
-}
-
-static const char *reason_to_skip(const fp4_plan *plan, const fp4_job *job, fp4_obstacle *obstacle)
-{
-    static const char *const roles[] = {
-        [FP4_ROLE_OTHER] = "not a linear weight",
+    static const char *const reasons[] = {
+        [FP4_ROLE_OTHER] = "not known to be a linear weight",
+        [FP4_ROLE_LINEAR] = "a linear weight",
         [FP4_ROLE_EMBEDDING] = "an embedding",
         [FP4_ROLE_ROUTER] = "a router",
         [FP4_ROLE_HEAD] = "the output head",
+        [FP4_ROLE_TOWER] = "part of a tower or projector",
+        [FP4_ROLE_DRAFT] = "for multi-token prediction",
+        [FP4_ROLE_INDEXER] = "part of an indexer",
     };
+
+    return entry->rank < 2 ? "a norm, bias or other vector" : reasons[entry->role];
+}
+
+static void choose_by_default(fp4_plan *plan)
+{
+    const fp4_layout_class *layout = plan->checkpoint.layout;
+    const char *const *include = plan->options.selection.include;
+
+    for (size_t i = 0; i < plan->model->item_count; i++) {
+        const fp4_entry *entry = &plan->model->items[i].entry;
+        const bool is_table = fp4_is_token_table(entry);
+        fp4_choice *choice = &plan->choices[i];
+
+        choice->reason = reason_for_role(entry);
+        choice->format = entry->role == FP4_ROLE_LINEAR ? plan->format
+                         : is_table                     ? layout->table_format
+                                                        : 0;
+        if (choice->format && include && *include && !is_listed(include, entry->name))
+            *choice = (fp4_choice){.reason = "not included"};
+    }
+}
+
+typedef enum reach {
+    SELECTED_ONES,     /* the pattern changes the format of what is already selected */
+    UNSELECTED_LAYERS, /* it selects linear layers outside the language model */
+    ANY_MATRIX
+} reach;
+
+static void apply(fp4_plan *plan, const char *pattern, fp4_format format, reach how_far,
+                  const char *reason)
+{
+    for (size_t i = 0; i < plan->model->item_count; i++) {
+        const fp4_entry *entry = &plan->model->items[i].entry;
+        fp4_choice *choice = &plan->choices[i];
+        const bool is_reached = how_far == ANY_MATRIX      ? is_asked_for(pattern, entry)
+                                : how_far == SELECTED_ONES ? choice->format != 0
+                                                           : fp4_role_is_linear(entry->role);
+
+        if (is_reached && matches(pattern, entry->name, false))
+            *choice = (fp4_choice){.format = format, .reason = reason};
+    }
+}
+
+static fp4_status apply_patterns(fp4_plan *plan)
+{
     const fp4_selection *selection = &plan->options.selection;
-    const fp4_entry *entry = &job->item->entry;
-    const bool by_name = fp4_is_selected_by_name(plan, entry);
+    bool matches_linear;
 
-    if (!by_name && entry->role != FP4_ROLE_LINEAR)
-        return entry->rank < 2 ? "a norm, bias or other vector" : roles[entry->role];
-    if (is_listed(selection->exclude, entry->name))
-        return "excluded";
-    if (!by_name && selection->include && *selection->include &&
-        !is_listed(selection->include, entry->name))
-        return "not included";
-    if (entry->format || !fp4_type_is_float(job->item->parts[FP4_CODES]->type))
-        return "not of a floating-point type";
-    if (fp4_entry_values(entry) == 0)
-        return "empty";
-    return obstacle ? obstacle(plan, job, by_name) : NULL;
-}
-
-/* A tensor that shows the model to be quantized; NULL if none does. */
-static const fp4_entry *find_quantized(const fp4_model *model)
-{
-    for (const fp4_item *item = model->items; item < model->items + model->item_count; item++)
-        if (item->entry.format || (item->entry.role == FP4_ROLE_LINEAR &&
-                                   fp4_type_is_quantized(item->parts[FP4_CODES]->type)))
-            return &item->entry;
-    return model->foreign ? &model->foreign->entry : NULL;
-}
-
-static fp4_status check_unquantized(const fp4_plan *plan)
-{
-    const fp4_entry *quantized = find_quantized(plan->model);
-
-    if (quantized)
-        return FP4_FAIL(
-            plan->error, FP4_ERROR_BAD_REQUEST,
-            "%s is already quantized (it has %s, in %s); start from the original model%s",
-            quantized->file, quantized->name, quantized->type,
-            quantized->format ? ", or convert this one, which loses nothing" : "");
-    if (plan->model->config.is_quantized)
-        return FP4_FAIL(plan->error, FP4_ERROR_BAD_REQUEST,
-                        "%s is already quantized, its config says; start from the original model",
-                        plan->model->path);
+    /* A pattern that matches nothing of the language model can only mean some other part. */
+    for (const char *const *pattern = selection->include; pattern && *pattern; pattern++) {
+        FP4_TRY(check_pattern(&matches_linear, plan, *pattern, false));
+        if (!matches_linear)
+            apply(plan, *pattern, plan->format, UNSELECTED_LAYERS, "asked for");
+    }
+    for (const char *const *pattern = selection->also; pattern && *pattern; pattern++) {
+        FP4_TRY(check_pattern(&matches_linear, plan, *pattern, false));
+        apply(plan, *pattern, plan->format, ANY_MATRIX, "asked for");
+    }
+    for (const fp4_mix *mix = plan->options.mix; mix && mix->pattern; mix++) {
+        FP4_TRY(check_pattern(&matches_linear, plan, mix->pattern, false));
+        apply(plan, mix->pattern, mix->format, matches_linear ? SELECTED_ONES : ANY_MATRIX,
+              "given a format of its own");
+    }
+    for (const char *const *pattern = selection->exclude; pattern && *pattern; pattern++) {
+        FP4_TRY(check_pattern(&matches_linear, plan, *pattern, true));
+        apply(plan, *pattern, 0, SELECTED_ONES, "excluded");
+    }
     return FP4_OK;
 }
 
-fp4_status fp4_plan_select(fp4_plan *plan, fp4_obstacle *obstacle)
+fp4_status fp4_plan_select(fp4_plan *plan)
 {
-    const fp4_selection *selection = &plan->options.selection;
-    const fp4_job *example = NULL;
-    bool found = false;
+    choose_by_default(plan);
+    FP4_TRY(apply_patterns(plan));
+    for (size_t i = 0; i < plan->model->item_count; i++) {
+        const fp4_item *item = &plan->model->items[i];
 
-    FP4_TRY(check_unquantized(plan));
-    FP4_TRY(check_patterns(plan, selection->include));
-    FP4_TRY(check_patterns(plan, selection->also));
-    FP4_TRY(check_patterns(plan, selection->exclude));
-
-    for (fp4_job *job = plan->jobs; job < plan->jobs + plan->count; job++) {
-        const char *skipped = reason_to_skip(plan, job, obstacle);
-
-        fp4_plan_decided(plan, job, skipped);
-        job->action = skipped ? FP4_COPY : FP4_QUANTIZE;
-        found |= !skipped;
-        if (!example || (is_listed(selection->include, job->name) && job->item->entry.rank > 1) ||
-            (!selection->include && job->item->entry.role == FP4_ROLE_LINEAR))
-            example = job;
+        if (!plan->choices[i].format)
+            continue;
+        if (!item->naming && !fp4_type_is_float(item->parts[FP4_CODES]->type))
+            plan->choices[i] = (fp4_choice){.reason = "not of a floating-point type"};
+        else if (fp4_entry_values(&item->entry) == 0)
+            plan->choices[i] = (fp4_choice){.reason = "empty"};
     }
-    if (found)
-        return FP4_OK;
+    return FP4_OK;
+}
+
+/* Of the tensors that the user may have meant, the one whose reason says the most. */
+static int likelihood(const fp4_plan *plan, const fp4_entry *entry)
+{
+    if (entry->rank < 2)
+        return 0;
+    if (is_listed(plan->options.selection.include, entry->name))
+        return 4;
+    return entry->role == FP4_ROLE_LINEAR ? 3 : entry->role == FP4_ROLE_OTHER ? 2 : 1;
+}
+
+fp4_status fp4_plan_check_selected(const fp4_plan *plan)
+{
+    const fp4_model *model = plan->model;
+    const fp4_entry *example = NULL;
+
+    for (size_t i = 0; i < model->item_count; i++) {
+        const fp4_entry *entry = &model->items[i].entry;
+
+        if (plan->choices[i].action == FP4_QUANTIZE)
+            return FP4_OK;
+        if (!example || likelihood(plan, entry) > likelihood(plan, example))
+            example = entry;
+    }
     if (!example)
-        return FP4_FAIL(plan->error, FP4_ERROR_BAD_REQUEST, "%s holds no tensors",
-                        plan->model->path);
+        return FP4_FAIL(plan->error, FP4_ERROR_BAD_REQUEST, "%s holds no tensors", model->path);
     return FP4_FAIL(
         plan->error, FP4_ERROR_BAD_REQUEST, "nothing in %s is left to quantize (%s: %s%s)",
-        plan->model->path, example->name, reason_to_skip(plan, example, obstacle),
-        example->item->entry.role > FP4_ROLE_LINEAR ? ", which only 'also' selects" : "");
+        model->path, example->name, fp4_choice_of(plan, example)->reason,
+        example->role != FP4_ROLE_LINEAR && example->rank > 1 ? ", which only --also selects" : "");
 }

@@ -1,6 +1,7 @@
 #include "io/pipeline/statistics.h"
 
 #include "codec/dtype.h"
+#include "io/arch/roles.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -82,35 +83,45 @@ static fp4_status check_array(bool *is_zero, const fp4_plan *plan, const fp4_arr
 /* One kind of statistic, and what the jobs have of it. */
 typedef struct tally {
     const char *what;
-    const char *endings[2]; /* of the arrays that will do */
-    bool is_for_inputs;     /* then it is one number, and every weight needs it */
-    const char *advice;     /* if it is missing */
-    const fp4_store *store; /* NULL if it is not wanted */
+    const char *endings[2];   /* of the arrays that will do */
+    bool is_for_inputs;       /* then it is one number, and every weight needs it */
+    const char *advice;       /* if it is missing */
+    const fp4_store *store;   /* NULL if it is not wanted */
+    const fp4_array *checked; /* the last array, which a split stack's jobs all share */
+    bool is_zero;
     size_t found;
     size_t missing;
     const fp4_job *example; /* of the missing */
 } tally;
 
+static const fp4_array *find(const tally *t, const char *name)
+{
+    const fp4_array *array = fp4_find_statistic(t->store, name, t->endings[0]);
+
+    return array || !t->endings[1] ? array : fp4_find_statistic(t->store, name, t->endings[1]);
+}
+
 static fp4_status attach(const fp4_array **array, tally *t, const fp4_plan *plan,
                          const fp4_job *job)
 {
-    const fp4_entry *entry = &job->item->entry;
-    bool is_zero = false;
+    const fp4_entry *entry = &fp4_whole_item(job->item)->entry;
 
     if (!t->store)
         return FP4_OK;
-    *array = fp4_find_statistic(t->store, job->name, t->endings[0]);
-    if (!*array && t->endings[1])
-        *array = fp4_find_statistic(t->store, job->name, t->endings[1]);
-    if (*array)
-        FP4_TRY(check_array(&is_zero, plan, *array, entry, t->is_for_inputs ? 1 : entry->cols));
+    /* Statistics are of a layer's inputs, which are not the columns of a turned weight. */
+    *array = job->weight->is_turned ? NULL : find(t, entry->name);
+    if (!*array && job->weight->is_regrouped && job->weight->rank == 2)
+        *array = find(t, job->weight->name);
+    if (*array && *array != t->checked)
+        FP4_TRY(check_array(&t->is_zero, plan, *array, entry, t->is_for_inputs ? 1 : entry->cols));
+    t->checked = *array;
 
     /* Only an expert can rightly have seen no input. It then counts as left out. */
-    if (is_zero && !strstr(entry->name, ".experts."))
+    if (*array && t->is_zero && !fp4_is_one_expert(entry->name))
         return FP4_FAIL(plan->error, FP4_ERROR_BAD_FILE,
                         "%s: %s is all zeros, so the layer saw no input; calibrate again",
                         (*array)->file->path, (*array)->name);
-    if (is_zero)
+    if (t->is_zero)
         *array = NULL;
     if (*array)
         t->found++;
@@ -127,10 +138,10 @@ static fp4_status report(const tally *t, const fp4_plan *plan)
     const char *path = t->store->files->path;
     if (t->found == 0 || t->is_for_inputs)
         return FP4_FAIL(plan->error, FP4_ERROR_BAD_REQUEST, "%s has no %s for %s%s; %s", path,
-                        t->what, t->found ? "" : "any selected weight, such as ", t->example->name,
-                        t->advice);
+                        t->what, t->found ? "" : "any selected weight, such as ",
+                        t->example->weight->name, t->advice);
     fp4_plan_note(plan, "%s has no %s for %zu of %zu weights, such as %s; they go without", path,
-                  t->what, t->missing, t->missing + t->found, t->example->name);
+                  t->what, t->missing, t->missing + t->found, t->example->weight->name);
     return FP4_OK;
 }
 
@@ -139,26 +150,30 @@ static bool wants_input_scales(const fp4_statistics *s)
     return s->quantize_activations || (s->calibration && !s->gptq);
 }
 
-static bool holds_input_scales(const fp4_plan *plan)
+static bool holds_input_scales(const fp4_plan *plan, fp4_format format)
 {
-    const fp4_format_info *format = fp4_format_describe(plan->format);
+    const fp4_format_info *info = fp4_format_describe(format);
 
-    return format->has_tensor_scale && !format->has_row_scales && plan->format != FP4_MXFP4_PHASE &&
-           (fp4_is_vllm_layout(plan->layout) || plan->layout == FP4_LAYOUT_LIBFP4) &&
-           !plan->options.rotation.points;
+    return info->has_tensor_scale && !info->has_row_scales && format != FP4_MXFP4_PHASE &&
+           plan->checkpoint.layout->takes_input_scales && !plan->options.rotation.points;
+}
+
+static bool takes_gptq(fp4_format format)
+{
+    return fp4_format_describe(format)->block_rows == 1 &&
+           !fp4_format_describe(format)->has_row_scales;
 }
 
 /* What is wrong with the request; NULL if nothing. */
 static const char *conflict(const fp4_plan *plan, bool uses_gptq)
 {
     const fp4_statistics *s = &plan->options.statistics;
-    const fp4_format_info *format = fp4_format_describe(plan->format);
 
     if (s->imatrix && uses_gptq)
         return "GPTQ takes no importance matrix: its Hessians hold all that one does";
     if (s->imatrix && plan->options.rotation.points)
         return "an importance matrix does not apply to rotated columns";
-    if (uses_gptq && (format->block_rows > 1 || format->has_row_scales))
+    if (uses_gptq && !takes_gptq(plan->format))
         return "GPTQ does not take fp8_row, fp8_128x128 or the lookup tables";
     if (s->imatrix && !fp4_scale_rule_fits(FP4_SCALE_SEARCH, plan->format))
         return "importance guides a search of scales, which the fp8 formats do not have";
@@ -167,10 +182,11 @@ static const char *conflict(const fp4_plan *plan, bool uses_gptq)
         return "importance and GPTQ work only with the scale rule 'search'";
     if (s->quantize_activations && (!s->calibration || s->weights_only))
         return "quantizing activations needs a calibration, and excludes weights-only";
-    if (s->quantize_activations && !holds_input_scales(plan))
+    if (s->quantize_activations && !holds_input_scales(plan, plan->format))
         return "input scales need a format with a tensor scale, such as nvfp4, and an output that "
                "is not GGUF, MLX or rotated";
-    if (s->calibration && !uses_gptq && (s->weights_only || !holds_input_scales(plan)))
+    if (s->calibration && !uses_gptq &&
+        (s->weights_only || !holds_input_scales(plan, plan->format)))
         return "the calibration would do nothing: there is no GPTQ, and no input scale to write";
     return NULL;
 }
@@ -208,15 +224,20 @@ fp4_status fp4_plan_statistics(fp4_plan *plan)
         return FP4_FAIL(plan->error, FP4_ERROR_BAD_REQUEST, "%s", problem);
     FP4_TRY(open_file(&plan->imatrix, s->imatrix, plan->error));
     FP4_TRY(open_file(&plan->calibration, s->calibration, plan->error));
-    for (fp4_job *job = plan->jobs; job < plan->jobs + plan->count; job++) {
-        if (job->action != FP4_QUANTIZE)
+    for (fp4_job *job = plan->jobs; job; job = job->next) {
+        const fp4_format format = job->weight->format;
+
+        if (job->action != FP4_QUANTIZE || fp4_is_side_format(plan, format))
             continue;
-        FP4_TRY(attach(&job->importance, &importance, plan, job));
-        FP4_TRY(attach(&job->hessian, &hessians, plan, job));
-        FP4_TRY(attach(&job->input_amax, &maxima, plan, job));
+        if (fp4_scale_rule_fits(FP4_SCALE_SEARCH, format))
+            FP4_TRY(attach(&job->importance, &importance, plan, job));
+        if (takes_gptq(format))
+            FP4_TRY(attach(&job->hessian, &hessians, plan, job));
 
         /* A maximum that cannot be right shows a faulty calibration, so it is always checked. */
-        if (!wants_input_scales(s))
+        FP4_TRY(attach(&job->input_amax, &maxima, plan, job));
+        job->weight->has_input_scale = wants_input_scales(s) && holds_input_scales(plan, format);
+        if (!job->weight->has_input_scale)
             job->input_amax = NULL;
     }
     FP4_TRY(report(&importance, plan));
@@ -227,10 +248,11 @@ fp4_status fp4_plan_statistics(fp4_plan *plan)
 /* An expert that got no token takes the largest of its stack's maxima. */
 static float input_amax(const fp4_job *job, size_t expert)
 {
-    float amax = energy(of_expert(job->input_amax, expert, 1), 0, 1);
+    const size_t count = fp4_array_count(job->input_amax);
+    const float own = energy(of_expert(job->input_amax, job->item->first_expert + expert, 1), 0, 1);
+    float amax = own;
 
-    for (size_t i = 0, count = amax < LEAST_INPUT_AMAX ? job->item->entry.experts : 0; i < count;
-         i++)
+    for (size_t i = 0; own < LEAST_INPUT_AMAX && i < count; i++)
         amax = fmaxf(amax, energy(of_expert(job->input_amax, i, 1), 0, 1));
     return amax;
 }
@@ -238,7 +260,7 @@ static float input_amax(const fp4_job *job, size_t expert)
 fp4_status fp4_load_input_scale(float *scale, const fp4_job *job, size_t expert)
 {
     const float amax = input_amax(job, expert);
-    fp4_tensor inputs = {.format = job->format};
+    fp4_tensor inputs = {.format = job->weight->format};
 
     FP4_TRY(fp4_quantize_prepare(&inputs, &(fp4_quantize_options){.tensor_amax = amax}));
     *scale = inputs.tensor_scale;
@@ -250,8 +272,8 @@ static void load_importance(float *importance, const fp4_job *job, fp4_region re
 {
     const size_t cols = job->item->entry.cols;
     const bool is_diagonal = is_hessian(job->importance);
-    const uint8_t *values =
-        of_expert(job->importance, region.expert, cols * (is_diagonal ? cols : 1));
+    const uint8_t *values = of_expert(job->importance, job->item->first_expert + region.expert,
+                                      cols * (is_diagonal ? cols : 1));
     const size_t step = step_in(job->importance, cols);
     double sum = 0;
 
@@ -295,7 +317,8 @@ fp4_status fp4_quantize_informed(fp4_tensor *dst, const fp4_floats *floats,
     options.stride = floats->stride;
     if (job->hessian)
         return run_gptq(dst, floats, &options, plan->options.statistics.gptq,
-                        of_expert(job->hessian, region.expert, dst->cols * dst->cols));
+                        of_expert(job->hessian, job->item->first_expert + region.expert,
+                                  dst->cols * dst->cols));
     if (job->importance) {
         FP4_NEED(options.importance = importance = malloc(region.cols * sizeof *importance));
         load_importance(importance, job, region);

@@ -7,9 +7,6 @@
 /* Opens the files of options.statistics, and gives each job that quantizes its arrays. */
 fp4_status fp4_plan_statistics(fp4_plan *plan);
 
-/* The array that has `ending` after any name of this weight; NULL if there is none. */
-const fp4_array *fp4_find_statistic(const fp4_store *store, const char *weight, const char *ending);
-
 /* The decode multiplier for the inputs of a job that has `input_amax`. */
 fp4_status fp4_load_input_scale(float *scale, const fp4_job *job, size_t expert);
 

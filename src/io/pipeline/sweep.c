@@ -51,7 +51,7 @@ static fp4_status flush(batch *b)
 
 static fp4_cut cut_for(const fp4_plan *plan, const fp4_job *job)
 {
-    if (job->action == FP4_DEQUANTIZE && job->item->entry.is_transposed)
+    if (job->action == FP4_DEQUANTIZE && job->weight->is_transposed)
         return FP4_CUT_COLUMNS;
     return job->action != FP4_COPY && plan->has_tiles ? FP4_CUT_BANDS : FP4_CUT_ROWS;
 }
@@ -105,13 +105,16 @@ static fp4_status measure_floats(fp4_piece *piece, const fp4_plan *plan, fp4_io_
     fp4_floats floats;
 
     if (piece->ends_matrix)
-        FP4_TRY(fp4_sample_typical_amax(&job->typical[expert], job->item, expert));
-    FP4_TRY(
-        fp4_load_floats(&floats, job->item, piece->region, job->phases || job->rotation.points));
+        FP4_TRY(fp4_sample_typical_amax(&job->typical[expert], job->item, expert, error));
 
-    fp4_quantize_options options = {.stride = floats.stride, .rotation = job->rotation};
-    fp4_status status = fp4_measure_amax(&piece->measure, floats.values, floats.dtype, floats.rows,
-                                         floats.cols, &options);
+    const fp4_rotation rotation = job->weight->rotation;
+    fp4_status status =
+        fp4_load_floats(&floats, job->item, piece->region,
+                        (fp4_float_request){FP4_F32, job->phases || rotation.points, error});
+    fp4_quantize_options options = {.stride = floats.stride, .rotation = rotation};
+    if (status == FP4_OK)
+        status = fp4_measure_amax(&piece->measure, floats.values, floats.dtype, floats.rows,
+                                  floats.cols, &options);
     for (size_t i = 0; i < FP4_PHASE_RULES && status == FP4_OK; i++) {
         options.scale_rule = i ? FP4_SCALE_SEARCH : FP4_SCALE_STANDARD;
         if (plan->wants_phase[i])
@@ -119,14 +122,14 @@ static fp4_status measure_floats(fp4_piece *piece, const fp4_plan *plan, fp4_io_
                                         floats.rows, floats.cols, &options);
     }
     free(floats.allocation);
-    return status == FP4_ERROR_NOT_FINITE ? fp4_not_finite(piece->job->item, piece->region, error)
+    return status == FP4_ERROR_NOT_FINITE ? fp4_not_finite(job->item, piece->region, error)
                                           : status;
 }
 
 static fp4_status measure(void *context, fp4_piece *piece, fp4_io_error *error)
 {
     const fp4_item *item = piece->job->item;
-    const fp4_status status = item->entry.format
+    const fp4_status status = piece->job->action == FP4_CONVERT
                                   ? measure_mxfp4(piece, error)
                                   : measure_floats(piece, ((const batch *)context)->plan, error);
 
@@ -156,25 +159,24 @@ static fp4_status run_wave(batch *b, fp4_job *const *jobs, size_t count, fp4_pas
 {
     b->pass = (fp4_pass){measure, pool_measures, b};
     for (size_t i = 0; i < count; i++) {
-        for (fp4_job *job = jobs[i]; job->measures && !job->is_measured; job = job->fused) {
+        for (fp4_job *job = jobs[i]; !job->is_measured; job = job->fused) {
             job->is_measured = true;
-            FP4_TRY(add(b, job, cut_for(b->plan, job)));
+            if (job->measures)
+                FP4_TRY(add(b, job, cut_for(b->plan, job)));
         }
     }
     FP4_TRY(flush(b));
 
     b->pass = pass;
     for (size_t i = 0; i < count; i++)
-        if (jobs[i]->action != FP4_DROP)
-            FP4_TRY(add_work(b, jobs[i]));
+        FP4_TRY(add_work(b, jobs[i]));
     return flush(b);
 }
 
 void fp4_expect_jobs(fp4_plan *plan, fp4_job *const *jobs, size_t count)
 {
     for (size_t i = 0; i < count; i++)
-        if (jobs[i]->action != FP4_DROP)
-            plan->bytes_to_read += (double)jobs[i]->item->entry.bytes * (jobs[i]->measures ? 2 : 1);
+        plan->bytes_to_read += (double)jobs[i]->item->entry.bytes * (jobs[i]->measures ? 2 : 1);
 }
 
 fp4_status fp4_sweep(fp4_plan *plan, fp4_job *const *jobs, size_t count, fp4_pass pass)

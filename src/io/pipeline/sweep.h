@@ -30,7 +30,7 @@ typedef struct fp4_pass {
 /* Adds the jobs to the total that progress is a fraction of. */
 void fp4_expect_jobs(fp4_plan *plan, fp4_job *const *jobs, size_t count);
 
-/* Runs the pass over each job but those dropped, after measuring those that need it. */
+/* Runs the pass over each job, after measuring those that need it. */
 fp4_status fp4_sweep(fp4_plan *plan, fp4_job *const *jobs, size_t count, fp4_pass pass);
 
 #endif

@@ -5,14 +5,8 @@
 #include "io/output/side_files.h"
 #include "io/pipeline/piece.h"
 
-/* llama.cpp's numbers for general.file_type. */
-enum {
-    ALL_F32 = 0,
-    MOSTLY_F16 = 1,
-    MOSTLY_BF16 = 32,
-    MOSTLY_MXFP4 = 38,
-    MOSTLY_NVFP4 = 39
-};
+#define REWRITTEN_FILES                                                                            \
+    FP4_CONFIG_NAME " " FP4_PARAMS_NAME " " FP4_MODELOPT_CONFIG_NAME " " FP4_CARD_NAME
 
 /* The jobs that go into one file. */
 typedef struct shard {
@@ -42,8 +36,12 @@ static fp4_status count_output(void *context, const fp4_output *output)
 static fp4_status add_up(totals *t, const fp4_plan *plan)
 {
     *t = (totals){.plan = plan};
-    for (size_t i = 0; i < plan->count; i++)
-        FP4_TRY(fp4_job_outputs(plan, &plan->jobs[i], count_output, t));
+    for (fp4_weight *weight = plan->checkpoint.weights; weight; weight = weight->next) {
+        const uint64_t before = t->bytes;
+
+        FP4_TRY(fp4_weight_arrays(&plan->checkpoint, weight, count_output, t, plan->error));
+        fp4_choice_of(plan, weight->source)->bytes += t->bytes - before;
+    }
     return FP4_OK;
 }
 
@@ -59,7 +57,7 @@ static bool next_shard(shard *s)
     s->source = s->source ? s->source->next : plan->model->store.files;
     s->count = 0;
     while (s->jobs + s->count < plan->in_files + plan->count &&
-           (!is_folder || fp4_item_file(s->jobs[s->count]->item) == s->source))
+           (!is_folder || fp4_job_file(s->jobs[s->count]) == s->source))
         s->count++;
     return true;
 }
@@ -69,38 +67,70 @@ static fp4_status list_outputs(const void *list, fp4_output_visit *visit, void *
     const shard *s = list;
 
     for (size_t i = 0; i < s->count; i++)
-        FP4_TRY(fp4_job_outputs(s->plan, s->jobs[i], visit, context));
+        if (i == 0 || s->jobs[i]->weight != s->jobs[i - 1]->weight)
+            FP4_TRY(fp4_weight_arrays(&s->plan->checkpoint, s->jobs[i]->weight, visit, context,
+                                      s->plan->error));
     return FP4_OK;
 }
 
-static uint32_t gguf_file_type(const fp4_plan *plan)
+static json_t *set_if_any(json_t *object, const char *key, const char *text)
 {
-    static const uint32_t unquantized[] = {
-        [FP4_F32] = ALL_F32, [FP4_BF16] = MOSTLY_BF16, [FP4_F16] = MOSTLY_F16};
+    return text ? fp4_json_set(object, key, json_string(text)) : object;
+}
 
-    for (size_t i = 0; plan->layout && i < plan->count; i++)
-        if (plan->jobs[i].format)
-            return plan->jobs[i].format == FP4_MXFP4 ? MOSTLY_MXFP4 : MOSTLY_NVFP4;
-    return unquantized[plan->dtype];
+/* A stamp must come first, so that it lies near the start of its file. */
+static json_t *make_properties(const fp4_plan *plan, const fp4_file *source)
+{
+    const fp4_checkpoint *checkpoint = &plan->checkpoint;
+    const fp4_expert_form *form = checkpoint->first_form;
+    json_t *own = checkpoint->layout->make_metadata(checkpoint, source);
+    json_t *properties =
+        set_if_any(json_object(), FP4_STAMP_KEY, plan->model->is_folder ? NULL : FP4_BLANK_STAMP);
+
+    if (json_object_update_new(properties, own) != 0)
+        properties = fp4_json_set(properties, "", NULL);
+    if (!checkpoint->format || source->container != FP4_SAFETENSORS)
+        return properties;
+    properties = set_if_any(properties, FP4_TRANSPOSED_KEY, plan->model->transposed);
+    properties = set_if_any(properties, FP4_EXPERTS_KEY, form ? form->name : NULL);
+    for (const fp4_weight *weight = checkpoint->weights; weight; weight = weight->next)
+        if (weight->is_turned)
+            return set_if_any(properties, FP4_TURNED_KEY, FP4_STACK_NAMES);
+    return properties;
+}
+
+/* The metadata that describes how the source's weights were stored. */
+static void list_stale_keys(char *keys, size_t size, const fp4_plan *plan)
+{
+    const char *of_input = NULL;
+    const char *of_output = plan->checkpoint.layout->metadata_keys;
+
+    for (size_t i = 0; i < plan->model->item_count && !of_input; i++)
+        if (plan->model->items[i].naming)
+            of_input = fp4_layout_class_of(plan->model->items[i].entry.layout)->metadata_keys;
+    snprintf(keys, size, FP4_OWN_KEYS " quantization_config %s %s", of_input ? of_input : "",
+             of_output ? of_output : "");
 }
 
 static fp4_status fill_shard(fp4_destination *to, fp4_plan *plan, const shard *s, const totals *t)
 {
-    const fp4_model *model = plan->model;
+    char stale_keys[512];
     const fp4_header header = {
         .outputs = {list_outputs, s},
         .source = s->source,
-        .stamp = model->is_folder ? NULL : FP4_BLANK_STAMP,
-        .is_for_mlx = plan->layout == FP4_LAYOUT_MLX,
-        .transposed = plan->layout ? model->transposed : NULL,
-        .file_type = s->source->number == 0 ? gguf_file_type(plan) : 0,
-        .arrays_in_all_splits = model->is_folder && s->source->splits > 1 ? t->arrays : 0,
+        .properties = make_properties(plan, s->source),
+        .stale_keys = stale_keys,
+        .arrays_in_all_splits = plan->model->is_folder && s->source->splits > 1 ? t->arrays : 0,
     };
 
-    if (s->source->container == FP4_GGUF)
-        FP4_TRY(fp4_write_gguf_header(&to->data_offset, &to->sink, &header, plan->error));
-    else
-        FP4_TRY(fp4_write_safetensors_header(&to->data_offset, &to->sink, &header, plan->error));
+    FP4_NEED(header.properties);
+    list_stale_keys(stale_keys, sizeof stale_keys, plan);
+
+    const fp4_status status =
+        (s->source->container == FP4_GGUF ? fp4_write_gguf_header : fp4_write_safetensors_header)(
+            &to->data_offset, &to->sink, &header, plan->error);
+    json_decref(header.properties);
+    FP4_TRY(status);
     return fp4_sweep(plan, s->jobs, s->count, (fp4_pass){fp4_write_piece, fp4_check_piece, to});
 }
 
@@ -122,10 +152,11 @@ static fp4_status fill_stage(const fp4_stage *stage, fp4_plan *plan, const total
 {
     /* These are quick, so a fault in them shows at once. */
     if (plan->model->is_folder && plan->options.part == 0) {
-        FP4_TRY(fp4_copy_side_files(
-            stage, plan->keeps_config ? "" : FP4_CONFIG_NAME " " FP4_MODELOPT_CONFIG_NAME));
-        if (!plan->keeps_config)
+        FP4_TRY(fp4_copy_side_files(stage, plan->keeps_config ? "" : REWRITTEN_FILES));
+        if (!plan->keeps_config) {
             FP4_TRY(fp4_write_configs(stage, plan));
+            FP4_TRY(fp4_write_model_card(stage, plan));
+        }
         if (plan->model->index_name)
             FP4_TRY(fp4_write_index(stage, plan, t->bytes));
     }
@@ -143,9 +174,9 @@ fp4_status fp4_plan_write(fp4_written *written, const char *path, fp4_plan *plan
     const fp4_container container = plan->model->store.files->container;
     fp4_stage stage = {path, plan->model, &plan->options, .error = plan->error};
     totals t;
-    bool is_in_place;
+    bool is_in_place = false;
 
-    if (!path)
+    if (!path && !plan->options.dry_run)
         return FP4_ERROR_NULL_POINTER;
     if (container == FP4_NPY)
         return FP4_FAIL(plan->error, FP4_ERROR_BAD_REQUEST,
@@ -161,13 +192,23 @@ fp4_status fp4_plan_write(fp4_written *written, const char *path, fp4_plan *plan
     FP4_TRY(add_up(&t, plan));
     FP4_TRY(fp4_plan_check_names(plan));
 
-    if (fp4_stage_has_parts(&stage))
-        stage.recipe = fp4_plan_recipe(plan);
-    FP4_TRY(fp4_stage_begin(&stage));
-    FP4_TRY(
-        fp4_stage_end(&is_in_place, &stage, stage.is_done ? FP4_OK : fill_stage(&stage, plan, &t)));
+    fp4_plan_report(plan);
+    if (plan->model->pipeline)
+        fp4_plan_note(plan,
+                      "the output is the pipeline's %s alone, to take the place of that folder",
+                      fp4_base_name(plan->model->path));
+    if (!plan->options.dry_run) {
+        stage.recipe = fp4_stage_has_parts(&stage) ? fp4_plan_recipe(plan) : 0;
+        FP4_TRY(fp4_stage_begin(&stage));
+        FP4_TRY(fp4_stage_end(&is_in_place, &stage,
+                              stage.is_done ? FP4_OK : fill_stage(&stage, plan, &t)));
+    }
     if (written)
         *written =
-            (fp4_written){.layout = plan->layout, .bytes = t.bytes, .is_in_place = is_in_place};
+            (fp4_written){.layout = plan->checkpoint.format ? plan->checkpoint.layout->layout : 0,
+                          .bytes = t.bytes,
+                          .is_in_place = is_in_place,
+                          .format = plan->checkpoint.format,
+                          .readers = fp4_plan_readers(plan)};
     return FP4_OK;
 }

@@ -5,6 +5,9 @@
 #include "io/output/stage.h"
 #include "io/pipeline/plan.h"
 
+#define FP4_CARD_NAME "README.md"
+
+fp4_status fp4_write_model_card(const fp4_stage *stage, const fp4_plan *plan);
 fp4_status fp4_write_configs(const fp4_stage *stage, const fp4_plan *plan);
 fp4_status fp4_write_index(const fp4_stage *stage, const fp4_plan *plan, uint64_t total_bytes);
 

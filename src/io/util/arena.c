@@ -2,6 +2,8 @@
 
 #include "base/size.h"
 
+#include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -37,6 +39,23 @@ char *fp4_arena_text(fp4_arena *arena, const char *text, size_t length)
     char *copy = fp4_arena_alloc(arena, length + 1, 1);
 
     return copy ? memcpy(copy, text, length) : NULL;
+}
+
+char *fp4_arena_printf(fp4_arena *arena, const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    const int length = vsnprintf(NULL, 0, format, arguments);
+    va_end(arguments);
+
+    char *text = length < 0 ? NULL : fp4_arena_alloc(arena, (size_t)length + 1, 1);
+    if (!text)
+        return NULL;
+    va_start(arguments, format);
+    vsnprintf(text, (size_t)length + 1, format, arguments);
+    va_end(arguments);
+    return text;
 }
 
 void fp4_arena_free(fp4_arena *arena)

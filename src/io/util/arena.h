@@ -19,6 +19,10 @@ void *fp4_arena_alloc(fp4_arena *arena, size_t count, size_t size);
 /* A string of the first `length` bytes of `text`; NULL if memory is out. */
 char *fp4_arena_text(fp4_arena *arena, const char *text, size_t length);
 
+/* A formatted string; NULL if memory is out. */
+__attribute__((format(printf, 2, 3))) char *fp4_arena_printf(fp4_arena *arena, const char *format,
+                                                             ...);
+
 void fp4_arena_free(fp4_arena *arena);
 
 #endif

@@ -1,11 +1,10 @@
 #include "io/util/json.h"
 
 #include "base/size.h"
+#include "io/util/names.h"
 
 /* Of a key as written, where an escape takes six bytes. */
 #define MAX_KEY_BYTES (6 * (size_t)FP4_MAX_NAME_BYTES + 2)
-
-#define UTF8_MARK "\xEF\xBB\xBF"
 
 static fp4_status malformed(const fp4_json *json, const char *problem)
 {
@@ -98,8 +97,8 @@ static bool starts_with(const fp4_json *json, const char *bytes, size_t size)
 
 fp4_status fp4_json_document(fp4_json *json, fp4_json_visit *visit, void *context)
 {
-    if (json->at == 0 && starts_with(json, UTF8_MARK, strlen(UTF8_MARK)))
-        json->at += strlen(UTF8_MARK);
+    if (json->at == 0 && starts_with(json, FP4_UTF8_MARK, strlen(FP4_UTF8_MARK)))
+        json->at += strlen(FP4_UTF8_MARK);
     if (json->at == 0 && (starts_with(json, "\xFF\xFE", 2) || starts_with(json, "\xFE\xFF", 2) ||
                           starts_with(json, "{\0", 2) || starts_with(json, "\0{", 2)))
         return FP4_FAIL(json->error, FP4_ERROR_BAD_FILE,
@@ -110,6 +109,34 @@ fp4_status fp4_json_document(fp4_json *json, fp4_json_visit *visit, void *contex
     FP4_TRY(fp4_json_members(json, visit, context));
     fp4_json_peek(json);
     return json->at == json->size ? FP4_OK : malformed(json, "text follows the object");
+}
+
+bool fp4_json_is_any(const json_t *value, const char *words)
+{
+    return json_is_string(value) && fp4_matches_any(json_string_value(value), words);
+}
+
+bool fp4_json_is_set(const json_t *value)
+{
+    return json_object_size(value) > 0 || json_array_size(value) > 0 || json_is_true(value) ||
+           json_number_value(value) != 0 ||
+           (json_string_length(value) > 0 && !fp4_json_is_any(value, "none None"));
+}
+
+json_t *fp4_json_append(json_t *list, json_t *value)
+{
+    if (json_array_append_new(list, value) == 0)
+        return list;
+    json_decref(list);
+    return NULL;
+}
+
+json_t *fp4_json_set(json_t *object, const char *key, json_t *value)
+{
+    if (json_object_set_new(object, key, value) == 0)
+        return object;
+    json_decref(object);
+    return NULL;
 }
 
 fp4_status fp4_json_write_member(FILE *stream, const char *key, json_t *value)

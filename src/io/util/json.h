@@ -10,6 +10,8 @@
 #include <jansson.h>
 #include <stdio.h>
 
+#define FP4_UTF8_MARK "\xEF\xBB\xBF"
+
 typedef struct fp4_json {
     const char *text;
     size_t size;
@@ -34,6 +36,19 @@ char fp4_json_peek(fp4_json *json);
 
 /* Reads an object that is all of the text, after any byte-order mark. */
 fp4_status fp4_json_document(fp4_json *json, fp4_json_visit *visit, void *context);
+
+/* Whether a value is text that matches any of the listed words. */
+bool fp4_json_is_any(const json_t *value, const char *words);
+
+/* Whether a value asks for anything: it is not null, false, empty or "none". */
+bool fp4_json_is_set(const json_t *value);
+
+/*
+ * These take over `value`, and return the list or object. If either is NULL, or memory is out, they
+ * release both and return NULL. So a chain of them needs only one check, at its end.
+ */
+json_t *fp4_json_append(json_t *list, json_t *value);
+json_t *fp4_json_set(json_t *object, const char *key, json_t *value);
 
 /* Writes `"key":value` and releases the value. A NULL one is taken for a failed allocation. */
 fp4_status fp4_json_write_member(FILE *stream, const char *key, json_t *value);

@@ -32,17 +32,37 @@ static bool matches(const char *name, size_t name_length, const char *word, size
     return false;
 }
 
-bool fp4_matches_any(const char *name, const char *words)
+static bool matches_any(const char *name, size_t name_length, const char *words)
 {
-    const size_t name_length = strlen(name);
-
-    while (*words) {
+    while (words && *words) {
         const size_t length = strcspn(words, " ");
         if (length > 0 && matches(name, name_length, words, length))
             return true;
         words += length + (words[length] == ' ');
     }
     return false;
+}
+
+bool fp4_matches_any(const char *name, const char *words)
+{
+    return matches_any(name, strlen(name), words);
+}
+
+size_t fp4_end_of_part(const char *name, const char *words)
+{
+    for (const char *part = name; *part; part += *part == '.') {
+        const size_t length = strcspn(part, ".");
+
+        if (matches_any(part, length, words))
+            return (size_t)(part - name) + length;
+        part += length;
+    }
+    return 0;
+}
+
+bool fp4_has_part(const char *name, const char *words)
+{
+    return fp4_end_of_part(name, words) > 0;
 }
 
 size_t fp4_module_length(const char *name)
@@ -65,7 +85,7 @@ const char *fp4_module_of(fp4_name module, const char *name)
     return module + fp4_parent_length(name);
 }
 
-void fp4_mix(uint64_t *hash, const void *bytes, size_t size)
+void fp4_hash(uint64_t *hash, const void *bytes, size_t size)
 {
     for (size_t i = 0; i < size; i++)
         *hash = (*hash ^ ((const uint8_t *)bytes)[i]) * 0x100000001B3U;
