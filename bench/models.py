@@ -5,6 +5,7 @@ Usage: bench/models.py FP4 SCRATCH_FOLDER [CASE]...
 Needs NumPy and Linux, and some 25 GB in the folder. The case "peer" needs llmcompressor too.
 """
 
+import functools
 import json
 import math
 import shutil
@@ -22,6 +23,7 @@ import numpy as np
 Shapes = dict[str, tuple[int, ...]]
 RUNS = 5
 HIDDEN, INNER = 4096, 14336
+SCALES = "_scale_inv"
 PEER_SCRIPT = """
 import sys, time
 from llmcompressor import model_free_ptq
@@ -32,22 +34,35 @@ print(time.perf_counter() - start)
 """
 
 
-def write_safetensors(path: Path, shapes: Shapes) -> None:
-    """Every tensor holds the same run of Gaussian bf16 values, repeated as needed."""
+@functools.cache
+def sample_values() -> dict[str, memoryview]:
+    """A run of Gaussian values in each dtype. Those in F32 are the scales of the FP8 ones."""
     floats = np.random.default_rng(0).standard_normal(1 << 24, np.float32) * np.float32(0.02)
-    values = memoryview((floats.view(np.uint32) >> 16).astype("<u2").tobytes())
-    header, end = {}, 0
+    bf16 = (floats.view(np.uint32) >> 16).astype("<u2")
+    # These are the values times 2^12, cut to three bits of mantissa.
+    magnitudes = np.clip((bf16 >> 4 & 0x7FF).astype(np.int32) - (108 << 3), 0, 0x7E)
+    fp8 = (bf16 >> 8 & 0x80 | magnitudes).astype(np.uint8)
+    scales = np.full(1 << 16, 2.0**-12, "<f4")
+    arrays = {"BF16": bf16.tobytes(), "F8_E4M3": fp8.tobytes(), "F32": scales.tobytes()}
+    return {dtype: memoryview(data) for dtype, data in arrays.items()}
+
+
+def write_safetensors(path: Path, shapes: Shapes) -> None:
+    """Every tensor holds the same run of values, repeated as needed. One with scales is FP8."""
+    header, sizes, end = {}, [], 0
     for name, shape in shapes.items():
-        begin, end = end, end + 2 * math.prod(shape)
-        header[name] = {"dtype": "BF16", "shape": shape, "data_offsets": [begin, end]}
+        is_fp8, is_scale = name + SCALES in shapes, name.endswith(SCALES)
+        dtype, width = ("F8_E4M3", 1) if is_fp8 else ("F32", 4) if is_scale else ("BF16", 2)
+        begin, end = end, end + width * math.prod(shape)
+        header[name] = {"dtype": dtype, "shape": shape, "data_offsets": [begin, end]}
+        sizes.append((dtype, end - begin))
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
     with path.open("wb") as file:
         file.write(struct.pack("<Q", len(text)) + text)
-        for shape in shapes.values():
-            left = 2 * math.prod(shape)
+        for dtype, left in sizes:
             while left:
-                left -= file.write(values[:left])
+                left -= file.write(sample_values()[dtype][:left])
 
 
 def llama_layer(layer: int) -> Shapes:
@@ -64,19 +79,39 @@ def llama_layer(layer: int) -> Shapes:
     return {f"model.layers.{layer}.{name}.weight": shape for name, shape in shapes.items()}
 
 
-def write_llama(folder: Path, layers: int) -> Path:
-    """Layers of an 8B Llama, one to a shard."""
+def fp8_layer(layer: int) -> Shapes:
+    shapes = llama_layer(layer)
+    matrices = {name: shape for name, shape in shapes.items() if len(shape) == 2}
+    return shapes | {name + SCALES: (n // 128, k // 128) for name, (n, k) in matrices.items()}
+
+
+def moe_layer(layer: int) -> Shapes:
+    """With 32 experts in stacks, which fp4 splits."""
+    shapes = {name: shape for name, shape in llama_layer(layer).items() if ".mlp." not in name}
+    return shapes | {
+        f"model.layers.{layer}.mlp.experts.gate_up_proj": (32, 1024, HIDDEN),
+        f"model.layers.{layer}.mlp.experts.down_proj": (32, HIDDEN, 512),
+    }
+
+
+def write_model(
+    folder: Path, layers: int, make_layer: Callable[[int], Shapes] = llama_layer
+) -> Path:
+    """Layers as wide as an 8B Llama's, one to a shard."""
     folder.mkdir()
     placed: dict[str, str] = {}
     for layer in range(layers):
         shard = f"model-{layer + 1:05}-of-{layers:05}.safetensors"
-        shapes = llama_layer(layer)
+        shapes = make_layer(layer)
         if layer == 0:
             shapes["model.embed_tokens.weight"] = shapes["lm_head.weight"] = (32000, HIDDEN)
         write_safetensors(folder / shard, shapes)
         placed |= dict.fromkeys(shapes, shard)
+    config: dict[str, object] = {"model_type": "qwen3_moe" if make_layer is moe_layer else "llama"}
+    if make_layer is fp8_layer:
+        config["quantization_config"] = {"quant_method": "fp8", "weight_block_size": [128, 128]}
     (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": placed}))
-    (folder / "config.json").write_text(json.dumps({"model_type": "llama"}))
+    (folder / "config.json").write_text(json.dumps(config))
     return folder
 
 
@@ -128,11 +163,23 @@ def against_copy(fp4: str, name: str, source: Path, formats: Sequence[str]) -> N
 
 def small_model(fp4: str, folder: Path) -> None:
     """Small enough that `cp` never waits for the disk, though fp4 does."""
-    against_copy(fp4, "1 GB model", write_llama(folder / "in", 1), ["nvfp4", "mxfp4"])
+    against_copy(fp4, "1 GB model", write_model(folder / "in", 1), ["nvfp4", "mxfp4"])
 
 
 def large_model(fp4: str, folder: Path) -> None:
-    against_copy(fp4, "10 GB model", write_llama(folder / "in", 22), ["nvfp4", "mxfp4"])
+    against_copy(fp4, "10 GB model", write_model(folder / "in", 22), ["nvfp4", "mxfp4"])
+
+
+def in_two_sizes(
+    name: str, make_layer: Callable[[int], Shapes], small: int, large: int
+) -> Callable[[str, Path], None]:
+    def run(fp4: str, folder: Path) -> None:
+        for size, layers in (("1 GB", small), ("10 GB", large)):
+            remove(folder / "in")
+            source = write_model(folder / "in", layers, make_layer)
+            against_copy(fp4, f"{size} {name}", source, ["nvfp4"])
+
+    return run
 
 
 def large_tensor(fp4: str, folder: Path) -> None:
@@ -157,7 +204,7 @@ def many_tensors(fp4: str, folder: Path) -> None:
 
 
 def peer(fp4: str, folder: Path) -> None:
-    source, out = write_llama(folder / "in", 4), folder / "out"
+    source, out = write_model(folder / "in", 4), folder / "out"
     ours = statistics.median(
         seconds([fp4, "quantize", source, out, "--format", "nvfp4"], out) for _ in range(RUNS)
     )
@@ -174,6 +221,8 @@ def peer(fp4: str, folder: Path) -> None:
 CASES: dict[str, Callable[[str, Path], None]] = {
     "small-model": small_model,
     "large-model": large_model,
+    "fp8": in_two_sizes("in block FP8", fp8_layer, 2, 44),
+    "experts": in_two_sizes("with stacked experts", moe_layer, 1, 20),
     "large-tensor": large_tensor,
     "many-tensors": many_tensors,
     "peer": peer,
