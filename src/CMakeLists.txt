@@ -50,15 +50,15 @@ add_library(fp4
     format/tensor.c
     format/validate.c
     format/view.c
-    kernel/select.c
-    kernel/scalar/arrays.c
-    kernel/scalar/dequantize.c
-    kernel/scalar/multiply.c
-    kernel/scalar/operands.c
-    kernel/scalar/quantize.c
-    kernel/scalar/scalar.c
-    kernel/scalar/scales.c
-    kernel/scalar/search.c
+    kernel/dispatch.c
+    kernel/quant/reference/arrays.c
+    kernel/quant/reference/dequantize.c
+    kernel/gemm/reference.c
+    kernel/gemm/reference_operands.c
+    kernel/quant/reference/quantize.c
+    kernel/isa/scalar.c
+    kernel/quant/reference/scales.c
+    kernel/quant/reference/search.c
     quant/arrays.c
     quant/bands.c
     quant/dequantize.c

@@ -2,9 +2,9 @@
 # another architecture.
 include(CheckCSourceCompiles)
 
-set(kernels_beyond_avx2 kernel/x86/avx2_vnni.c kernel/x86/avx512.c kernel/x86/avx512_vnni.c)
-target_sources(fp4 PRIVATE kernel/x86/avx2.c ${kernels_beyond_avx2}
-                           kernel/arm/neon.c kernel/arm/neon_dotprod.c kernel/arm/neon_i8mm.c)
+set(kernels_beyond_avx2 kernel/isa/avx2_vnni.c kernel/isa/avx512.c kernel/isa/avx512_vnni.c)
+target_sources(fp4 PRIVATE kernel/isa/avx2.c ${kernels_beyond_avx2}
+                           kernel/isa/neon.c kernel/isa/neon_dotprod.c kernel/isa/neon_i8mm.c)
 
 # Asks the compiler, since CMAKE_SYSTEM_PROCESSOR knows nothing of -m32 or -arch.
 function(fp4_check_target result condition)
@@ -38,7 +38,7 @@ if(NOT FP4_CAN_DETECT_AVX_VNNI)
     fp4_report_missing("the AVX-VNNI products" "gcc 11 or clang 19, which can detect it")
 endif()
 
-if((WIN32 OR CYGWIN) AND CMAKE_C_COMPILER_ID STREQUAL "GNU") # kernel/target.h says why.
+if((WIN32 OR CYGWIN) AND CMAKE_C_COMPILER_ID STREQUAL "GNU") # kernel/vec/target.h says why.
     target_compile_options(fp4 PRIVATE -Wa,-muse-unaligned-vector-move)
     target_compile_definitions(fp4 PRIVATE FP4_UNALIGNED_MOVES)
 endif()

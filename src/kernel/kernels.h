@@ -9,8 +9,8 @@
 #include <fp4/execution.h>
 
 #include "format/view.h"
-#include "kernel/operands.h"
-#include "kernel/recipe.h"
+#include "kernel/gemm/operands.h"
+#include "kernel/quant/recipe.h"
 
 typedef struct fp4_decoding {
     const fp4_format_row *format;

@@ -5,7 +5,7 @@
 #include <fp4/matmul.h>
 
 #include "base/size.h"
-#include "kernel/operands.h"
+#include "kernel/gemm/operands.h"
 #include "matmul/handle.h"
 
 /* A slot is one row of activations on its way to one row of y. Consecutive ones make a batch. */

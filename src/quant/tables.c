@@ -2,7 +2,7 @@
 #include "quant/bands.h"
 #include "quant/fit.h"
 
-#include "kernel/scalar/scalar.h"
+#include "kernel/quant/reference/reference.h"
 
 #define TILE_ROWS ((size_t)8)
 #define TILE_COLS (FP4_TILE_VALUES / TILE_ROWS)

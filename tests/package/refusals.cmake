@@ -35,7 +35,7 @@ else()
 endif()
 
 # Every backend's file makes these checks, whichever architecture it is for.
-set(backend kernel/arm/neon_dotprod.c)
+set(backend kernel/isa/neon_dotprod.c)
 expect_refusal(FP4_NO_OPTIMIZE ${backend} -O0)
 expect_refusal(FP4_NO_OPTIMIZE ${backend} -O2 -fno-inline)
 expect_refusal(-fno-builtin ${backend} -O2 -fno-builtin)

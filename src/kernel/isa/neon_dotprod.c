@@ -1,0 +1,19 @@
+/* The NEON products again, with SDOT. */
+#define FP4_DOTPROD
+#include "kernel/vec/neon_target.h"
+
+#ifdef FP4_AARCH64
+FP4_BEGIN_TARGET(FP4_TARGET_DOTPROD)
+
+#include "kernel/vec/neon_dot.h"
+
+#define BASE_KERNELS fp4_neon_kernels
+#include "kernel/gemm/multiply.h"
+
+void fp4_neon_dotprod_multiply(fp4_sums *sums, const fp4_panel *weights, fp4_batch x)
+{
+    simd_multiply(sums, weights, x);
+}
+
+FP4_END_TARGET
+#endif

@@ -1,0 +1,19 @@
+#include "kernel/quant/reference/reference.h"
+
+const fp4_kernels fp4_scalar_kernels = {
+    .backend = FP4_BACKEND_SCALAR,
+    .amax = fp4_scalar_amax,
+    .quantize = fp4_scalar_quantize,
+    .dequantize = fp4_scalar_dequantize,
+    .encode = fp4_scalar_encode,
+    .decode = fp4_scalar_decode,
+    .widen = fp4_scalar_widen,
+    .rotate = fp4_scalar_rotate,
+    .to_int8 = fp4_scalar_to_int8,
+    .arrange = fp4_scalar_arrange,
+    .interleave = fp4_scalar_interleave,
+    .multiply = fp4_scalar_multiply,
+    .multiply_decoded = fp4_scalar_multiply_decoded,
+    .finish = fp4_scalar_finish,
+    .sum_rows = fp4_scalar_sum_rows,
+};

@@ -1,0 +1,154 @@
+/* Kernels that know nothing of blocks. */
+#ifndef FP4_KERNEL_QUANT_ARRAYS_H
+#define FP4_KERNEL_QUANT_ARRAYS_H
+
+#include "kernel/quant/reference/reference.h"
+#include "kernel/vec/minifloat.h"
+
+/*
+ * Some cores fetch from memory a third faster when they follow several distant addresses,
+ * since the hardware then prefetches for each.
+ */
+#define STREAMS 4
+
+/* Maxima are taken on the values as they are stored: 16-bit ones go two to a lane. */
+FP4_INLINE vint magnitudes(vint values, fp4_dtype dtype)
+{
+    return vi_and(values, vi_splat(dtype == FP4_F32 ? FP4_F32_MAGNITUDE : 0x7FFF7FFF));
+}
+
+FP4_INLINE vint larger(vint a, vint b, fp4_dtype dtype)
+{
+    return dtype == FP4_F32 ? vi_max(a, b) : vi_max_halves(a, b);
+}
+
+FP4_INLINE vint widen_larger_half(vint pairs, fp4_dtype dtype)
+{
+    const vint upper = vi_left(vi_max_halves(pairs, vi_right(pairs, 16)), 16);
+
+    return dtype == FP4_BF16 ? upper
+                             : minifloat_decode_magnitude(&fp4_binary16, vi_right(upper, 16));
+}
+
+FP4_INLINE uint32_t amax_of(const uint8_t *src, fp4_dtype dtype, size_t count)
+{
+    const size_t size = fp4_dtype_size(dtype);
+    const size_t vectors = count * size / sizeof(vint);
+    const size_t stream_bytes = vectors / STREAMS * sizeof(vint);
+    const size_t done = vectors * sizeof(vint) / size;
+    vint max[STREAMS];
+
+    FP4_UNROLL
+    for (size_t s = 0; s < STREAMS; s++)
+        max[s] = vi_splat(0);
+    for (size_t i = 0; i < stream_bytes; i += sizeof(vint)) {
+        FP4_UNROLL
+        for (size_t s = 0; s < STREAMS; s++)
+            max[s] = larger(max[s], magnitudes(vi_load(src + s * stream_bytes + i), dtype), dtype);
+    }
+    FP4_UNROLL
+    for (size_t s = 1; s < STREAMS; s++)
+        max[0] = larger(max[0], max[s], dtype);
+    for (size_t i = STREAMS * stream_bytes; i < done * size; i += sizeof(vint))
+        max[0] = larger(max[0], magnitudes(vi_load(src + i), dtype), dtype);
+
+    return fp4_max_u32(vi_reduce_max(dtype == FP4_F32 ? max[0] : widen_larger_half(max[0], dtype)),
+                       fp4_scalar_amax(src + done * size, dtype, count - done));
+}
+
+static uint32_t simd_amax(const uint8_t *src, fp4_dtype dtype, size_t count)
+{
+    if (dtype == FP4_F32)
+        return amax_of(src, FP4_F32, count);
+    return dtype == FP4_BF16 ? amax_of(src, FP4_BF16, count) : amax_of(src, FP4_F16, count);
+}
+
+/* LANES values, from `index` on. */
+FP4_INLINE vfloat load_floats(const uint8_t *src, size_t index, fp4_dtype dtype)
+{
+    src += index * fp4_dtype_size(dtype);
+    if (dtype == FP4_F32)
+        return vf_load(src);
+    return dtype == FP4_BF16 ? vf_load_bf16(src) : vf_load_f16(src);
+}
+
+FP4_INLINE void widen(float *dst, const uint8_t *src, fp4_dtype dtype, size_t count)
+{
+    const size_t whole = count - count % LANES;
+
+    for (size_t i = 0; i < whole; i += LANES)
+        vf_store(dst + i, load_floats(src, i, dtype));
+    fp4_scalar_widen(dst + whole, src + whole * fp4_dtype_size(dtype), dtype, count - whole);
+}
+
+FP4_SHARED void simd_widen(float *dst, const uint8_t *src, fp4_dtype dtype, size_t count)
+{
+    if (dtype == FP4_F32)
+        memcpy(dst, src, count * sizeof *dst);
+    else if (dtype == FP4_BF16)
+        widen(dst, src, FP4_BF16, count);
+    else
+        widen(dst, src, FP4_F16, count);
+}
+
+FP4_INLINE vint round_to_bf16(vfloat value)
+{
+    const vint bits = vi_bits(value);
+    const vint increment = vi_add(vi_splat(0x7FFF), vi_and(vi_right(bits, 16), vi_splat(1)));
+
+    return vi_right(vi_add(bits, increment), 16);
+}
+
+/* The only NaN it takes is FP4_F32_NAN. */
+FP4_INLINE vint to_halves(vfloat first, vfloat second, fp4_dtype dtype)
+{
+    return dtype == FP4_BF16 ? vi_narrow(round_to_bf16(first), round_to_bf16(second))
+                             : vf_narrow_to_f16(first, second);
+}
+
+FP4_INLINE void narrow(uint8_t *dst, fp4_dtype dtype, const float *values, size_t count)
+{
+    size_t i = 0;
+
+    if (dtype == FP4_F32) {
+        memcpy(dst, values, count * sizeof *values);
+        return;
+    }
+    for (; i + 2 * LANES <= count; i += 2 * LANES)
+        vi_store(dst + i * sizeof(uint16_t),
+                 to_halves(vf_load(values + i), vf_load(values + i + LANES), dtype));
+    FP4_ROLLED
+    for (; i < count; i++)
+        fp4_store_value(dst, dtype, i, values[i]);
+}
+
+static uint32_t simd_encode(uint8_t *codes, const float *values, size_t count,
+                            const fp4_encoding *encoding)
+{
+    /* Copies, because a store through `codes` might otherwise change them. */
+    const fp4_minifloat type = *encoding->type;
+    const fp4_encoding how = *encoding;
+    const size_t whole = count - count % LANES;
+    vint max = vi_splat(0);
+
+    for (size_t i = 0; i < whole; i += LANES) {
+        const vfloat value = vf_from_bits(vi_load(values + i));
+        vi_store_bytes(codes + i, minifloat_encode(&type, value, how.rounding, how.saturate));
+        max = vi_max(max, vi_magnitude(value));
+    }
+    return fp4_max_u32(vi_reduce_max(max),
+                       fp4_scalar_encode(codes + whole, values + whole, count - whole, encoding));
+}
+
+static void simd_decode(float *values, const uint8_t *codes, size_t count,
+                        const fp4_minifloat *type)
+{
+    const fp4_minifloat own_type = *type;
+    const size_t whole = count - count % LANES;
+
+    for (size_t i = 0; i < whole; i += LANES)
+        vi_store(values + i, minifloat_decode(&own_type, vi_load_bytes(codes + i)));
+    fp4_scalar_decode(values + whole, codes + whole, count - whole, type);
+}
+
+#endif

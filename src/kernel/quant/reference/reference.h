@@ -1,0 +1,38 @@
+/* The reference kernels. SIMD backends also use them for the last few values of a run. */
+#ifndef FP4_KERNEL_QUANT_REFERENCE_REFERENCE_H
+#define FP4_KERNEL_QUANT_REFERENCE_REFERENCE_H
+
+#include "kernel/kernels.h"
+
+fp4_amax_kernel fp4_scalar_amax;
+fp4_quantize_kernel fp4_scalar_quantize;
+fp4_dequantize_kernel fp4_scalar_dequantize;
+fp4_encode_kernel fp4_scalar_encode;
+fp4_decode_kernel fp4_scalar_decode;
+fp4_widen_kernel fp4_scalar_widen;
+fp4_rotate_kernel fp4_scalar_rotate;
+fp4_int8_kernel fp4_scalar_to_int8;
+fp4_arrange_kernel fp4_scalar_arrange;
+fp4_interleave_kernel fp4_scalar_interleave;
+fp4_multiply_kernel fp4_scalar_multiply;
+fp4_multiply_decoded_kernel fp4_scalar_multiply_decoded;
+fp4_finish_kernel fp4_scalar_finish;
+fp4_sum_rows_kernel fp4_scalar_sum_rows;
+
+#define FP4_INT8_MAX 127.0F
+
+/* A block's squared error, summed as PyTorch sums on AVX2: into eight lanes, then across them. */
+FP4_INLINE float fp4_sum_squares(const float *squares, size_t count)
+{
+    float sum = 0;
+
+    for (size_t lane = 0; lane < 8; lane++) {
+        float partial = squares[lane];
+        for (size_t i = lane + 8; i < count; i += 8)
+            partial += squares[i];
+        sum += partial;
+    }
+    return sum;
+}
+
+#endif

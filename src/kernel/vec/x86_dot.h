@@ -1,0 +1,29 @@
+/* Dot products on x86, with or without VNNI, as wide as the primitives included before this. */
+#ifndef FP4_KERNEL_VEC_X86_DOT_H
+#define FP4_KERNEL_VEC_X86_DOT_H
+
+typedef vint vdot;
+
+#include "kernel/vec/dot.h"
+
+/* clang-format off */
+#ifdef FP4_VNNI
+FP4_INLINE dot_form form_of_dots(void)                { return DOT_OFFSET; }
+FP4_INLINE vdot dot_add(vdot dot, vint w, vint x)     { return vi_in_order(DPBUSD(dot, w, x)); }
+FP4_INLINE vdot dot_join(vdot a, vdot b)              { return vi_add(a, b); }
+FP4_INLINE vint dot_total(vdot dot)                   { return dot; }
+#else
+FP4_INLINE dot_form form_of_dots(void)                { return DOT_OFFSET_IN_HALVES; }
+FP4_INLINE vdot dot_add(vdot dot, vint w, vint x)     { return vi_in_order(dot_join(dot, MM(maddubs_epi16)(w, x))); }
+FP4_INLINE vdot dot_join(vdot a, vdot b)              { return MM(add_epi16)(a, b); }
+FP4_INLINE vint dot_total(vdot dot)                   { return MM(madd_epi16)(dot, MM(set1_epi16)(1)); }
+#endif
+FP4_INLINE vdot dot_start(vint sums)                  { return sums; }
+/* clang-format on */
+
+FP4_INLINE vdot dot_add_four(vdot dot, vint weights, const int8_t activations[16], size_t index)
+{
+    return dot_add(dot, weights, vi_load_splat(activations + 4 * index));
+}
+
+#endif
