@@ -35,7 +35,7 @@ static void time_mixture(fp4_weights *const *experts, size_t tokens)
 {
     const fp4_matmul_options options = product_options(FP4_ACT_INT8, FP4_MXFP4);
     int32_t choices[MAX_TOKENS * PER_TOKEN];
-    const fp4_routing routing = {experts, EXPERTS, choices, PER_TOKEN, false, 0};
+    const fp4_routing routing = {experts, EXPERTS, choices, PER_TOKEN, false, 0, NULL};
     double best[2] = {HUGE_VAL, HUGE_VAL};
 
     for (size_t round = 0; round < 20 + 1000 / tokens; round++) {

@@ -54,7 +54,10 @@ add_library(fp4
     kernel/quant/reference/arrays.c
     kernel/quant/reference/dequantize.c
     kernel/gemm/reference.c
-    kernel/gemm/reference_operands.c
+    kernel/gemm/reference_stages.c
+    kernel/gemm/packers.c
+    kernel/gemm/table.c
+    kernel/quant/reference/sum_rows.c
     kernel/quant/reference/quantize.c
     kernel/isa/scalar.c
     kernel/quant/reference/scales.c
@@ -77,7 +80,9 @@ add_library(fp4
     matmul/experts.c
     matmul/handle.c
     matmul/matmul.c
+    matmul/pack.c
     matmul/product.c
+    matmul/tile.c
     matmul/unpack.c
     matmul/weighted_sum.c
     matmul/weights.c

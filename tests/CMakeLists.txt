@@ -51,7 +51,7 @@ if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND NOT BUILD_SHARED_LIBS)
     target_compile_definitions(test_support PRIVATE TEST_SPY)
     target_link_options(test_support INTERFACE
         LINKER:--wrap=fp4_select_kernels,--undefined=__wrap_fp4_select_kernels
-        LINKER:--wrap=fp4_select_multiply,--wrap=malloc,--wrap=calloc)
+        LINKER:--wrap=fp4_find_microkernel,--wrap=malloc,--wrap=calloc)
 endif()
 
 # Builds test_<name>.c and runs it once, or once for each of BACKENDS, which labels the run.

@@ -47,8 +47,8 @@ static void check_mixture(mixture shape, rng *r)
     fp4_weights **experts = calloc(shape.experts, sizeof(fp4_weights *));
     int32_t *choices = calloc(count + 1, sizeof *choices);
     float *bias = random_floats(shape.experts * shape.rows, r);
-    const fp4_routing routing = {experts,         shape.experts,      choices,
-                                 shape.per_token, random_below(r, 2), 0};
+    const fp4_routing routing = {
+        experts, shape.experts, choices, shape.per_token, random_below(r, 2), 0, NULL};
     float *x = random_floats((routing.input_per_choice ? count : shape.tokens) * shape.cols, r);
     const guarded y = guarded_filled(count * shape.rows * sizeof(float), 0xFF);
     fp4_matmul_options options = {.bias = bias, .backend = backend_under_test()};
@@ -111,8 +111,8 @@ TEST(choices_may_lie_apart)
                                 random_weights_new(FP4_NVFP4, 1, 32, &r)};
     const fp4_matmul_options options = {.bias = (float[2]){0}, .backend = backend_under_test()};
     fp4_weights *experts[2];
-    const fp4_routing dense = {experts, 2, (const int32_t[]){1, 0, 0, 1}, 2, false, 0};
-    fp4_routing apart = {experts, 2, (const int32_t[]){1, 0, 9, 0, 1}, 2, false, 12};
+    const fp4_routing dense = {experts, 2, (const int32_t[]){1, 0, 0, 1}, 2, false, 0, NULL};
+    fp4_routing apart = {experts, 2, (const int32_t[]){1, 0, 9, 0, 1}, 2, false, 12, NULL};
     float *x = random_floats(64, &r);
     float y[4];
 
@@ -139,7 +139,7 @@ TEST(an_expert_without_tokens_is_never_read)
         {FP4_NVFP4, 1, 16, codes, &scale, .tensor_scale = 0.5F},
     };
     fp4_weights *experts[3] = {NULL};
-    const fp4_routing routing = {experts, 3, (const int32_t[]){2}, 1, false, 0};
+    const fp4_routing routing = {experts, 3, (const int32_t[]){2}, 1, false, 0, NULL};
     const float x[16] = {3, 4};
     float y;
 

@@ -40,7 +40,7 @@ static int tear_down(void **state)
 
 static void assert_options_refused(const fp4_matmul_options *options, fp4_status expected)
 {
-    const fp4_routing routing = {&weights, 1, (const int32_t[M]){0}, 1, false, 0};
+    const fp4_routing routing = {&weights, 1, (const int32_t[M]){0}, 1, false, 0, NULL};
 
     assert_status(fp4_matmul(y, x, M, weights, options), expected);
     assert_status(fp4_matmul_experts(y, x, M, &routing, options), expected);
@@ -51,7 +51,7 @@ static void assert_options_refused(const fp4_matmul_options *options, fp4_status
 
 TEST(bad_options)
 {
-    assert_refused(FP4_ERROR_UNKNOWN_ACTIVATIONS, .activations = 3);
+    assert_refused(FP4_ERROR_UNKNOWN_ACTIVATIONS, .activations = 4);
     assert_refused(FP4_ERROR_UNKNOWN_DTYPE, .dtype = 3);
     assert_refused(FP4_ERROR_BACKEND_UNAVAILABLE, .backend = fp4_backend_available(FP4_BACKEND_NEON)
                                                                  ? FP4_BACKEND_AVX2
@@ -135,7 +135,7 @@ TEST(activations_end_when_their_workspace_is_reused)
 {
     const fp4_matmul_options options = {.workspace = workspace,
                                         .workspace_bytes = sizeof workspace};
-    const fp4_routing routing = {&weights, 1, (const int32_t[M]){0}, 1, false, 0};
+    const fp4_routing routing = {&weights, 1, (const int32_t[M]){0}, 1, false, 0, NULL};
     const fp4_activations *activations;
     float other[M * ROWS];
 
@@ -239,7 +239,7 @@ static void use_workspace(uint8_t *memory, size_t kind)
 /* Prepares a row of ones, lets another call use memory at each offset around it, and sums them. */
 static void check_overlaps(size_t cols)
 {
-    static uint8_t arena[1 << 16];
+    static uint8_t arena[1 << 17];
     static float ones[1024];
     const size_t start = 24001;
     const fp4_matmul_options options = workspace_at(arena + start, 1, cols);
@@ -281,7 +281,7 @@ TEST(small_work_stays_on_the_calling_thread)
     size_t tasks = 0;
     const fp4_parallel_for pool = two_threads(&tasks);
     fp4_weights *const experts[] = {weights, weights};
-    const fp4_routing routing = {experts, 2, (const int32_t[]){0, 1}, 2, false, 0};
+    const fp4_routing routing = {experts, 2, (const int32_t[]){0, 1}, 2, false, 0, NULL};
     static const float probabilities[16 * ROWS];
     float out[16 * COLS];
 
@@ -295,7 +295,7 @@ TEST(routes_that_lead_nowhere)
 {
     fp4_weights *experts[] = {weights, NULL};
     int32_t choices[] = {0, 1};
-    fp4_routing routing = {experts, 1, choices, 2, false, 0};
+    fp4_routing routing = {experts, 1, choices, 2, false, 0, NULL};
     fp4_tensor shorter;
 
     assert_status(fp4_matmul_experts(y, x, 1, &routing, NULL), FP4_ERROR_EXPERT_INDEX);
@@ -328,8 +328,9 @@ TEST(null_pointers)
     assert_status(fp4_workspace_size(NULL, M, COLS, NULL), null);
     assert_status(fp4_activations_prepare(NULL, x, M, COLS, NULL), null);
     assert_status(fp4_matmul_experts(y, x, M, NULL, NULL), null);
-    assert_status(fp4_matmul_experts(y, x, M, &(fp4_routing){&weights, 1, NULL, 1, false, 0}, NULL),
-                  null);
+    assert_status(
+        fp4_matmul_experts(y, x, M, &(fp4_routing){&weights, 1, NULL, 1, false, 0, NULL}, NULL),
+        null);
     assert_status(fp4_weighted_sum(NULL, x[0], 1, &tensor, NULL), null);
     assert_status(fp4_weighted_sum(y, NULL, 1, &tensor, NULL), null);
     assert_status(fp4_weighted_sum(y, x[0], 1, NULL, NULL), null);

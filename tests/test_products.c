@@ -165,6 +165,8 @@ TEST(every_format_by_every_kind_of_activation)
     static const fp4_matmul_options kinds[] = {
         {.activations = FP4_ACT_FLOAT},
         {.activations = FP4_ACT_INT8},
+        {.activations = FP4_ACT_INT8_FAST},
+        {FP4_ACT_QUANTIZED, .activation_format = FP4_INT8_G32},
         {FP4_ACT_QUANTIZED, .activation_format = FP4_MXFP8_E4M3},
         {FP4_ACT_QUANTIZED, .activation_format = FP4_IF3},
     };
@@ -228,29 +230,33 @@ TEST(tiny_activations)
     for (int exponent = -152; exponent < -110; exponent++) {
         trial t = trial_new(FP4_NVFP4, 2, 32, 128, &r);
 
-        t.options = (fp4_matmul_options){FP4_ACT_INT8, .backend = backend_under_test()};
+        t.options = (fp4_matmul_options){exponent % 2 ? FP4_ACT_INT8 : FP4_ACT_INT8_FAST,
+                                         .backend = backend_under_test()};
         for (size_t i = 0; i < t.m * t.cols; i++)
             t.x[i] = ldexpf(random_gaussian(&r), exponent);
         check_bits(t, &r);
     }
 }
 
-/* Large batches apply MXFP4's scales by a shortcut, which must stop short of either end of the
- * range. */
+/* Kernels take shortcuts with E8M0 scales, which must stop short of either end of the range. */
 TEST(scales_of_every_size)
 {
+    static const fp4_format formats[] = {FP4_MXFP4, FP4_MXFP4, FP4_MXFP8_E4M3, FP4_MXFP6_E2M3};
+    static const int spreads[] = {3, 4, 12, 13, 60, 254};
     rng r = {7};
 
-    for (int i = 0; i < 400; i++) {
-        trial t = trial_new(FP4_MXFP4, 20, 32, 32, &r);
-        const int code = random_between(&r, 0, 250);
-        uint8_t scales[32];
+    for (size_t i = 0; i < 400; i++) {
+        trial t = trial_new(formats[i % 4], random_below(&r, 2) ? 1 : 7, 32, 128, &r);
+        const int spread = spreads[random_below(&r, COUNT_OF(spreads))];
+        const int code = random_between(&r, 0, 254 - spread);
+        uint8_t scales[32 * 4];
 
-        t.options = (fp4_matmul_options){FP4_ACT_INT8, .backend = backend_under_test()};
+        t.options = (fp4_matmul_options){i % 8 ? FP4_ACT_INT8_FAST : FP4_ACT_INT8,
+                                         .backend = backend_under_test()};
         t.w.tensor.scales = scales;
-        t.w.tensor.scales_stride = 1;
-        for (size_t row = 0; row < t.rows; row++)
-            scales[row] = (uint8_t)(code + random_between(&r, 0, 4));
+        t.w.tensor.scales_stride = 4;
+        for (size_t j = 0; j < sizeof scales; j++)
+            scales[j] = (uint8_t)(code + random_between(&r, 0, spread));
         for (size_t j = 0, exponent = random_below(&r, 230); j < t.m * t.cols; j++)
             t.x[j] = ldexpf(random_gaussian(&r), (int)exponent - 120);
         check_bits(t, &r);
@@ -268,7 +274,7 @@ static void dequantize_activations(double *dst, const trial *t)
             const double scale = x.scales ? (double)x.scales[col / x.block] : 1;
 
             *dst = (double)x.numbers[col] * scale;
-            if (t->options.activations == FP4_ACT_INT8)
+            if (x.scales && t->options.activations != FP4_ACT_QUANTIZED)
                 assert_true(fabs(*dst - (double)t->x[i * t->cols + col]) <= 0.50001 * scale);
             dst++;
         }

@@ -21,7 +21,7 @@ static fp4_status multiply(const fp4_tensor *w)
     fp4_matmul_options options = {.backend = backend_under_test()};
     fp4_weights *weights;
     fp4_status status = fp4_weights_borrow(&weights, w);
-    const fp4_routing routing = {&weights, 1, (const int32_t[2]){0, 0}, 1, false, 0};
+    const fp4_routing routing = {&weights, 1, (const int32_t[2]){0, 0}, 1, false, 0, NULL};
 
     for (; !status && options.activations <= FP4_ACT_QUANTIZED; options.activations++) {
         options.activation_format = options.activations == FP4_ACT_QUANTIZED ? w->format : 0;

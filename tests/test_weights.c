@@ -137,7 +137,7 @@ static void expect_constant(fp4_weights *weights, float value)
 static void expect_stale(fp4_weights *weights)
 {
     const fp4_weights_info *info = fp4_weights_describe(weights);
-    const fp4_routing routing = {&weights, 1, (const int32_t[]){0}, 1, false, 0};
+    const fp4_routing routing = {&weights, 1, (const int32_t[]){0}, 1, false, 0, NULL};
     float y[ROWS] = {0};
     fp4_tensor copy;
 

@@ -22,10 +22,30 @@ FP4_BEGIN_DECLS
 
 /* What a product makes of its activations. */
 typedef enum fp4_activation_kind {
-    FP4_ACT_FLOAT = 0,    /* float32: no quantization error */
-    FP4_ACT_INT8 = 1,     /* int8, with a float32 scale for each 32 values: the fast path */
-    FP4_ACT_QUANTIZED = 2 /* activation_format, each row as fp4_quantize() stores it; no tiles */
+    FP4_ACT_FLOAT = 0,     /* float32: no quantization error */
+    FP4_ACT_INT8 = 1,      /* int8, with a float32 scale for each 32 values */
+    FP4_ACT_QUANTIZED = 2, /* activation_format, each row as fp4_quantize() stores it; no tiles */
+    FP4_ACT_INT8_FAST = 3  /* int8, with a scale for each 128 values: the fastest, and coarser */
 } fp4_activation_kind;
+
+/* A gated linear unit, as a function of a gate g and an up projection u. */
+typedef enum fp4_glu_function {
+    FP4_GLU_NONE = 0,
+    FP4_GLU_SWIGLU = 1,  /* g * sigmoid(g) * u */
+    FP4_GLU_GPT_OSS = 2, /* g * sigmoid(1.702 * g) * (u + 1) */
+    FP4_GLU_GEGLU = 3    /* gelu(g) * u, in the tanh form that Gemma uses */
+} fp4_glu_function;
+
+/*
+ * Fuses a GLU into the product. The weights and any bias have a row for each gate and one for each
+ * up projection, and y has half as many columns.
+ */
+typedef struct fp4_glu {
+    fp4_glu_function function;
+    bool is_interleaved; /* gates and up projections take turns; otherwise all gates come first */
+    /* First g is held to at most this, and u to within it. 0 means no limit, or gpt-oss's own 7. */
+    float limit;
+} fp4_glu;
 
 typedef struct fp4_matmul_options {
     /* The activations. */
@@ -51,6 +71,10 @@ typedef struct fp4_matmul_options {
 
     fp4_backend backend;
     fp4_parallel_for parallel_for;
+
+    /* More of the result. */
+    fp4_dtype y_dtype; /* a float32 result is rounded to this, last of all */
+    fp4_glu glu;       /* after the bias, and before accumulating */
 } fp4_matmul_options;
 
 /* The workspace for up to m rows of up to `cols` activations, of the kind that the options name. */
@@ -58,7 +82,7 @@ FP4_API fp4_status fp4_workspace_size(size_t *bytes, size_t m, size_t cols,
                                       const fp4_matmul_options *options);
 
 /* y[m][rows] = x[m][cols] times the transpose of weights[rows][cols]. */
-FP4_API fp4_status fp4_matmul(float *y, const void *x, size_t m, const fp4_weights *weights,
+FP4_API fp4_status fp4_matmul(void *y, const void *x, size_t m, const fp4_weights *weights,
                               const fp4_matmul_options *options);
 
 /*
@@ -87,9 +111,9 @@ FP4_API fp4_status fp4_activations_prepare(const fp4_activations **activations, 
  * Writes the columns of y that belong to a range of the weights' rows. y and the bias are those of
  * the whole product, so threads pass the same ones; a given y_stride need only cover the range.
  * Ranges that start at a multiple of FP4_MATMUL_ROW_STEP waste no work. The options for the
- * activations and the workspace are not used.
+ * activations and the workspace are not used. With a GLU, the range counts the columns of y.
  */
-FP4_API fp4_status fp4_matmul_rows(float *y, const fp4_activations *activations,
+FP4_API fp4_status fp4_matmul_rows(void *y, const fp4_activations *activations,
                                    const fp4_weights *weights, size_t first_row, size_t row_count,
                                    const fp4_matmul_options *options);
 
@@ -107,6 +131,8 @@ typedef struct fp4_routing {
     size_t choices_per_token;
     bool input_per_choice; /* x has a row for each choice, as for a down projection */
     size_t choices_stride; /* bytes from one token's choices to the next; 0 means dense */
+    /* NULL, or the router's weight for each choice: [m][choices_per_token], dense. */
+    const float *weights;
 } fp4_routing;
 
 /*
@@ -114,8 +140,12 @@ typedef struct fp4_routing {
  * that fp4_matmul() gives. x is [m][cols], or [m][choices_per_token][cols] with input_per_choice.
  * A bias is [expert_count][rows]. The workspace is that for m * choices_per_token rows. The weights
  * of an expert that no token chose are not read.
+ *
+ * With routing->weights, y is [m][rows] in float32: each token's weighted sum over its choices. It
+ * starts from 0, or with .accumulate from what y holds, and takes one FMA for each choice, in order
+ * of the experts' indexes.
  */
-FP4_API fp4_status fp4_matmul_experts(float *y, const void *x, size_t m, const fp4_routing *routing,
+FP4_API fp4_status fp4_matmul_experts(void *y, const void *x, size_t m, const fp4_routing *routing,
                                       const fp4_matmul_options *options);
 
 typedef struct fp4_weighted_sum_options {

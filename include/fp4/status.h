@@ -57,7 +57,9 @@ typedef enum fp4_status {
     FP4_ERROR_BAD_HESSIAN = 44,
     FP4_ERROR_CANNOT_FEED_BACK = 45,
     /* Any part of the library may return these. */
-    FP4_ERROR_STALE_TENSOR_SCALE = 46
+    FP4_ERROR_STALE_TENSOR_SCALE = 46,
+    FP4_ERROR_BAD_GLU = 47,
+    FP4_ERROR_SUM_NEEDS_F32 = 48
 } fp4_status;
 
 /* One line of English with no final period, in static storage. Never NULL. */

@@ -3,10 +3,12 @@
 #define FP4_WEIGHTS_H
 
 #include <fp4/execution.h>
+#include <fp4/quantize.h>
 #include <fp4/status.h>
 #include <fp4/tensor.h>
 
 #include <stddef.h>
+#include <stdint.h>
 
 FP4_BEGIN_DECLS
 
@@ -32,6 +34,32 @@ FP4_API fp4_status fp4_weights_pack(fp4_weights **weights, const fp4_tensor *ten
                                     const fp4_pack_options *options);
 
 /*
+ * Packs `count` tensors as one, with the rows of each after those of the one before: Q, K and V, or
+ * a gate and its up projection. Each keeps its own tensor scale, so the outputs have the bits that
+ * they have apart. The tensors have one format and as many columns. In a format with tiles, each
+ * but the last is a whole number of tiles high.
+ */
+FP4_API fp4_status fp4_weights_concat_size(size_t *bytes, const fp4_tensor *tensors, size_t count);
+FP4_API fp4_status fp4_weights_pack_concat(fp4_weights **weights, const fp4_tensor *tensors,
+                                           size_t count, const fp4_pack_options *options);
+
+/* Weights that are not quantized, such as a router or an output head in bf16. */
+typedef struct fp4_float_matrix {
+    const void *values;
+    fp4_dtype dtype;
+    size_t rows;
+    size_t cols;
+    size_t stride; /* bytes from one row to the next; 0 means dense */
+} fp4_float_matrix;
+
+/* These do for such a matrix what their namesakes do for a tensor. NaN and Inf reach the outputs.
+ */
+FP4_API fp4_status fp4_weights_floats_size(size_t *bytes, const fp4_float_matrix *matrix);
+FP4_API fp4_status fp4_weights_pack_floats(fp4_weights **weights, const fp4_float_matrix *matrix,
+                                           const fp4_pack_options *options);
+FP4_API fp4_status fp4_weights_borrow_floats(fp4_weights **weights, const fp4_float_matrix *matrix);
+
+/*
  * Uses a tensor's memory in place, which must outlive *weights and may be read-only. The struct
  * itself may be a temporary. A matmul reads no rows but those that it is asked for. On failure
  * *weights is NULL.
@@ -51,20 +79,31 @@ FP4_API fp4_status fp4_weights_pack(fp4_weights **weights, const fp4_tensor *ten
  */
 FP4_API fp4_status fp4_weights_borrow(fp4_weights **weights, const fp4_tensor *tensor);
 
-/* Gives back the tensor. `dst` has its format and shape, and row_scales if that had them. */
+/*
+ * Gives back the tensor. `dst` has its format and shape. It has row_scales if that had them, or if
+ * several tensors with tensor scales were packed as one.
+ */
 FP4_API fp4_status fp4_weights_unpack(fp4_tensor *dst, const fp4_weights *weights);
+
+/*
+ * Writes `count` chosen rows as fp4_dequantize_chosen() does, so that an output head can serve as
+ * the embeddings that are tied to it.
+ */
+FP4_API fp4_status fp4_weights_lookup(void *dst, fp4_dtype dtype, const fp4_weights *weights,
+                                      const int32_t *rows, size_t count,
+                                      const fp4_dequantize_options *options);
 
 /* `weights` may be NULL. For weights in your own memory, it does nothing. */
 FP4_API void fp4_weights_free(fp4_weights *weights);
 
 typedef struct fp4_weights_info {
-    fp4_format format;
+    fp4_format format; /* 0 for floats */
     size_t rows;
     size_t cols;
     /*
-     * The other rows multiply at the speed of borrowed ones. Packing leaves over rows % 32 of them;
-     * or all, if a block scale is invalid, if rows of under 800 values end in half of 32, or if the
-     * format has more than 4 bits, blocks of 8 or lookup tables.
+     * The other rows multiply at the speed of borrowed ones. Packing leaves over rows % 32 of them,
+     * or rows % 128 under tiles that high; or all, if fp4_tensor_validate() would refuse them, or
+     * if padding rows to a multiple of 32 values would add more than 2%.
      */
     size_t packed_rows;
     size_t bytes; /* that it takes */

@@ -48,11 +48,13 @@ const char *fp4_status_message(fp4_status status)
     case FP4_ERROR_NEGATIVE_BLOCK_SCALE:
         return "a block scale has its sign bit set (the data may be IF4)";
     case FP4_ERROR_SHAPE_MISMATCH:
-        return "shapes differ: activations must be as wide as the weights, and experts all alike";
+        return "shapes differ: activations must be as wide as the weights, tensors that are "
+               "packed as one as each other, and experts all alike";
     case FP4_ERROR_SHORT_WORKSPACE:
         return "the workspace or memory is missing, or smaller than its size query asks for";
     case FP4_ERROR_UNKNOWN_ACTIVATIONS:
-        return "unknown activations: use FP4_ACT_FLOAT, FP4_ACT_INT8 or FP4_ACT_QUANTIZED";
+        return "unknown activations: use FP4_ACT_FLOAT, FP4_ACT_INT8, FP4_ACT_INT8_FAST or "
+               "FP4_ACT_QUANTIZED";
     case FP4_ERROR_UNUSED_ACTIVATION_OPTIONS:
         return "activation_format, activation_rule and activation_scale need FP4_ACT_QUANTIZED";
     case FP4_ERROR_EXPERT_INDEX:
@@ -106,6 +108,11 @@ const char *fp4_status_message(fp4_status status)
     case FP4_ERROR_STALE_TENSOR_SCALE:
         return "the tensor scale is out of date: the rows were written after they were borrowed, "
                "sliced or copied, so borrow, slice or copy them again";
+    case FP4_ERROR_BAD_GLU:
+        return "a GLU needs a known function, a limit that is not negative or NaN, and weights "
+               "with an even number of rows";
+    case FP4_ERROR_SUM_NEEDS_F32:
+        return "a weighted sum of experts is gathered in y, so y_dtype must be FP4_F32";
     }
     return "unknown status";
 }

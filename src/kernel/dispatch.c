@@ -1,4 +1,4 @@
-/* Chooses a backend at run time. In each table the first row that fits is the fastest. */
+/* Chooses a backend at run time. The first row that fits is the fastest. */
 #include "kernel/kernels.h"
 
 #include "base/architecture.h"
@@ -20,25 +20,6 @@ static const struct family {
     {FP4_BACKEND_SCALAR, FP4_BACKEND_SCALAR, FP4_CPU_BASELINE, &fp4_scalar_kernels},
 };
 
-static const struct extension {
-    fp4_backend backend;
-    fp4_cpu_feature needs;
-    const char *name;
-    fp4_multiply_kernel *multiply;
-} extensions[] = {
-#ifdef FP4_X86_64
-    {FP4_BACKEND_AVX512, FP4_CPU_AVX512_VNNI, "vnni", fp4_avx512_vnni_multiply},
-#endif
-#ifdef FP4_AVX_VNNI
-    {FP4_BACKEND_AVX2, FP4_CPU_AVX_VNNI, "vnni", fp4_avx2_vnni_multiply},
-#endif
-#ifdef FP4_AARCH64
-    {FP4_BACKEND_NEON, FP4_CPU_I8MM, "i8mm", fp4_neon_i8mm_multiply},
-    {FP4_BACKEND_NEON, FP4_CPU_DOTPROD, "dotprod", fp4_neon_dotprod_multiply},
-#endif
-    {FP4_BACKEND_AUTO, FP4_CPU_BASELINE, "", NULL}, /* none */
-};
-
 /* NULL if the backend is not available. */
 static const struct family *find_family(fp4_backend backend)
 {
@@ -49,16 +30,6 @@ static const struct family *find_family(fp4_backend backend)
     return NULL;
 }
 
-static const struct extension *find_extension(fp4_backend available)
-{
-    const fp4_backend backend = available == FP4_BACKEND_AUTO ? fp4_backend_default() : available;
-    const struct extension *e = extensions;
-
-    while (e->multiply && !(e->backend == backend && fp4_cpu_has(e->needs)))
-        e++;
-    return e;
-}
-
 fp4_status fp4_select_kernels(const fp4_kernels **kernels, fp4_backend backend)
 {
     const struct family *family = find_family(backend);
@@ -67,11 +38,9 @@ fp4_status fp4_select_kernels(const fp4_kernels **kernels, fp4_backend backend)
     return family ? FP4_OK : FP4_ERROR_BACKEND_UNAVAILABLE;
 }
 
-fp4_multiply_kernel *fp4_select_multiply(fp4_backend available)
+fp4_backend fp4_backend_family(fp4_backend available)
 {
-    fp4_multiply_kernel *extended = find_extension(available)->multiply;
-
-    return extended ? extended : find_family(available)->kernels->multiply;
+    return find_family(available)->backend;
 }
 
 fp4_backend fp4_backend_default(void)
@@ -82,11 +51,6 @@ fp4_backend fp4_backend_default(void)
 bool fp4_backend_available(fp4_backend backend)
 {
     return find_family(backend) != NULL;
-}
-
-const char *fp4_backend_extension(fp4_backend backend)
-{
-    return fp4_backend_available(backend) ? find_extension(backend)->name : "";
 }
 
 const char *fp4_backend_name(fp4_backend backend)

@@ -9,7 +9,7 @@
 #include <fp4/execution.h>
 
 #include "format/view.h"
-#include "kernel/gemm/operands.h"
+#include "kernel/gemm/gemm.h"
 #include "kernel/quant/recipe.h"
 
 typedef struct fp4_decoding {
@@ -67,46 +67,6 @@ typedef struct fp4_hadamard {
 typedef void fp4_rotate_kernel(float *dst, const uint8_t *src, fp4_dtype dtype, size_t count,
                                const fp4_hadamard *hadamard);
 
-/* Whole steps of finite values to int8, in their own order, with a scale for each half. */
-typedef void fp4_int8_kernel(int8_t *values, float *scales, const float *src, size_t steps);
-
-/* Steps of integers in their own order, with a scale for each half, into one row of a batch. */
-typedef void fp4_arrange_kernel(fp4_integers *dst, size_t batch_rows, const int8_t *values,
-                                const float *scales, size_t steps);
-
-/* Rows of bytes, to go into a panel. */
-typedef struct fp4_byte_rows {
-    const uint8_t *data;
-    size_t stride;
-    size_t rows;    /* up to FP4_PANEL_ROWS */
-    size_t bytes;   /* of each */
-    uintptr_t next; /* a hint: memory wanted soon, half as much as these; any address */
-} fp4_byte_rows;
-
-/* Lays out codes, in units of FP4_CODE_WORD, or scales, in units of 1. Missing rows are skipped. */
-typedef void fp4_interleave_kernel(uint8_t *dst, fp4_byte_rows src, size_t unit);
-
-/* Adds to an fp4_sums for each row of the batch. A tuned format's invalid scales give anything. */
-typedef void fp4_multiply_kernel(fp4_sums *sums, const fp4_panel *weights, fp4_batch x);
-
-/* The same for weights that fit no panel, and were decoded instead. */
-typedef void fp4_multiply_decoded_kernel(fp4_sums *sums, const fp4_decoded *weights, fp4_batch x);
-
-/* Where a batch's sums go, and what happens to them on the way. */
-typedef struct fp4_outputs {
-    uint8_t *y; /* floats */
-    size_t y_stride;
-    const size_t *y_rows; /* for each row of the batch */
-    size_t rows;
-    size_t first_lane; /* of the sums; the rest is counted from there */
-    size_t count;
-    fp4_sums tensor_scales;
-    fp4_sums bias; /* -0 for none: adding that changes no value, not even a zero */
-    bool accumulate;
-} fp4_outputs;
-
-typedef void fp4_finish_kernel(const fp4_outputs *out, fp4_sums *sums);
-
 /* Weighted sums of all of a tensor's rows, over at most FP4_SUM_COLS columns. */
 #define FP4_SUM_COLS ((size_t)256)
 
@@ -130,12 +90,7 @@ typedef struct fp4_kernels {
     fp4_decode_kernel *decode;
     fp4_widen_kernel *widen;
     fp4_rotate_kernel *rotate;
-    fp4_int8_kernel *to_int8;
-    fp4_arrange_kernel *arrange;
-    fp4_interleave_kernel *interleave;
-    fp4_multiply_kernel *multiply;
-    fp4_multiply_decoded_kernel *multiply_decoded;
-    fp4_finish_kernel *finish;
+    const fp4_gemm_stages *gemm;
     fp4_sum_rows_kernel *sum_rows;
 } fp4_kernels;
 
@@ -146,13 +101,7 @@ extern const fp4_kernels fp4_neon_kernels;
 
 fp4_status fp4_select_kernels(const fp4_kernels **kernels, fp4_backend backend);
 
-/* An extension for dot products replaces this one kernel. */
-fp4_multiply_kernel fp4_avx2_vnni_multiply;
-fp4_multiply_kernel fp4_avx512_vnni_multiply;
-fp4_multiply_kernel fp4_neon_dotprod_multiply;
-fp4_multiply_kernel fp4_neon_i8mm_multiply;
-
-/* Apart from the rest, since asking for extensions takes a system call on macOS. */
-fp4_multiply_kernel *fp4_select_multiply(fp4_backend available);
+/* The backend whose kernels an available one runs: without _BASE, and never FP4_BACKEND_AUTO. */
+fp4_backend fp4_backend_family(fp4_backend available);
 
 #endif

@@ -3,32 +3,57 @@
 
 #include "base/size.h"
 #include "base/try.h"
-#include "matmul/convert.h"
+#include "quant/bands.h"
+#include "quant/recipe.h"
 
 #include <stdlib.h>
 
-_Static_assert(2 * sizeof(fp4_integers) % sizeof(uint64_t) == 0, "a seal covers whole words");
+_Static_assert(sizeof(fp4_span_terms) % sizeof(uint64_t) == 0, "a seal covers whole words");
 
 typedef struct layout {
     size_t integer_block;
-    size_t step_bytes;
+    size_t row_bytes;
     size_t workspace_bytes;
 } layout;
+
+/* Checks the options that say what activations become, and gives fp4_batch.integer_block. */
+static fp4_status check_kind(size_t *integer_block, const fp4_matmul_options *options)
+{
+    static const size_t blocks[] = {[FP4_ACT_INT8] = FP4_STEP, [FP4_ACT_INT8_FAST] = FP4_SPAN};
+
+    if ((size_t)options->activations >= FP4_COUNT_OF(blocks))
+        return FP4_ERROR_UNKNOWN_ACTIVATIONS;
+    if (options->activations != FP4_ACT_QUANTIZED) {
+        *integer_block = blocks[options->activations];
+        return options->activation_format || options->activation_rule ||
+                       fp4_magnitude_bits(options->activation_scale)
+                   ? FP4_ERROR_UNUSED_ACTIVATION_OPTIONS
+                   : FP4_OK;
+    }
+
+    const fp4_format_row *format = fp4_format_find(options->activation_format);
+    const fp4_quantize_options quantizing = fp4_activation_quantizing(options);
+    if (!format)
+        return FP4_ERROR_UNKNOWN_FORMAT;
+    if (fp4_band_rows(format, options->activation_rule) > 1)
+        return FP4_ERROR_SPLIT_TILE;
+    *integer_block = fp4_fits_integers(format) ? format->info.block_size : 0;
+    return fp4_check_recipe_options(format, &quantizing);
+}
 
 static fp4_status measure(layout *sizes, size_t rows, size_t cols,
                           const fp4_matmul_options *options)
 {
-    size_t row_bytes;
-    size_t all_rows;
+    size_t bytes;
 
-    FP4_TRY(fp4_check_conversion(&sizes->integer_block, options));
-    sizes->step_bytes = sizes->integer_block ? 2 * sizeof(fp4_integers) : FP4_STEP * sizeof(float);
+    FP4_TRY(check_kind(&sizes->integer_block, options));
+    FP4_TRY(fp4_multiply_sizes(&sizes->row_bytes, fp4_divide_up(cols, FP4_SPAN),
+                               fp4_span_bytes(sizes->integer_block)));
 
     /* At worst each row is a group of its own. The header and the data are aligned. */
-    FP4_TRY(fp4_multiply_sizes(&row_bytes, fp4_divide_up(cols, FP4_STEP), sizes->step_bytes));
-    FP4_TRY(fp4_add_sizes(&row_bytes, row_bytes, 2 * sizeof(size_t) + sizeof(fp4_slot_group)));
-    FP4_TRY(fp4_multiply_sizes(&all_rows, rows, row_bytes));
-    return fp4_add_sizes(&sizes->workspace_bytes, all_rows,
+    FP4_TRY(fp4_add_sizes(&bytes, sizes->row_bytes, 3 * sizeof(size_t) + sizeof(fp4_slot_group)));
+    FP4_TRY(fp4_multiply_sizes(&bytes, rows, bytes));
+    return fp4_add_sizes(&sizes->workspace_bytes, bytes,
                          FP4_CHECKPOINT_BYTES + sizeof(fp4_packed_activations) + FP4_CACHE_LINE);
 }
 
@@ -72,13 +97,13 @@ fp4_status fp4_activations_place(fp4_packed_activations **activations, size_t ro
     placed->slot_count = 0;
     placed->group_count = 0;
     placed->integer_block = sizes.integer_block;
-    placed->step_bytes = sizes.step_bytes;
-    placed->slot_outputs = (void *)(placed + 1);
-    placed->slot_groups = placed->slot_outputs + rows;
+    placed->slot_rows = (void *)(placed + 1);
+    placed->row_slots = placed->slot_rows + rows;
+    placed->slot_groups = placed->row_slots + rows;
     placed->groups = (void *)(placed->slot_groups + rows);
     placed->data = fp4_align(placed->groups + rows);
 
-    const uint8_t *end = placed->data + rows * fp4_divide_up(cols, FP4_STEP) * sizes.step_bytes;
+    const uint8_t *end = placed->data + rows * sizes.row_bytes;
     fp4_claim_workspace(&placed->seal, (size_t)(end - (const uint8_t *)placed));
     *activations = placed;
     return FP4_OK;
@@ -97,28 +122,4 @@ void fp4_activations_group(fp4_packed_activations *activations, size_t count, si
         activations->group_count++;
         count -= rows;
     }
-}
-
-fp4_status fp4_activations_fill(fp4_packed_activations **activations, const void *x, size_t m,
-                                size_t cols, const fp4_matmul_options *options)
-{
-    FP4_TRY(fp4_activations_place(activations, m, cols, options));
-    for (size_t row = 0; row < m; row++)
-        (*activations)->slot_outputs[row] = row;
-    fp4_activations_group(*activations, m, 0);
-    return fp4_convert(*activations, x, 1, options);
-}
-
-fp4_status fp4_activations_prepare(const fp4_activations **activations, const void *x, size_t m,
-                                   size_t cols, const fp4_matmul_options *options)
-{
-    fp4_packed_activations *filled;
-
-    if (!activations)
-        return FP4_ERROR_NULL_POINTER;
-    *activations = NULL;
-    FP4_TRY(
-        fp4_activations_fill(&filled, x, m, cols, options ? options : &(fp4_matmul_options){0}));
-    *activations = fp4_issue_handle(&filled->seal, filled->data);
-    return FP4_OK;
 }

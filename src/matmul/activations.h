@@ -5,7 +5,7 @@
 #include <fp4/matmul.h>
 
 #include "base/size.h"
-#include "kernel/gemm/operands.h"
+#include "kernel/gemm/batch.h"
 #include "matmul/handle.h"
 
 /* A slot is one row of activations on its way to one row of y. Consecutive ones make a batch. */
@@ -15,15 +15,17 @@ typedef struct fp4_slot_group {
     size_t expert; /* 0 if there is only one matrix */
 } fp4_slot_group;
 
+#define FP4_NO_SLOT SIZE_MAX
+
 /* The header of a workspace. The public fp4_activations is only a handle to one. */
 typedef struct fp4_packed_activations {
     fp4_seal seal; /* first, so that its address is that of the whole */
-    size_t rows;   /* of y */
+    size_t rows;   /* of x; or for experts, the number of choices */
     size_t cols;
     size_t slot_count;    /* fewer, if some choices went to no expert */
     size_t integer_block; /* as in fp4_batch */
-    size_t step_bytes;
-    size_t *slot_outputs; /* the row of y */
+    size_t *slot_rows;    /* for each slot, which of those rows it is */
+    size_t *row_slots;    /* the other way round, or FP4_NO_SLOT */
     size_t *slot_groups;
     fp4_slot_group *groups;
     size_t group_count;
@@ -34,25 +36,33 @@ typedef struct fp4_packed_activations {
 fp4_status fp4_ensure_workspace(fp4_matmul_options *settings, void **allocation, size_t rows,
                                 size_t cols, const fp4_matmul_options *options);
 
-/* Checks the options and the workspace, and sets up *activations in it, with no slots filled in. */
+/* Checks the options and the workspace, and sets up *activations in it, with no slots yet. */
 fp4_status fp4_activations_place(fp4_packed_activations **activations, size_t rows, size_t cols,
                                  const fp4_matmul_options *options);
-
-/* fp4_activations_prepare(), for use within one call. */
-fp4_status fp4_activations_fill(fp4_packed_activations **activations, const void *x, size_t m,
-                                size_t cols, const fp4_matmul_options *options);
 
 /* Groups the next `count` slots, for one expert. */
 void fp4_activations_group(fp4_packed_activations *activations, size_t count, size_t expert);
 
-/* Where a step of a group's batch begins. */
-static inline uint8_t *fp4_activations_step(const fp4_packed_activations *activations,
-                                            const fp4_slot_group *group, size_t step)
+/* A group's batch, from a span on. */
+static inline fp4_batch fp4_activations_batch(const fp4_packed_activations *activations,
+                                              const fp4_slot_group *group, size_t span)
 {
-    const size_t steps = fp4_divide_up(activations->cols, FP4_STEP);
+    const size_t row_bytes =
+        fp4_divide_up(activations->cols, FP4_SPAN) * fp4_span_bytes(activations->integer_block);
 
-    return activations->data +
-           (group->first_slot * steps + step * group->rows) * activations->step_bytes;
+    return fp4_batch_after((fp4_batch){activations->data + group->first_slot * row_bytes,
+                                       group->rows, activations->integer_block},
+                           span);
+}
+
+/* The options with which FP4_ACT_QUANTIZED quantizes a row. */
+static inline fp4_quantize_options fp4_activation_quantizing(const fp4_matmul_options *options)
+{
+    return (fp4_quantize_options){.scale_rule = options->activation_rule,
+                                  .tensor_scale = options->activation_scale,
+                                  .stride = options->x_stride,
+                                  .backend = options->backend,
+                                  .rotation = options->rotation};
 }
 
 #endif

@@ -5,87 +5,41 @@
 #include "quant/bands.h"
 #include "quant/recipe.h"
 
-#define CHUNK_STEPS (FP4_CHUNK_VALUES / FP4_STEP)
-
 typedef struct conversion {
     const fp4_packed_activations *dst;
     fp4_source x;
-    size_t outputs_per_input;
-    fp4_activation_kind kind;
-    const fp4_format_row *format; /* for FP4_ACT_QUANTIZED */
+    size_t uses;
+    const fp4_format_row *format; /* for FP4_ACT_QUANTIZED; otherwise NULL */
     fp4_quantize_options quantizing;
 } conversion;
 
-/* Up to FP4_CHUNK_VALUES of one row. */
+/* Up to FP4_CHUNK_VALUES of one row, padded to whole spans. */
 typedef struct chunk {
+    _Alignas(FP4_CACHE_LINE) float floats[FP4_CHUNK_VALUES];
+    int8_t integers[FP4_CHUNK_VALUES];
+    float scales[FP4_CHUNK_VALUES / FP4_HALF_STEP];
     fp4_run run;
-    size_t steps;
-    void *dst; /* the row's place in the first of these steps */
-    size_t batch_rows;
+    size_t spans;
 } chunk;
 
-static fp4_quantize_options quantizing_of(const fp4_matmul_options *options)
+static void pad(chunk *c)
 {
-    return (fp4_quantize_options){.scale_rule = options->activation_rule,
-                                  .tensor_scale = options->activation_scale,
-                                  .stride = options->x_stride,
-                                  .backend = options->backend,
-                                  .rotation = options->rotation};
+    memset(c->floats + c->run.count, 0, (c->spans * FP4_SPAN - c->run.count) * sizeof(float));
 }
 
-fp4_status fp4_check_conversion(size_t *integer_block, const fp4_matmul_options *options)
+/* Returns the largest magnitude, and gives up if that is not finite. */
+static uint32_t read_chunk(chunk *c, const conversion *job)
 {
-    if ((unsigned)options->activations > FP4_ACT_QUANTIZED)
-        return FP4_ERROR_UNKNOWN_ACTIVATIONS;
-    if (options->activations != FP4_ACT_QUANTIZED) {
-        *integer_block = options->activations == FP4_ACT_INT8 ? FP4_STEP : 0;
-        return options->activation_format || options->activation_rule ||
-                       fp4_magnitude_bits(options->activation_scale)
-                   ? FP4_ERROR_UNUSED_ACTIVATION_OPTIONS
-                   : FP4_OK;
-    }
+    const fp4_kernels *kernels = job->x.kernels;
 
-    const fp4_format_row *format = fp4_format_find(options->activation_format);
-    const fp4_quantize_options quantizing = quantizing_of(options);
-    if (!format)
-        return FP4_ERROR_UNKNOWN_FORMAT;
-    if (fp4_band_rows(format, options->activation_rule) > 1)
-        return FP4_ERROR_SPLIT_TILE;
-    *integer_block = fp4_fits_integers(format) ? format->info.block_size : 0;
-    return fp4_check_recipe_options(format, &quantizing);
-}
+    fp4_source_read(c->floats, &job->x, c->run);
+    pad(c);
 
-static void pad(float *values, chunk c)
-{
-    memset(values + c.run.count, 0, (c.steps * FP4_STEP - c.run.count) * sizeof *values);
-}
-
-static void put_floats(float *values, chunk c)
-{
-    pad(values, c);
-    for (size_t step = 0; step < c.steps; step++)
-        memcpy((float *)c.dst + step * c.batch_rows * FP4_STEP, values + step * FP4_STEP,
-               FP4_STEP * sizeof(float));
-}
-
-static void to_floats(chunk c, const conversion *job)
-{
-    float values[FP4_CHUNK_VALUES];
-
-    fp4_source_read(values, &job->x, c.run);
-    put_floats(values, c);
-}
-
-static void to_int8(chunk c, const conversion *job)
-{
-    float values[FP4_CHUNK_VALUES];
-    int8_t integers[FP4_CHUNK_VALUES];
-    float scales[2 * CHUNK_STEPS];
-
-    fp4_source_read(values, &job->x, c.run);
-    pad(values, c);
-    job->x.kernels->to_int8(integers, scales, values, c.steps);
-    job->x.kernels->arrange(c.dst, c.batch_rows, integers, scales, c.steps);
+    const uint32_t amax = kernels->amax((const uint8_t *)c->floats, FP4_F32, c->spans * FP4_SPAN);
+    if (job->dst->integer_block && amax < FP4_F32_INF)
+        kernels->gemm->to_int8(c->integers, c->scales, c->floats, c->spans,
+                               job->dst->integer_block);
+    return amax;
 }
 
 FP4_INLINE void look_up_half(int8_t *dst, const uint8_t *codes, const int8_t grid[16], size_t bits)
@@ -100,86 +54,104 @@ FP4_INLINE void look_up_half(int8_t *dst, const uint8_t *codes, const int8_t gri
     }
 }
 
-static void put_integers(fp4_blocks blocks, chunk c, const conversion *job, float tensor_scale)
+static void take_integers(chunk *c, fp4_blocks blocks, const fp4_format_row *format,
+                          float tensor_scale)
 {
-    const fp4_format_row *format = job->format;
     const size_t bits = format->info.element_bits;
-    int8_t integers[FP4_CHUNK_VALUES];
-    float scales[2 * CHUNK_STEPS];
 
-    for (size_t half = 0; half < 2 * c.steps; half++) {
+    for (size_t half = 0; half < c->spans * FP4_SPAN_HALVES; half++) {
         const size_t block = format->info.block_size == FP4_STEP ? half / 2 : half;
         const uint32_t scale = fp4_load_scale(format, blocks.scales, block);
-        const int8_t *grid = fp4_grid_integers[fp4_block_grid(format, scale)];
         const uint8_t *codes = blocks.codes + half * FP4_HALF_STEP / 8 * bits;
+        int8_t *integers = c->integers + half * FP4_HALF_STEP;
 
-        scales[half] = fp4_integer_scale(format, scale) * tensor_scale;
-        if (bits == 4)
-            look_up_half(integers + half * FP4_HALF_STEP, codes, grid, 4);
+        c->scales[half] = fp4_integer_scale(format, scale) * tensor_scale;
+        if (bits == 8)
+            memcpy(integers, codes, FP4_HALF_STEP);
+        else if (bits == 4)
+            look_up_half(integers, codes, fp4_grid_integers[fp4_block_grid(format, scale)], 4);
         else
-            look_up_half(integers + half * FP4_HALF_STEP, codes, grid, 3);
+            look_up_half(integers, codes, fp4_grid_integers[fp4_block_grid(format, scale)], 3);
     }
-    job->x.kernels->arrange(c.dst, c.batch_rows, integers, scales, c.steps);
 }
 
-static void to_format(chunk c, const conversion *job, const fp4_recipe *recipe)
+static void quantize_chunk(chunk *c, const conversion *job, const fp4_recipe *recipe)
 {
     uint8_t codes[FP4_CHUNK_VALUES] = {0};
     uint8_t scales[FP4_CHUNK_VALUES / 2] = {0};
     const fp4_blocks blocks = {codes, scales};
-    float values[FP4_CHUNK_VALUES];
 
-    fp4_quantize_band(&(fp4_band){&job->x, c.run, .rows = 1, .dst = blocks}, recipe);
+    fp4_quantize_band(&(fp4_band){&job->x, c->run, .rows = 1, .dst = blocks}, recipe);
     if (job->dst->integer_block) {
-        put_integers(blocks, c, job, recipe->tensor_scale);
+        take_integers(c, blocks, job->format, recipe->tensor_scale);
         return;
     }
-    job->x.kernels->dequantize((uint8_t *)values, FP4_F32, blocks, c.run.count,
+    job->x.kernels->dequantize((uint8_t *)c->floats, FP4_F32, blocks, c->run.count,
                                &(fp4_decoding){job->format, recipe->tensor_scale, false, 0});
-    put_floats(values, c);
+    pad(c);
 }
 
-static uint32_t convert_run(const void *context, fp4_run slot)
+static void put_chunk(const chunk *c, const conversion *job, size_t slot)
+{
+    const fp4_slot_group *group = &job->dst->groups[job->dst->slot_groups[slot]];
+    const fp4_batch batch = fp4_activations_batch(job->dst, group, c->run.col / FP4_SPAN);
+    const size_t row = slot - group->first_slot;
+
+    if (batch.integer_block) {
+        job->x.kernels->gemm->arrange(batch, row, c->integers, c->scales, c->spans);
+        return;
+    }
+    for (size_t span = 0; span < c->spans; span++)
+        memcpy(fp4_floats_of(fp4_batch_after(batch, span))[row], c->floats + span * FP4_SPAN,
+               sizeof(fp4_float_span));
+}
+
+static uint32_t convert_run(const void *context, fp4_run run)
 {
     const conversion *job = context;
-    const fp4_packed_activations *all = job->dst;
-    const fp4_slot_group *group = &all->groups[all->slot_groups[slot.row]];
-    const fp4_run run = {all->slot_outputs[slot.row] / job->outputs_per_input, slot.col,
-                         slot.count};
-    const uint32_t amax = fp4_source_amax(&job->x, run);
+    const size_t *slots = job->dst->row_slots + run.row * job->uses;
+    size_t first_use = 0;
+    uint32_t amax = 0;
     fp4_recipe recipe;
+    chunk c;
 
-    if (amax >= FP4_F32_INF)
-        return amax;
-    if (job->kind == FP4_ACT_QUANTIZED)
+    /* A token that goes to no expert may hold anything. */
+    while (first_use < job->uses && slots[first_use] == FP4_NO_SLOT)
+        first_use++;
+    if (first_use == job->uses)
+        return 0;
+    if (job->format) {
+        amax = fp4_source_amax(&job->x, run);
+        if (amax >= FP4_F32_INF)
+            return amax;
         recipe = fp4_make_row_recipe(job->format, &job->quantizing, &job->x, run.row);
-    for (chunk c = {.batch_rows = group->rows}; fp4_next_chunk(&c.run, run, FP4_CHUNK_VALUES);) {
-        c.steps = fp4_divide_up(c.run.count, FP4_STEP);
-        c.dst = fp4_activations_step(all, group, c.run.col / FP4_STEP) +
-                (slot.row - group->first_slot) * all->step_bytes;
-        if (job->kind == FP4_ACT_QUANTIZED)
-            to_format(c, job, &recipe);
-        else if (job->kind == FP4_ACT_INT8)
-            to_int8(c, job);
+    }
+    for (c.run = (fp4_run){0}; fp4_next_chunk(&c.run, run, FP4_CHUNK_VALUES);) {
+        c.spans = fp4_divide_up(c.run.count, FP4_SPAN);
+        if (job->format)
+            quantize_chunk(&c, job, &recipe);
         else
-            to_floats(c, job);
+            amax = read_chunk(&c, job);
+        if (amax >= FP4_F32_INF)
+            break;
+        for (size_t use = first_use; use < job->uses; use++)
+            if (slots[use] != FP4_NO_SLOT)
+                put_chunk(&c, job, slots[use]);
     }
     return amax;
 }
 
-fp4_status fp4_convert(const fp4_packed_activations *activations, const void *x,
-                       size_t outputs_per_input, const fp4_matmul_options *options)
+fp4_status fp4_convert(const fp4_packed_activations *activations, const void *x, size_t uses,
+                       const fp4_matmul_options *options)
 {
     conversion job;
     const fp4_run_loop loop = {
-        activations->slot_count, activations->cols, false, convert_run, &job, 1};
+        activations->rows / uses, activations->cols, false, convert_run, &job, 1};
 
     job.dst = activations;
-    job.outputs_per_input = outputs_per_input;
-    job.kind = options->activations;
+    job.uses = uses;
     job.format = fp4_format_find(options->activation_format);
-    job.quantizing = quantizing_of(options);
-    FP4_TRY(fp4_source_init(&job.x, x, options->dtype, activations->rows / outputs_per_input,
-                            activations->cols, &job.quantizing));
+    job.quantizing = fp4_activation_quantizing(options);
+    FP4_TRY(fp4_source_init(&job.x, x, options->dtype, loop.rows, loop.cols, &job.quantizing));
     return fp4_finite_or_error(fp4_for_each_run(loop, options->parallel_for));
 }

@@ -4,11 +4,8 @@
 
 #include "matmul/activations.h"
 
-/* Checks the options that say what activations become, and gives fp4_batch.integer_block. */
-fp4_status fp4_check_conversion(size_t *integer_block, const fp4_matmul_options *options);
-
-/* Fills in the data of grouped slots. A slot's row of x is its output over outputs_per_input. */
-fp4_status fp4_convert(const fp4_packed_activations *activations, const void *x,
-                       size_t outputs_per_input, const fp4_matmul_options *options);
+/* Fills in the data of all slots. Each row of x is converted once, for `uses` consecutive rows. */
+fp4_status fp4_convert(const fp4_packed_activations *activations, const void *x, size_t uses,
+                       const fp4_matmul_options *options);
 
 #endif

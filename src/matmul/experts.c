@@ -56,31 +56,41 @@ static void sort_window(fp4_packed_activations *x, const fp4_routing *routing, s
         next[i] = x->slot_count;
         fp4_activations_group(x, count, first_expert + i);
     }
-    for (size_t i = 0; i < x->rows; i++)
-        if (choice(routing, i) - first_expert < width)
-            x->slot_outputs[next[choice(routing, i) - first_expert]++] = i;
+    for (size_t i = 0; i < x->rows; i++) {
+        if (choice(routing, i) - first_expert < width) {
+            x->row_slots[i] = next[choice(routing, i) - first_expert]++;
+            x->slot_rows[x->row_slots[i]] = i;
+        }
+    }
 }
 
-static fp4_status multiply(float *y, const void *x, size_t choices, const fp4_weights_info *shape,
+static fp4_status multiply(void *y, const void *x, size_t m, const fp4_weights_info *shape,
                            const fp4_routing *routing, const fp4_matmul_options *options)
 {
+    const size_t choices = m * routing->choices_per_token;
     const bool shares_inputs = !routing->input_per_choice && choices > 0;
     fp4_packed_activations *activations;
 
     FP4_TRY(fp4_activations_place(&activations, choices, shape->cols, options));
-    for (size_t i = 0; i < choices; i++)
-        if (choice(routing, i) != (size_t)FP4_NO_EXPERT &&
-            choice(routing, i) >= routing->expert_count)
+    for (size_t i = 0; i < choices; i++) {
+        activations->row_slots[i] = FP4_NO_SLOT;
+        if (choice(routing, i) == (size_t)FP4_NO_EXPERT)
+            continue;
+        if (choice(routing, i) >= routing->expert_count)
             return FP4_ERROR_EXPERT_INDEX;
+        if (routing->weights)
+            FP4_TRY(fp4_finite_or_error(fp4_magnitude_bits(routing->weights[i])));
+    }
     for (size_t first = 0; first < routing->expert_count; first += WINDOW)
         sort_window(activations, routing, first);
     FP4_TRY(fp4_convert(activations, x, shares_inputs ? routing->choices_per_token : 1, options));
     return fp4_multiply((fp4_product){y, activations, (const fp4_weights *const *)routing->experts,
-                                      shape, 0, shape->rows},
+                                      shape, 0, fp4_output_count(shape, options), routing->weights,
+                                      routing->choices_per_token, m},
                         options);
 }
 
-fp4_status fp4_matmul_experts(float *y, const void *x, size_t m, const fp4_routing *routing,
+fp4_status fp4_matmul_experts(void *y, const void *x, size_t m, const fp4_routing *routing,
                               const fp4_matmul_options *options)
 {
     fp4_matmul_options settings;
@@ -91,7 +101,7 @@ fp4_status fp4_matmul_experts(float *y, const void *x, size_t m, const fp4_routi
     FP4_TRY(check_routing(&choices, &shape, m, routing));
     FP4_TRY(fp4_ensure_workspace(&settings, &allocation, choices, shape->cols, options));
 
-    const fp4_status status = multiply(y, x, choices, shape, routing, &settings);
+    const fp4_status status = multiply(y, x, m, shape, routing, &settings);
     free(allocation);
     return status;
 }

@@ -2,11 +2,35 @@
 #include <fp4/matmul.h>
 
 #include "base/try.h"
+#include "matmul/convert.h"
 #include "matmul/product.h"
 
 #include <stdlib.h>
 
-fp4_status fp4_matmul_rows(float *y, const fp4_activations *activations, const fp4_weights *weights,
+static fp4_status fill(fp4_packed_activations **activations, const void *x, size_t m, size_t cols,
+                       const fp4_matmul_options *options)
+{
+    FP4_TRY(fp4_activations_place(activations, m, cols, options));
+    for (size_t row = 0; row < m; row++)
+        (*activations)->slot_rows[row] = (*activations)->row_slots[row] = row;
+    fp4_activations_group(*activations, m, 0);
+    return fp4_convert(*activations, x, 1, options);
+}
+
+fp4_status fp4_activations_prepare(const fp4_activations **activations, const void *x, size_t m,
+                                   size_t cols, const fp4_matmul_options *options)
+{
+    fp4_packed_activations *filled;
+
+    if (!activations)
+        return FP4_ERROR_NULL_POINTER;
+    *activations = NULL;
+    FP4_TRY(fill(&filled, x, m, cols, options ? options : &(fp4_matmul_options){0}));
+    *activations = fp4_issue_handle(&filled->seal, filled->data);
+    return FP4_OK;
+}
+
+fp4_status fp4_matmul_rows(void *y, const fp4_activations *activations, const fp4_weights *weights,
                            size_t first_row, size_t row_count, const fp4_matmul_options *options)
 {
     if (!activations || !weights)
@@ -15,11 +39,12 @@ fp4_status fp4_matmul_rows(float *y, const fp4_activations *activations, const f
     const fp4_packed_activations *x = (const void *)fp4_open_handle(activations);
     if (!x)
         return FP4_ERROR_STALE_ACTIVATIONS;
-    return fp4_multiply((fp4_product){y, x, &weights, &weights->info, first_row, row_count},
-                        options ? options : &(fp4_matmul_options){0});
+    return fp4_multiply(
+        (fp4_product){y, x, &weights, &weights->info, first_row, row_count, .router_weights = NULL},
+        options ? options : &(fp4_matmul_options){0});
 }
 
-fp4_status fp4_matmul(float *y, const void *x, size_t m, const fp4_weights *weights,
+fp4_status fp4_matmul(void *y, const void *x, size_t m, const fp4_weights *weights,
                       const fp4_matmul_options *options)
 {
     fp4_packed_activations *activations;
@@ -30,11 +55,12 @@ fp4_status fp4_matmul(float *y, const void *x, size_t m, const fp4_weights *weig
         return FP4_ERROR_NULL_POINTER;
     FP4_TRY(fp4_ensure_workspace(&settings, &allocation, m, weights->info.cols, options));
 
-    fp4_status status = fp4_activations_fill(&activations, x, m, weights->info.cols, &settings);
+    fp4_status status = fill(&activations, x, m, weights->info.cols, &settings);
     if (status == FP4_OK)
-        status = fp4_multiply(
-            (fp4_product){y, activations, &weights, &weights->info, 0, weights->info.rows},
-            &settings);
+        status = fp4_multiply((fp4_product){y, activations, &weights, &weights->info, 0,
+                                            fp4_output_count(&weights->info, &settings),
+                                            .router_weights = NULL},
+                              &settings);
     free(allocation);
     return status;
 }

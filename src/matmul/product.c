@@ -2,210 +2,180 @@
 
 #include "base/tasks.h"
 #include "base/try.h"
+#include "matmul/tile.h"
 
-/* Plain rows are packed this many steps at a time, on the stack. */
-#define PACKING_STEPS ((size_t)16)
+#define GPT_OSS_LIMIT 7.0F
+
+/*
+ * Work is counted in multiply-adds of a large batch, some 400,000 to a microsecond. Reading a
+ * weight costs as much as a few rows of activations do.
+ */
+#define ROWS_PER_READ   4
+#define MIN_SHARED_WORK 2000000
+/* Small tasks even out the threads' shares, and large ones keep memory streaming. */
+#define MIN_TASK_WORK 400000
+#define MAX_TASK_WORK 10000000
+#define WANTED_TASKS  32
 
 _Static_assert(FP4_MATMUL_ROW_STEP == FP4_PANEL_ROWS, "ranges are best cut between panels");
 
 typedef struct job {
     fp4_product product;
-    size_t y_stride;
-    const float *bias;
-    bool accumulate;
-    const fp4_kernels *kernels;
-    fp4_multiply_kernel *multiply;
-    size_t task_panels; /* of the weights */
-    size_t group_tasks; /* for each group of activations */
+    fp4_float_layout y;
+    const fp4_matmul_options *options;
+    fp4_glu glu;
+    const fp4_gemm_stages *stages;
+    const fp4_microkernel *kernel; /* of the first batch, and nearly always of all */
+    size_t task_outputs;           /* a multiple of a panel */
+    size_t column_tasks;
 } job;
 
-/* One batch by one panel. */
-typedef struct tile {
-    _Alignas(FP4_CACHE_LINE) fp4_sums sums[FP4_MAX_BATCH_ROWS];
-    fp4_outputs out;
-    const fp4_slot_group *group;
-} tile;
-
-static fp4_batch batch_from(size_t step, const tile *t, const job *j)
+static const fp4_microkernel *kernel_for(const job *j, const fp4_slot_group *group)
 {
-    const fp4_packed_activations *x = j->product.x;
+    const fp4_weights *weights = j->product.experts[group->expert];
+    const fp4_arithmetic arithmetic =
+        fp4_arithmetic_for(weights->plain.format, j->product.x->integer_block);
 
-    return (fp4_batch){fp4_activations_step(x, t->group, step), t->group->rows, x->integer_block};
+    if (j->kernel && j->kernel->packer == weights->packer && j->kernel->arithmetic == arithmetic)
+        return j->kernel;
+    return fp4_find_microkernel(weights->packer, arithmetic, j->options->backend);
 }
 
-/* For each row of a panel, raises `largest` to its scale codes. */
-static void find_largest_scales(uint8_t *restrict largest, const fp4_panel *panel)
+static void multiply_group(const job *j, const fp4_slot_group *group, size_t first, size_t end)
 {
-    const uint8_t *restrict scales = panel->scales;
-    const uint8_t mask = (uint8_t)fp4_scale_code(panel->format, 0xFF);
-    const size_t bytes = panel->steps * fp4_step_scale_bytes(panel->format);
+    const fp4_product *p = &j->product;
+    const float *bias = j->options->bias;
+    size_t y_offsets[FP4_MAX_BATCH_ROWS];
+    float router_weights[FP4_MAX_BATCH_ROWS];
+    const fp4_tiling tiling = {fp4_activations_batch(p->x, group, 0),
+                               p->experts[group->expert],
+                               bias ? bias + group->expert * p->shape->rows : NULL,
+                               j->glu,
+                               kernel_for(j, group)->multiply,
+                               j->stages,
+                               {p->y, j->y.dtype, group->rows, y_offsets,
+                                p->router_weights ? router_weights : NULL,
+                                .accumulate = j->options->accumulate}};
 
-    for (size_t at = 0; at < bytes; at += FP4_PANEL_ROWS) {
-        for (size_t row = 0; row < FP4_PANEL_ROWS; row++) {
-            const uint8_t code = scales[at + row] & mask;
-            largest[row] = code > largest[row] ? code : largest[row];
-        }
+    for (size_t i = 0; i < group->rows; i++) {
+        const size_t row = p->x->slot_rows[group->first_slot + i];
+
+        y_offsets[i] = (p->router_weights ? row / p->choices_per_token : row) * j->y.stride;
+        router_weights[i] = p->router_weights ? p->router_weights[row] : 1;
     }
+    fp4_multiply_tiles(&tiling, first, end);
 }
 
-FP4_NOINLINE void multiply_plain_rows(tile *t, const fp4_weights *weights, size_t first,
-                                      const job *j)
+/* Tasks divide the columns at multiples of a panel, counted from the one that holds the first. */
+static size_t first_panel_output(const fp4_product *p)
 {
-    const fp4_view rows =
-        fp4_view_rows(weights->plain, first - weights->info.packed_rows, t->out.count);
-    const fp4_format_row *format = rows.format;
-    _Alignas(FP4_CACHE_LINE) uint8_t codes[PACKING_STEPS * FP4_STEP_CODE_BYTES];
-    _Alignas(FP4_CACHE_LINE) uint8_t scales[PACKING_STEPS * FP4_MAX_STEP_SCALE_BYTES];
-    uint8_t largest_scales[FP4_PANEL_ROWS] = {0};
-
-    for (size_t step = 0; step < weights->steps; step += PACKING_STEPS) {
-        const size_t steps = fp4_min_size(PACKING_STEPS, weights->steps - step);
-        const fp4_panel panel = fp4_pack_panel(codes, scales, &rows, step, steps, j->kernels);
-
-        if (fp4_is_tuned(format))
-            find_largest_scales(largest_scales, &panel);
-        j->multiply(t->sums, &panel, batch_from(step, t, j));
-    }
-    for (size_t row = 0; row < rows.rows; row++)
-        if (largest_scales[row] > format->scale_type->max_code)
-            t->out.tensor_scales[row] = fp4_from_bits(FP4_F32_NAN);
+    return p->first_output - p->first_output % FP4_PANEL_ROWS;
 }
 
-FP4_NOINLINE void multiply_decoded_rows(tile *t, const fp4_weights *weights, size_t first,
-                                        const job *j)
-{
-    const fp4_view rows = fp4_view_rows(weights->plain, first, t->out.count);
-    _Alignas(FP4_CACHE_LINE) fp4_decoded decoded;
-
-    for (size_t step = 0; step < weights->steps; step += FP4_DECODED_STEPS) {
-        const size_t col = step * FP4_STEP;
-        const size_t count = fp4_min_size(FP4_DECODED_STEPS * FP4_STEP, rows.cols - col);
-
-        if (count < FP4_DECODED_STEPS * FP4_STEP || (step == 0 && rows.rows < FP4_PANEL_ROWS))
-            memset(decoded.values, 0, sizeof decoded.values);
-        for (size_t row = 0; row < rows.rows; row++)
-            j->kernels->dequantize(
-                (uint8_t *)decoded.values[row], FP4_F32, fp4_view_blocks(&rows, row, col), count,
-                &(fp4_decoding){rows.format, 1, false, fp4_view_tile_row(&rows, row)});
-        decoded.steps = fp4_divide_up(count, FP4_STEP);
-        j->kernels->multiply_decoded(t->sums, &decoded, batch_from(step, t, j));
-    }
-}
-
-/* A tile writes a little of many rows, which no hardware sees coming. */
-static void prefetch_outputs(const fp4_outputs *out)
-{
-    for (size_t row = 0; row < out->rows; row++) {
-        const uint8_t *y = out->y + out->y_rows[row] * out->y_stride;
-
-        FP4_PREFETCH_TO_WRITE(y + out->count * sizeof(float) / 2 - 1);
-        FP4_PREFETCH_TO_WRITE(y + out->count * sizeof(float) - 1);
-    }
-}
-
-/* Takes as many rows from `first` on as one panel has, but none from `end` on. Returns how many. */
-static size_t multiply_tile(tile *t, size_t first, size_t end, const job *j)
-{
-    const fp4_weights *weights = j->product.experts[t->group->expert];
-    const float *bias = j->bias ? j->bias + t->group->expert * weights->info.rows + first : NULL;
-    const bool is_packed = first < weights->info.packed_rows;
-    fp4_outputs *out = &t->out;
-
-    out->y = (uint8_t *)(j->product.y + first);
-    out->first_lane = is_packed ? first % FP4_PANEL_ROWS : 0;
-    out->count = fp4_min_size(FP4_PANEL_ROWS - out->first_lane, end - first);
-    for (size_t i = 0; i < out->count; i++) {
-        out->tensor_scales[i] = fp4_weights_tensor_scale(weights, first + i);
-        out->bias[i] = bias ? bias[i] : -0.0F;
-    }
-    prefetch_outputs(out);
-    memset(t->sums, 0, out->rows * sizeof(fp4_sums));
-
-    if (is_packed) {
-        const fp4_panel panel = fp4_weights_panel(weights, first - out->first_lane);
-        j->multiply(t->sums, &panel, batch_from(0, t, j));
-    } else if (fp4_fits_integers(weights->plain.format)) {
-        multiply_plain_rows(t, weights, first, j);
-    } else {
-        multiply_decoded_rows(t, weights, first, j);
-    }
-    j->kernels->finish(out, t->sums);
-    return out->count;
-}
-
-/* Tasks divide the rows at multiples of a panel, counted from the one that holds the first. */
-static size_t first_panel_row(fp4_product product)
-{
-    return product.first_row - product.first_row % FP4_PANEL_ROWS;
-}
-
+/* A task takes some columns of one batch; or of all in turn, if they add to the same rows of y. */
 static void run_task(void *argument, size_t index)
 {
     const job *j = argument;
-    const fp4_product product = j->product;
-    const size_t task_rows = j->task_panels * FP4_PANEL_ROWS;
-    const size_t start = first_panel_row(product) + index % j->group_tasks * task_rows;
-    const size_t end = fp4_min_size(start + task_rows, product.first_row + product.row_count);
-    tile t;
+    const fp4_product *p = &j->product;
+    const size_t start = first_panel_output(p) + index % j->column_tasks * j->task_outputs;
+    const size_t first = start < p->first_output ? p->first_output : start;
+    const size_t end = fp4_min_size(start + j->task_outputs, p->first_output + p->output_count);
 
-    t.group = &product.x->groups[index / j->group_tasks];
-    t.out = (fp4_outputs){.y_stride = j->y_stride,
-                          .y_rows = product.x->slot_outputs + t.group->first_slot,
-                          .rows = t.group->rows,
-                          .accumulate = j->accumulate};
-    for (size_t row = start < product.first_row ? product.first_row : start; row < end;)
-        row += multiply_tile(&t, row, end, j);
+    if (!p->router_weights) {
+        multiply_group(j, &p->x->groups[index / j->column_tasks], first, end);
+        return;
+    }
+    for (size_t token = 0; !j->options->accumulate && token < p->tokens; token++)
+        memset((uint8_t *)p->y + fp4_float_offset(&j->y, token, first), 0,
+               (end - first) * sizeof(float));
+    for (size_t i = 0; i < p->x->group_count; i++)
+        multiply_group(j, &p->x->groups[i], first, end);
 }
 
-static fp4_status check_weights(fp4_product product)
+static fp4_status check_weights(const fp4_product *p, fp4_glu glu)
 {
-    const fp4_weights_info *shape = product.shape;
+    const size_t spread = glu.function && glu.is_interleaved ? 2 : 1;
 
-    if (shape->cols != product.x->cols)
-        return FP4_ERROR_SHAPE_MISMATCH;
-    FP4_TRY(fp4_check_row_range(product.first_row, product.row_count, shape->rows));
-    for (size_t i = 0; i < product.x->group_count; i++) {
-        const fp4_weights *weights = product.experts[product.x->groups[i].expert];
+    for (size_t i = 0; i < p->x->group_count; i++) {
+        const fp4_weights *weights = p->experts[p->x->groups[i].expert];
 
         if (!weights)
             return FP4_ERROR_NULL_POINTER;
-        if (weights->info.rows != shape->rows || weights->info.cols != shape->cols)
+        if (weights->info.rows != p->shape->rows || weights->info.cols != p->shape->cols)
             return FP4_ERROR_SHAPE_MISMATCH;
-
-        FP4_TRY(fp4_weights_check_history(weights, product.first_row, product.row_count));
-        for (size_t row = 0; weights->row_scales && row < product.row_count; row++)
-            FP4_TRY(fp4_check_tensor_scale(weights->plain.format,
-                                           weights->row_scales[product.first_row + row]));
+        FP4_TRY(
+            fp4_weights_check_scales(weights, spread * p->first_output, spread * p->output_count));
+        if (glu.function && !glu.is_interleaved)
+            FP4_TRY(fp4_weights_check_scales(weights, p->shape->rows / 2 + p->first_output,
+                                             p->output_count));
     }
     return FP4_OK;
+}
+
+static fp4_status resolve_glu(fp4_glu *glu, size_t rows)
+{
+    const bool has_limit = fp4_magnitude_bits(glu->limit) != 0;
+
+    if (!glu->function)
+        return has_limit || glu->is_interleaved ? FP4_ERROR_BAD_GLU : FP4_OK;
+    if ((unsigned)glu->function > FP4_GLU_GEGLU || rows % 2 != 0 ||
+        (has_limit && fp4_to_bits(glu->limit) > FP4_F32_INF))
+        return FP4_ERROR_BAD_GLU;
+    if (!has_limit)
+        glu->limit = glu->function == FP4_GLU_GPT_OSS ? GPT_OSS_LIMIT : fp4_from_bits(FP4_F32_INF);
+    return FP4_OK;
+}
+
+/* Returns whether the work is worth sharing among threads. */
+static bool divide_work(job *j)
+{
+    const fp4_product *p = &j->product;
+    const fp4_packed_activations *x = p->x;
+    const size_t panels =
+        fp4_divide_up(p->first_output + p->output_count - first_panel_output(p), FP4_PANEL_ROWS);
+    /* If this ever wrapped round, the work would only be divided less well. */
+    const uint64_t work = (uint64_t)p->output_count * (j->glu.function ? 2 : 1) * x->cols *
+                          (x->slot_count + ROWS_PER_READ * x->group_count);
+    const bool is_shared = j->options->parallel_for.run && work >= MIN_SHARED_WORK;
+    uint64_t tasks = work / MIN_TASK_WORK;
+
+    if (tasks > WANTED_TASKS)
+        tasks = work / MAX_TASK_WORK > WANTED_TASKS ? work / MAX_TASK_WORK : WANTED_TASKS;
+    if (!p->router_weights)
+        tasks /= x->group_count;
+    tasks = !is_shared || tasks == 0 ? 1 : tasks > panels ? panels : tasks;
+    j->task_outputs = panels / (size_t)tasks * FP4_PANEL_ROWS;
+    j->column_tasks = fp4_divide_up(panels * FP4_PANEL_ROWS, j->task_outputs);
+    return is_shared;
 }
 
 fp4_status fp4_multiply(fp4_product product, const fp4_matmul_options *options)
 {
     const fp4_packed_activations *x = product.x;
-    const size_t end = product.first_row + product.row_count;
-    job j = {product, .bias = options->bias, .accumulate = options->accumulate};
-    fp4_float_layout y;
+    const size_t outputs = fp4_output_count(product.shape, options);
+    const size_t y_rows = product.router_weights ? product.tokens : x->rows;
+    job j = {product, .options = options, .glu = options->glu};
+    const fp4_kernels *kernels;
 
-    FP4_TRY(check_weights(product));
-    FP4_TRY(fp4_float_layout_init(&y, product.y, FP4_F32, x->rows,
-                                  options->y_stride ? end : product.shape->rows,
+    if (product.shape->cols != x->cols)
+        return FP4_ERROR_SHAPE_MISMATCH;
+    FP4_TRY(resolve_glu(&j.glu, product.shape->rows));
+    FP4_TRY(fp4_check_row_range(product.first_output, product.output_count, outputs));
+    FP4_TRY(check_weights(&product, j.glu));
+    FP4_TRY(fp4_float_layout_init(&j.y, product.y, options->y_dtype, y_rows,
+                                  options->y_stride ? product.first_output + product.output_count
+                                                    : outputs,
                                   options->y_stride));
-    FP4_TRY(fp4_select_kernels(&j.kernels, options->backend));
-    if (x->slot_count == 0 || product.row_count == 0)
+    if (product.router_weights && options->y_dtype != FP4_F32)
+        return FP4_ERROR_SUM_NEEDS_F32;
+    FP4_TRY(fp4_select_kernels(&kernels, options->backend));
+    if (product.output_count == 0 || (x->group_count == 0 && !product.router_weights))
         return FP4_OK;
 
-    /* Of the weights, for all slots together: how many rows make a task's worth. */
-    const size_t worthy_rows = fp4_divide_up(fp4_divide_up(FP4_MIN_TASK_PRODUCTS, x->slot_count),
-                                             x->cols > 0 ? x->cols : 1);
-    const bool is_shared = product.row_count / 2 >= worthy_rows || worthy_rows == 1;
-
-    j.multiply = fp4_select_multiply(options->backend);
-    j.y_stride = y.stride;
-    j.task_panels = 1 + (worthy_rows * x->group_count - 1) / FP4_PANEL_ROWS;
-    j.group_tasks =
-        fp4_divide_up(fp4_divide_up(end - first_panel_row(product), FP4_PANEL_ROWS), j.task_panels);
+    const bool is_shared = divide_work(&j);
+    j.stages = kernels->gemm;
+    j.kernel = x->group_count > 0 ? kernel_for(&j, x->groups) : NULL;
     fp4_run_tasks(is_shared ? options->parallel_for : (fp4_parallel_for){0}, run_task, &j,
-                  x->group_count * j.group_tasks);
+                  j.column_tasks * (product.router_weights ? 1 : x->group_count));
     return FP4_OK;
 }

@@ -14,10 +14,11 @@
 struct fp4_weights {
     fp4_weights_info info;
     void *allocation; /* NULL if the memory is the caller's */
-    size_t steps;
+    const fp4_packer *packer;
     uint8_t *panel_codes;
     uint8_t *panel_scales;
-    fp4_view plain;
+    size_t step_bytes;
+    fp4_view plain;          /* it has row_scales only if they are borrowed */
     const float *row_scales; /* NULL, or those of all rows; otherwise plain.tensor_scale applies */
     /* NULL, or the entries of borrowed rows. A copy of them as they were follows this struct. */
     const fp4_row_history *history;
@@ -40,18 +41,44 @@ static inline fp4_status fp4_weights_check_history(const fp4_weights *weights, s
                                    row_count, weights->plain.tensor_scale);
 }
 
-static inline void fp4_copy_row(fp4_blocks dst, fp4_blocks src, const fp4_sizes *sizes)
+/* The same, and checks borrowed row scales, which may have changed too. */
+fp4_status fp4_weights_check_scales(const fp4_weights *weights, size_t first, size_t count);
+
+/* Of one row's plain scales, or of those of a row of tiles. */
+static inline size_t fp4_row_scale_bytes(const fp4_view *view)
 {
-    memcpy(dst.codes, src.codes, sizes->row_code_bytes);
-    if (sizes->row_scale_bytes > 0)
-        memcpy(dst.scales, src.scales, sizes->row_scale_bytes);
+    return view->row_blocks * view->format->info.scale_bytes;
 }
 
-/* `row` starts a packed panel. */
+/* Between views with the same columns. */
+static inline void fp4_copy_row(const fp4_view *dst, size_t dst_row, const fp4_view *src,
+                                size_t src_row)
+{
+    const fp4_blocks to = fp4_view_blocks(dst, dst_row, 0);
+    const fp4_blocks from = fp4_view_blocks(src, src_row, 0);
+
+    memcpy(to.codes, from.codes, fp4_row_code_bytes(src->format, src->cols));
+    memcpy(to.scales, from.scales, fp4_row_scale_bytes(src));
+}
+
+/* Weights that borrow `view`, at the start of `bytes` of memory. */
+fp4_status fp4_new_weights(fp4_weights **weights, const fp4_view *view, size_t bytes,
+                           const fp4_pack_options *options);
+
+/* Checks a matrix of floats, and views it as a tensor in one of fp4_float_formats. */
+fp4_status fp4_view_floats(fp4_view *view, const fp4_float_matrix *matrix);
+
+/* The packed panel that holds a row. */
 fp4_panel fp4_weights_panel(const fp4_weights *weights, size_t row);
 
-/* Lays out some steps of up to a panel of rows. What `rows` lacks of that becomes zeros. */
-fp4_panel fp4_pack_panel(uint8_t *codes, uint8_t *scales, const fp4_view *rows, size_t first_step,
-                         size_t steps, const fp4_kernels *kernels);
+/* Zeroes a panel, for the sake of the rows and columns that packing will not reach. */
+void fp4_clear_panel(const fp4_panel *panel);
+
+/*
+ * Lays out rows, from column `col` on, as those of a panel from `lane` on. It sets the panel's
+ * hints to the plain rows that come next.
+ */
+void fp4_pack_rows(fp4_panel *panel, size_t lane, const fp4_view *rows, size_t col,
+                   const fp4_packer *packer, const fp4_gemm_stages *stages);
 
 #endif

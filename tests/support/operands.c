@@ -18,8 +18,23 @@ static uint8_t random_exponent(rng *r)
     return (uint8_t)(random_below(r, 50) ? random_between(r, 120, 130) : random_between(r, 0, 2));
 }
 
+/* The codes that one-byte scales keep to, so that spans of every spread come up. */
+typedef struct code_range {
+    int least;
+    int greatest;
+} code_range;
+
+static code_range random_code_range(fp4_format format, rng *r)
+{
+    const bool is_e8m0 = largest_scale(format) == 0xFE && format != FP4_NVFP4_UE5M3;
+    const int least = is_e8m0 ? 115 : random_between(r, 0, 30);
+    const int binades = (int[]){0, 3, 4, is_e8m0 ? 12 : 9, is_e8m0 ? 13 : 11}[random_below(r, 5)];
+
+    return (code_range){least, binades ? least + binades * (is_e8m0 ? 1 : 8) : 0};
+}
+
 /* The index-th of a block's. */
-static uint8_t random_scale_byte(fp4_format format, size_t index, rng *r)
+static uint8_t random_scale_byte(fp4_format format, size_t index, code_range range, rng *r)
 {
     const size_t bytes = fp4_format_describe(format)->scale_bytes;
     const int e4m3 = random_between(r, 0, 0x7E);
@@ -32,6 +47,8 @@ static uint8_t random_scale_byte(fp4_format format, size_t index, rng *r)
         return (uint8_t)(random_between(r, 0, 0x3F) | random_between(r, 0, 1) << 7);
     if (bytes > 1)
         return (uint8_t)(index + 1 < bytes ? random_bits(r) : random_exponent(r) / 2U);
+    if (range.greatest && !has_flag(format))
+        return (uint8_t)random_between(r, range.least, range.greatest);
     if (largest_scale(format) == 0xFE)
         return format == FP4_NVFP4_UE5M3 ? (uint8_t)random_between(r, 0, 0xFE) : random_exponent(r);
     return (uint8_t)(e4m3 | (has_flag(format) ? random_between(r, 0, 1) << 7 : 0));
@@ -48,6 +65,7 @@ random_weights random_weights_new(fp4_format format, size_t rows, size_t cols, r
 {
     const fp4_format_info *info = fp4_format_describe(format);
     const size_t gap = random_below(r, 2) * random_below(r, 40);
+    const code_range range = random_code_range(format, r);
     fp4_sizes sizes;
 
     assert_ok(fp4_tensor_sizes(&sizes, format, rows, cols));
@@ -71,7 +89,7 @@ random_weights random_weights_new(fp4_format format, size_t rows, size_t cols, r
                 (uint8_t)random_bits(r) &
                 (info->element_bits == 8 && format != FP4_INT8_G32 ? 0xEF : 0xFF);
         for (size_t i = 0; row < sizes.scale_rows && i < sizes.row_scale_bytes; i++)
-            row_of(w.scales, row)[i] = random_scale_byte(format, i % info->scale_bytes, r);
+            row_of(w.scales, row)[i] = random_scale_byte(format, i % info->scale_bytes, range, r);
         if (w.tensor.row_scales)
             w.tensor.row_scales[row] = random_tensor_scale(format, r);
     }
@@ -93,7 +111,7 @@ void choose_activations(fp4_matmul_options *options, rng *r)
 
     while (band_of(how) > 1)
         how = random_way(r);
-    options->activations = (fp4_activation_kind)random_below(r, 3);
+    options->activations = (fp4_activation_kind)random_below(r, 4);
     if (options->activations != FP4_ACT_QUANTIZED)
         return;
     options->activation_format = how.format;
@@ -118,19 +136,19 @@ float *random_floats(size_t count, rng *r)
 static operand operand_new(size_t cols, size_t block)
 {
     return (operand){cols, block, calloc(cols + 32, sizeof(float)),
-                     calloc(cols / block + 2, sizeof(float)), 1};
+                     calloc(cols / block + 2, sizeof(float)), .tensor_scale = 1};
 }
 
 static operand as_floats(size_t cols)
 {
-    return (operand){cols, 32, calloc(cols + 32, sizeof(float)), NULL, 1};
+    return (operand){cols, 32, calloc(cols + 32, sizeof(float)), .tensor_scale = 1};
 }
 
 static bool fits_integers(fp4_format format)
 {
     const size_t block = fp4_format_describe(format)->block_size;
 
-    return (block == 16 || block == 32) && grid_of(format, 0).unit != 0;
+    return (block == 16 || block == 32) && (grid_of(format, 0).unit != 0 || format == FP4_INT8_G32);
 }
 
 operand operand_of_weights(const fp4_tensor *w, size_t row)
@@ -139,12 +157,15 @@ operand operand_of_weights(const fp4_tensor *w, size_t row)
                     ? operand_new(w->cols, fp4_format_describe(w->format)->block_size)
                     : as_floats(w->cols);
 
+    o.has_short_scales = fp4_format_describe(w->format)->scale_bytes == 1 && !has_flag(w->format);
     o.tensor_scale = w->row_scales ? w->row_scales[row] : w->tensor_scale;
     for (size_t i = 0; !o.scales && i < w->cols; i++)
         o.numbers[i] = value_at(w, row, i, 1);
     for (size_t first = 0; o.scales && first < w->cols; first += o.block) {
         const uint32_t scale = scale_at(w, row, first);
-        const grid g = grid_of(w->format, scale);
+        grid g = grid_of(w->format, scale);
+
+        g.unit = w->format == FP4_INT8_G32 ? 1 : g.unit;
 
         o.scales[first / o.block] =
             scale_value(w->format, scale) * (g.unit * step_of(w->format, scale));
@@ -154,15 +175,15 @@ operand operand_of_weights(const fp4_tensor *w, size_t row)
     return o;
 }
 
-static operand as_int8(const float *x, size_t cols)
+static operand as_int8(const float *x, size_t cols, size_t block)
 {
-    const operand o = operand_new(cols, 32);
+    const operand o = operand_new(cols, block);
 
     for (size_t i = 0; i < cols; i++)
-        o.scales[i / 32] = fmaxf(o.scales[i / 32], fabsf(x[i]) / 127);
+        o.scales[i / block] = fmaxf(o.scales[i / block], fabsf(x[i]) / 127);
     for (size_t i = 0; i < cols; i++)
-        if (o.scales[i / 32] != 0)
-            o.numbers[i] = fminf(fmaxf(rintf(x[i] / o.scales[i / 32]), -127), 127);
+        if (o.scales[i / block] != 0)
+            o.numbers[i] = fminf(fmaxf(rintf(x[i] / o.scales[i / block]), -127), 127);
     return o;
 }
 
@@ -188,8 +209,8 @@ static operand as_quantized(const float *x, size_t cols, const fp4_matmul_option
 
 operand operand_of_activations(const float *x, size_t cols, const fp4_matmul_options *options)
 {
-    if (options->activations == FP4_ACT_INT8)
-        return as_int8(x, cols);
+    if (options->activations == FP4_ACT_INT8 || options->activations == FP4_ACT_INT8_FAST)
+        return as_int8(x, cols, options->activations == FP4_ACT_INT8 ? 32 : 128);
     if (options->activations == FP4_ACT_QUANTIZED)
         return as_quantized(x, cols, options);
 
@@ -220,10 +241,76 @@ static float product_of_decoded(operand w, operand x)
     return sum * w.tensor_scale;
 }
 
+/* A number with a digit for each power of two from 2^-LEAST_POWER on. Digits may be any size. */
+enum {
+    LEAST_POWER = 180,
+    DIGITS = 340
+};
+
+/* Leaves digits of 0 and 1, and returns what is carried out of the top: -1 for a negative number.
+ */
+static int64_t carry_digits(int64_t digits[DIGITS])
+{
+    int64_t carry = 0;
+
+    for (size_t i = 0; i < DIGITS; i++) {
+        carry += digits[i];
+        digits[i] = (int64_t)((uint64_t)carry & 1);
+        carry = (carry - digits[i]) / 2;
+    }
+    return carry;
+}
+
+static float round_digits(int64_t digits[DIGITS])
+{
+    int64_t negated[DIGITS];
+    double size = 0;
+    int top = DIGITS - 1;
+
+    for (size_t i = 0; i < DIGITS; i++)
+        negated[i] = -digits[i];
+    const bool is_negative = carry_digits(digits) < 0;
+    if (is_negative) {
+        carry_digits(negated);
+        digits = negated;
+    }
+    while (top > 0 && !digits[top])
+        top--;
+    /* Far below a float's last place, it only matters whether there is anything. */
+    for (int i = top; i >= 0; i--) {
+        if (digits[i])
+            size += ldexp(1, (i > top - 40 ? i : top - 40) - LEAST_POWER);
+        if (digits[i] && i <= top - 40)
+            break;
+    }
+    return (float)(is_negative ? -size : size);
+}
+
+static float product_of_spans(operand w, operand x)
+{
+    float sum = 0;
+
+    for (size_t first = 0; first < w.cols; first += x.block) {
+        int64_t digits[DIGITS] = {0};
+
+        for (size_t i = first; i < first + x.block && i < w.cols; i++) {
+            int exponent;
+            const float fraction = frexpf(w.scales[i / w.block], &exponent);
+
+            digits[exponent - 8 + LEAST_POWER] +=
+                (int64_t)(fraction * 256) * (int64_t)(w.numbers[i] * x.numbers[i]);
+        }
+        sum = fmaf(round_digits(digits), x.scales[first / x.block], sum);
+    }
+    return sum * w.tensor_scale;
+}
+
 float defined_product(operand w, operand x)
 {
     if (!w.scales)
         return product_of_decoded(w, x);
+    if (x.block == 128 && w.has_short_scales)
+        return product_of_spans(w, x);
 
     const size_t block = w.block < x.block ? w.block : x.block;
     float sum = 0;

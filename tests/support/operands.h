@@ -38,6 +38,7 @@ typedef struct operand {
     float *numbers; /* padded with zeros to a multiple of 32 */
     float *scales;  /* NULL for floats */
     float tensor_scale;
+    bool has_short_scales; /* of one byte, with no flag */
 } operand;
 
 operand operand_of_weights(const fp4_tensor *w, size_t row);

@@ -12,7 +12,7 @@
 #include <string.h>
 
 static const fp4_kernels *last_kernels;
-static fp4_multiply_kernel *last_multiply;
+static const fp4_microkernel *last_multiply;
 static bool is_refusing;
 
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names */
@@ -28,12 +28,15 @@ fp4_status __wrap_fp4_select_kernels(const fp4_kernels **kernels, fp4_backend ba
     return status;
 }
 
-fp4_multiply_kernel *__real_fp4_select_multiply(fp4_backend available);
-fp4_multiply_kernel *__wrap_fp4_select_multiply(fp4_backend available);
+const fp4_microkernel *__real_fp4_find_microkernel(const fp4_packer *packer,
+                                                   fp4_arithmetic arithmetic, fp4_backend backend);
+const fp4_microkernel *__wrap_fp4_find_microkernel(const fp4_packer *packer,
+                                                   fp4_arithmetic arithmetic, fp4_backend backend);
 
-fp4_multiply_kernel *__wrap_fp4_select_multiply(fp4_backend available)
+const fp4_microkernel *__wrap_fp4_find_microkernel(const fp4_packer *packer,
+                                                   fp4_arithmetic arithmetic, fp4_backend backend)
 {
-    return last_multiply = __real_fp4_select_multiply(available);
+    return last_multiply = __real_fp4_find_microkernel(packer, arithmetic, backend);
 }
 
 void *__real_malloc(size_t size);
@@ -61,9 +64,12 @@ void assert_last_backend(fp4_backend backend)
     /* A base backend has its family's kernels, whose name begins its own. */
     const char *ran = fp4_backend_name(last_kernels->backend);
     assert_true(strncmp(ran, fp4_backend_name(backend), strlen(ran)) == 0);
-    if (last_multiply)
-        assert_int_equal(last_multiply != last_kernels->multiply,
-                         fp4_backend_extension(backend)[0] != '\0');
+    if (last_multiply) {
+        assert_int_equal(last_multiply->backend, last_kernels->backend);
+        assert_int_equal(last_multiply->extension != FP4_CPU_BASELINE,
+                         last_multiply->arithmetic <= FP4_INTEGER_SPANS &&
+                             fp4_backend_extension(backend)[0] != '\0');
+    }
     last_multiply = NULL;
     assert_int_equal(last_kernels->amax == scalar->amax, is_scalar);
     assert_int_equal(last_kernels->quantize == scalar->quantize, is_scalar);
@@ -72,12 +78,7 @@ void assert_last_backend(fp4_backend backend)
     assert_int_equal(last_kernels->decode == scalar->decode, is_scalar);
     assert_int_equal(last_kernels->widen == scalar->widen, is_scalar);
     assert_int_equal(last_kernels->rotate == scalar->rotate, is_scalar);
-    assert_int_equal(last_kernels->multiply_decoded == scalar->multiply_decoded, is_scalar);
-    assert_int_equal(last_kernels->to_int8 == scalar->to_int8, is_scalar);
-    assert_int_equal(last_kernels->arrange == scalar->arrange, is_scalar);
-    assert_int_equal(last_kernels->interleave == scalar->interleave, is_scalar);
-    assert_int_equal(last_kernels->multiply == scalar->multiply, is_scalar);
-    assert_int_equal(last_kernels->finish == scalar->finish, is_scalar);
+    assert_int_equal(last_kernels->gemm == scalar->gemm, is_scalar);
     assert_int_equal(last_kernels->sum_rows == scalar->sum_rows, is_scalar);
     last_kernels = NULL;
 }

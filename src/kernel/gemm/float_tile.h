@@ -1,4 +1,4 @@
-/* Multiplies one step of decoded weights by a batch of floats. It is the same for any format. */
+/* Multiplies one span of weights, decoded to floats, by floats. It is the same for any format. */
 #ifndef FP4_KERNEL_GEMM_FLOAT_TILE_H
 #define FP4_KERNEL_GEMM_FLOAT_TILE_H
 
@@ -6,57 +6,118 @@
 
 #define FLOAT_TILE_ROWS ((size_t)(REGISTERS < 32 ? 6 : 8))
 
+/* A dot product is one chain of FMAs, so a low tile takes several blocks at a time. */
+#define MOST_BLOCKS_AT_ONCE ((size_t)4)
+
 typedef struct float_strips {
-    vfloat values[FP4_STEP][TILE_STRIPS];
-    vfloat scales[2][TILE_STRIPS];
+    vfloat values[FP4_SPAN][TILE_STRIPS];
+    vfloat scales[FP4_SPAN_HALVES][TILE_STRIPS]; /* of the block that starts at each half step */
 } float_strips;
 
-/* One block, from `first` on. */
-FP4_INLINE void float_tile(float *sums, const float_strips *w, const float *x, size_t rows,
-                           size_t first, size_t block)
+/* Fills a short span with blocks that add -0, which changes no sum. */
+FP4_INLINE void pad_float_strips(float_strips *w, size_t cols)
 {
-    vfloat dots[FLOAT_TILE_ROWS * TILE_STRIPS];
+    if (cols == FP4_SPAN)
+        return;
+    memset(w->values[cols], 0, (FP4_SPAN - cols) * sizeof w->values[0]);
+    for (size_t half = fp4_divide_up(cols, FP4_STEP) * 2; half < FP4_SPAN_HALVES; half++)
+        w->scales[half][0] = w->scales[half][1] = vf_splat(-0.0F);
+}
 
+FP4_INLINE size_t blocks_at_once(size_t rows)
+{
+    return rows == 1 ? MOST_BLOCKS_AT_ONCE : rows <= FLOAT_TILE_ROWS / 2 ? 2 : 1;
+}
+
+/* Takes column `col` of each block into the dot products, which go block by block, then row by row.
+ */
+FP4_INLINE void add_column(vfloat dots[][TILE_STRIPS], const float_strips *w, fp4_float_span *x,
+                           size_t rows, size_t col, size_t block, bool is_first)
+{
     FP4_UNROLL
-    for (size_t row = 0; row < rows; row++)
-        prefetch((uintptr_t)(x + row * FP4_STEP + first) + ACTIVATION_PREFETCH_BYTES);
-    FP4_UNROLL
-    for (size_t i = 0; i < rows * TILE_STRIPS; i++)
-        dots[i] = vf_mul(w->values[first][i % TILE_STRIPS],
-                         vf_splat(x[i / TILE_STRIPS * FP4_STEP + first]));
-    for (size_t col = first + 1; col < first + block; col++) {
+    for (size_t i = 0; i < blocks_at_once(rows) * rows; i++) {
+        const size_t at = col + i / rows * block;
+        const vfloat activation = vf_splat(x[i % rows][at]);
+
         FP4_UNROLL
-        for (size_t i = 0; i < rows * TILE_STRIPS; i++)
-            dots[i] = vf_fma(w->values[col][i % TILE_STRIPS],
-                             vf_splat(x[i / TILE_STRIPS * FP4_STEP + col]), dots[i]);
+        for (size_t strip = 0; strip < TILE_STRIPS; strip++)
+            dots[i][strip] = is_first ? vf_mul(w->values[at][strip], activation)
+                                      : vf_fma(w->values[at][strip], activation, dots[i][strip]);
     }
+}
+
+FP4_INLINE void float_tile(float *sums, const float_strips *w, fp4_float_span *x, size_t rows,
+                           size_t cols, size_t block)
+{
+    const size_t at_once = blocks_at_once(rows);
+
+    for (size_t first = 0; first < cols; first += at_once * block) {
+        vfloat dots[FLOAT_TILE_ROWS][TILE_STRIPS];
+
+        /* A batch outgrows the second-level cache. */
+        for (size_t at = 0; rows > 1 && at < rows * at_once * block * sizeof(float);
+             at += FP4_CACHE_LINE)
+            prefetch((uintptr_t)(x + rows) + first * rows * sizeof(float) + at);
+        add_column(dots, w, x, rows, first, block, true);
+        FP4_ROLLED
+        for (size_t col = first + 1; col < first + block; col++)
+            add_column(dots, w, x, rows, col, block, false);
+        FP4_UNROLL
+        for (size_t i = 0; i < at_once * rows * TILE_STRIPS; i++) {
+            const size_t dot = i / TILE_STRIPS;
+            const size_t strip = i % TILE_STRIPS;
+            const vfloat scale = w->scales[(first + dot / rows * block) / FP4_HALF_STEP][strip];
+            float *sum = sums + dot % rows * FP4_PANEL_ROWS + strip * LANES;
+
+            vf_store(sum, vf_fma(dots[dot][strip], scale, vf_load(sum)));
+        }
+    }
+}
+
+/* For up to FLOAT_TILE_ROWS rows, and all strips of a panel. */
+FP4_SHARED void float_tiles(fp4_sums *sums, const float_strips w[PANEL_TILES], fp4_float_span *x,
+                            size_t rows, size_t cols, size_t block)
+{
+    FP4_ROLLED
+    for (size_t tile = 0; tile < PANEL_TILES; tile++) {
+#define TILE_OF_HEIGHT(height)                                                                     \
+    float_tile(*sums + tile * TILE_LANES, &w[tile], x, height, cols, block)
+        SWITCH_ON_HEIGHT(rows, FLOAT_TILE_ROWS, TILE_OF_HEIGHT)
+#undef TILE_OF_HEIGHT
+    }
+}
+
+/* One row's span of integers, times their scales, in their own order. */
+FP4_INLINE void integers_to_floats(fp4_float_span dst, fp4_integer_span x)
+{
+    static const uint8_t own_order[16] = {0, 4, 1, 5, 2, 6, 3, 7, 8, 12, 9, 13, 10, 14, 11, 15};
+    int8_t values[FP4_SPAN];
+
     FP4_UNROLL
-    for (size_t i = 0; i < rows * TILE_STRIPS; i++) {
-        float *sum = sums + i / TILE_STRIPS * FP4_PANEL_ROWS + i % TILE_STRIPS * LANES;
+    for (size_t i = 0; i < FP4_SPAN; i += sizeof(vint))
+        vi_store(values + i, vb_look_up(vi_load(*x.values + i), vb_repeat(own_order)));
+    FP4_UNROLL
+    for (size_t i = 0; i < FP4_SPAN; i += LANES)
+        vf_store(dst + i, vf_mul(vf_from_int(vi_load_signed_bytes(values + i)),
+                                 vf_splat(x.scales[0][i / FP4_HALF_STEP])));
+}
 
-        vf_store(sum,
-                 vf_fma(dots[i], w->scales[first / FP4_HALF_STEP][i % TILE_STRIPS], vf_load(sum)));
+/* For all rows of a batch, of either kind. */
+FP4_SHARED void multiply_floats(fp4_sums *sums, const float_strips w[PANEL_TILES], fp4_batch x,
+                                size_t cols, size_t block)
+{
+    const tiling t = tiling_for(x.rows, FLOAT_TILE_ROWS);
+    _Alignas(FP4_CACHE_LINE) fp4_float_span converted[FLOAT_TILE_ROWS];
+
+    for (size_t tile = 0, row = 0; tile < t.tiles; tile++) {
+        const size_t rows = t.height + (tile < t.taller);
+
+        for (size_t i = 0; x.integer_block && i < rows; i++)
+            integers_to_floats(converted[i], fp4_rows_after(fp4_integers_of(x), row + i));
+        float_tiles(sums + row, w, x.integer_block ? converted : fp4_floats_of(x) + row, rows, cols,
+                    block);
+        row += rows;
     }
-}
-
-/* As many tiles of `height` rows as fit from `row` on. Returns the first row that is left. */
-FP4_INLINE size_t float_tiles(float *sums, const float_strips *w, const float *x, size_t row,
-                              size_t rows, size_t height, size_t block)
-{
-    for (; row + height <= rows; row += height)
-        for (size_t first = 0; first < FP4_STEP; first += block)
-            float_tile(sums + row * FP4_PANEL_ROWS, w, x + row * FP4_STEP, height, first, block);
-    return row;
-}
-
-FP4_NOINLINE void multiply_floats(float *sums, const float_strips *w, const float *x, size_t rows,
-                                  size_t block)
-{
-    size_t row = float_tiles(sums, w, x, 0, rows, FLOAT_TILE_ROWS, block);
-
-    row = float_tiles(sums, w, x, row, rows, 4, block);
-    row = float_tiles(sums, w, x, row, rows, 2, block);
-    float_tiles(sums, w, x, row, rows, 1, block);
 }
 
 #endif

@@ -1,171 +1,161 @@
-/* Multiplies one step of decoded weights by a batch of integers. Nothing here depends on the
- * format. */
+/*
+ * Multiplies one span of integer weights by a batch of integer activations. The first tile decodes
+ * the weights in the shadow of its dot products, and the others read what it has left.
+ */
 #ifndef FP4_KERNEL_GEMM_INTEGER_TILE_H
 #define FP4_KERNEL_GEMM_INTEGER_TILE_H
 
-#include "kernel/gemm/strip.h"
+#include "kernel/gemm/integer_dots.h"
 
-typedef struct integer_strips {
-    vint values[FP4_STEP / 4][TILE_STRIPS];
-    vfloat scales[2][TILE_STRIPS]; /* of each half step */
-} integer_strips;
-
-FP4_INLINE vdot start_dot(const fp4_integers *x)
-{
-    if (form_of_dots() == DOT_SIGNED)
-        return dot_start(vi_splat(0));
-    return dot_start(form_of_dots() == DOT_OFFSET ? vi_load_splat(&x->start)
-                                                  : vi_load_splat(x->start_halves));
-}
-
-/* `weights` are those of strip_integers(index). */
-FP4_INLINE vdot continue_dot(vdot dot, vint weights, const fp4_integers step[2], size_t index)
-{
-    return dot_add_four(dot, weights, step[index / 4].values, index % 4);
-}
-
-/* Of each block of a step. */
-typedef vint tile_totals[2][TILE_STRIPS];
-
-#ifdef DOT_TAKES_TWO_ROWS
-#define INTEGER_TILE_ROWS ((size_t)2)
-
-FP4_INLINE void arrange_strips(integer_strips *w)
-{
-    FP4_UNROLL
-    for (size_t i = 0; i < STEP_WORDS * TILE_STRIPS; i++)
-        dot_pair_weights(&w->values[i / TILE_STRIPS * 2][i % TILE_STRIPS],
-                         &w->values[i / TILE_STRIPS * 2 + 1][i % TILE_STRIPS]);
-}
-
-/* A single row is paired with itself. */
-FP4_INLINE void take_totals(tile_totals totals[2], const integer_strips *w, const fp4_integers *x,
-                            size_t rows, size_t block)
-{
-    FP4_UNROLL
-    for (size_t i = 0; i < FP4_STEP / block * TILE_STRIPS; i++) {
-        const size_t half = i / TILE_STRIPS;
-        const size_t s = i % TILE_STRIPS;
-        const int8_t *const values[2] = {x[half].values, x[2 * (rows - 1) + half].values};
-        vint pair[2];
-
-        dot_two_rows(pair, &w->values[4 * half][s], TILE_STRIPS, values, sizeof *x,
-                     block / FP4_HALF_STEP);
-        totals[0][half][s] = pair[0];
-        totals[1][half][s] = pair[1];
-    }
-}
-#else
-/* The next rows are independent of this one, so the CPU overlaps them unaided. */
-#define INTEGER_TILE_ROWS ((size_t)1)
-
-FP4_INLINE void arrange_strips(integer_strips *w)
-{
-    (void)w;
-}
-
-/* Half steps are summed apart even within one block: short chains of steps overlap better. */
-FP4_INLINE void take_totals(tile_totals totals[1], const integer_strips *w, const fp4_integers *x,
-                            size_t rows, size_t block)
-{
-    vdot dots[2][TILE_STRIPS];
-
-    (void)rows;
-    FP4_UNROLL
-    for (size_t i = 0; i < FP4_STEP / 4; i++) {
-        FP4_UNROLL
-        for (size_t s = 0; s < TILE_STRIPS; s++)
-            dots[i / 4][s] = continue_dot(i % 4 == 0 ? start_dot(&x[i / 4]) : dots[i / 4][s],
-                                          w->values[i][s], x, i);
-    }
-    FP4_UNROLL
-    for (size_t s = 0; s < TILE_STRIPS; s++) {
-        totals[0][0][s] =
-            dot_total(block == FP4_STEP ? dot_join(dots[0][s], dots[1][s]) : dots[0][s]);
-        totals[0][1][s] = dot_total(dots[1][s]);
-    }
-}
-#endif
+/* Except under SUM_SHIFTED, a tile keeps both a dot product and a sum for each output. */
+#define SCALED_TILE_ROWS   (REGISTERS / 5 / DOT_REGISTERS)
+#define DECODING_TILE_ROWS (REGISTERS / 8 / DOT_REGISTERS)
 
 /*
- * Multipliers are what a product runs out of. If one scale is a power of two, adding exponents does
- * as well, provided that both are moderate: near enough to 1 that their product is normal.
+ * A tile that decodes asks for weights. Any other asks for the activations of the next, since a
+ * batch outgrows the first-level cache.
  */
-#define MODERATE_FROM     0x20800000U /* 2^-62 */
-#define MODERATE_END      0x5E800000U /* 2^62 */
-#define MIN_ROWS_TO_SHIFT 16          /* to repay checking the weights */
-
-FP4_INLINE bool is_moderate(float scale)
+FP4_INLINE void prefetch_for_block(const tile_weights *w, fp4_integer_span x, size_t rows,
+                                   size_t half, tile_form form)
 {
-    return fp4_to_bits(scale) - MODERATE_FROM < MODERATE_END - MODERATE_FROM;
-}
+    const size_t count = form.block_halves * FP4_HALF_STEP;
 
-FP4_INLINE bool are_moderate(vfloat scales)
-{
-    return vi_all(vi_and(vi_greater(vi_bits(scales), vi_splat(MODERATE_FROM)),
-                         vi_greater(vi_splat(MODERATE_END), vi_bits(scales))));
-}
-
-FP4_INLINE vfloat shift_scale(vfloat powers_of_two, vfloat scale)
-{
-    const vint exponents = vi_sub(vi_bits(powers_of_two), vi_splat(fp4_to_bits(1)));
-
-    return vf_from_bits(vi_add(exponents, vi_bits(scale)));
-}
-
-FP4_INLINE void integer_tile(float *sums, const integer_strips *w, const fp4_integers *x,
-                             size_t rows, size_t block, bool by_shifting)
-{
-    const size_t blocks = FP4_STEP / block;
-    tile_totals totals[INTEGER_TILE_ROWS];
-
-    take_totals(totals, w, x, rows, block);
+    if (form.decodes) {
+        prefetch_codes(w->walk, w->packed, half * FP4_HALF_STEP, count, packed_bits(form.codes));
+        return;
+    }
     FP4_UNROLL
-    for (size_t i = 0; i < rows * blocks; i++) {
-        const size_t row = i / blocks;
-        const size_t half = i % blocks;
-        const vfloat x_scale = vf_splat(x[2 * row + half].scale);
+    for (size_t at = 0; at < rows * count; at += FP4_CACHE_LINE)
+        prefetch((uintptr_t)(x.values + rows) + half * FP4_HALF_STEP * rows + at);
+}
 
-        if (half == 0)
-            prefetch((uintptr_t)(x + 2 * row) + ACTIVATION_PREFETCH_BYTES);
-        FP4_UNROLL
-        for (size_t s = 0; s < TILE_STRIPS; s++) {
-            const vfloat scales = by_shifting ? shift_scale(w->scales[half][s], x_scale)
-                                              : vf_mul(w->scales[half][s], x_scale);
-            float *sum = sums + row * FP4_PANEL_ROWS + s * LANES;
+FP4_INLINE void sum_floats(float *sums, const tile_weights *w, fp4_integer_span x, size_t rows,
+                           tile_form form)
+{
+    vfloat kept[MOST_TILE_ROWS][TILE_STRIPS];
 
-            vf_store(sum, vf_fma(vf_from_int(totals[row][half][s]), scales, vf_load(sum)));
+    FOR_EACH_OUTPUT (row, strip, rows)
+        kept[row][strip] = vf_load(sums + row * FP4_PANEL_ROWS + strip * LANES);
+    FP4_ROLLED
+    for (size_t half = 0; half < w->packed.cols / FP4_HALF_STEP; half += form.block_halves) {
+        tile_totals totals;
+        tile_dots dots;
+
+        prefetch_for_block(w, x, rows, half, form);
+        if (form.codes == CODES_BYTES)
+            take_byte_totals(totals, w, x, rows, half, form);
+        else
+            take_dots(dots, w, x, rows, half, form);
+        FOR_EACH_OUTPUT (row, strip, rows) {
+            const vint total =
+                form.codes == CODES_BYTES ? totals[row][strip] : dot_total(dots[row][strip]);
+            const vfloat scale = vf_mul(vf_from_bits(w->decoded->scales.values[half][strip]),
+                                        vf_splat(x.scales[row][half]));
+
+            kept[row][strip] = vf_fma(vf_from_int(total), scale, kept[row][strip]);
         }
     }
+    FOR_EACH_OUTPUT (row, strip, rows)
+        vf_store(sums + row * FP4_PANEL_ROWS + strip * LANES, kept[row][strip]);
 }
 
-/* From `row` on. */
-FP4_INLINE void integer_tiles(float *sums, const integer_strips *w, const fp4_integers *x,
-                              size_t row, size_t rows, size_t block)
+/* A unit is a power of two, so converting is the only rounding that the exact sum goes through. */
+FP4_INLINE void add_span_total(float *sum, vint total, vfloat unit, float x_scale)
 {
-    for (; row + INTEGER_TILE_ROWS <= rows; row += INTEGER_TILE_ROWS)
-        integer_tile(sums + row * FP4_PANEL_ROWS, w, x + 2 * row, INTEGER_TILE_ROWS, block, false);
-    if (INTEGER_TILE_ROWS > 1 && row < rows)
-        integer_tile(sums + row * FP4_PANEL_ROWS, w, x + 2 * row, 1, block, false);
+    vf_store(sum, vf_fma(vf_mul(vf_from_int(total), unit), vf_splat(x_scale), vf_load(sum)));
 }
 
-FP4_INLINE void multiply_integers(float *sums, integer_strips *w, const fp4_integers *x,
-                                  size_t rows, size_t block, bool has_powers_of_two)
+FP4_INLINE void sum_multiplied(float *sums, const tile_weights *w, fp4_integer_span x, size_t rows,
+                               tile_form form)
 {
-    bool may_shift = INTEGER_TILE_ROWS == 1 && has_powers_of_two && block == FP4_STEP &&
-                     rows >= MIN_ROWS_TO_SHIFT;
-    size_t row = 0;
+    const span_scales *scales = &w->decoded->scales;
+    tile_totals totals;
 
-    arrange_strips(w);
-    FP4_UNROLL
-    for (size_t s = 0; s < TILE_STRIPS; s++)
-        may_shift = may_shift && are_moderate(w->scales[0][s]);
-    for (; may_shift && row < rows && is_moderate(x[2 * row].scale); row++)
-        integer_tile(sums + row * FP4_PANEL_ROWS, w, x + 2 * row, 1, FP4_STEP, true);
-    if (block == FP4_STEP)
-        integer_tiles(sums, w, x, row, rows, FP4_STEP);
+    FOR_EACH_OUTPUT (row, strip, rows)
+        totals[row][strip] = vi_splat(0);
+    FP4_ROLLED
+    for (size_t half = 0; half < w->packed.cols / FP4_HALF_STEP; half += form.block_halves) {
+        tile_dots dots;
+
+        prefetch_for_block(w, x, rows, half, form);
+        take_dots(dots, w, x, rows, half, form);
+        FOR_EACH_OUTPUT (row, strip, rows)
+            totals[row][strip] =
+                dot_add_multiple(totals[row][strip], dots[row][strip], scales->values[half][strip]);
+    }
+    FOR_EACH_OUTPUT (row, strip, rows)
+        add_span_total(sums + row * FP4_PANEL_ROWS + strip * LANES, totals[row][strip],
+                       scales->units[strip], x.terms[row].scale);
+}
+
+/* Activations beyond the weights' columns are zeros, so the span's start holds for any length. */
+FP4_INLINE void sum_shifted(float *sums, const tile_weights *w, fp4_integer_span x, size_t rows,
+                            tile_form form)
+{
+    tile_dots dots;
+
+    FOR_EACH_OUTPUT (row, strip, rows)
+        dots[row][strip] =
+            dot_start(has_offset(form) ? vi_load_splat(&x.terms[row].start) : vi_splat(0));
+    FP4_ROLLED
+    for (size_t half = 0; half < w->packed.cols / FP4_HALF_STEP; half += form.block_halves) {
+        prefetch_for_block(w, x, rows, half, form);
+        continue_dots(dots, w, x, rows, half, form, WHOLE_BYTE);
+    }
+    FOR_EACH_OUTPUT (row, strip, rows)
+        add_span_total(sums + row * FP4_PANEL_ROWS + strip * LANES, dot_total(dots[row][strip]),
+                       w->decoded->scales.units[strip], x.terms[row].scale);
+}
+
+FP4_INLINE size_t most_rows(tile_form form)
+{
+    if (form.decodes)
+        return DECODING_TILE_ROWS;
+    return form.sum == SUM_SHIFTED ? MOST_TILE_ROWS : SCALED_TILE_ROWS;
+}
+
+FP4_INLINE void tile_of_height(float *sums, const tile_weights *w, fp4_integer_span x, size_t rows,
+                               tile_form form)
+{
+    if (form.sum == SUM_FLOATS)
+        sum_floats(sums, w, x, rows, form);
+    else if (form.sum == SUM_MULTIPLIED)
+        sum_multiplied(sums, w, x, rows, form);
     else
-        integer_tiles(sums, w, x, row, rows, FP4_HALF_STEP);
+        sum_shifted(sums, w, x, rows, form);
+}
+
+FP4_INLINE void integer_tile(float *sums, const tile_weights *w, fp4_integer_span x, size_t rows,
+                             tile_form form)
+{
+#define TILE_OF_HEIGHT(height) tile_of_height(sums, w, x, height, form)
+    SWITCH_ON_HEIGHT(rows, most_rows(form), TILE_OF_HEIGHT)
+#undef TILE_OF_HEIGHT
+}
+
+/* The rows of the tile that decodes. It leaves none alone, since a tile of one row is slow. */
+FP4_INLINE size_t decoding_rows(size_t rows)
+{
+    if (rows == DECODING_TILE_ROWS + 1 && DECODING_TILE_ROWS > 2)
+        return DECODING_TILE_ROWS - 1;
+    return fp4_min_size(rows, DECODING_TILE_ROWS);
+}
+
+/* For the rows of a batch after that tile's. */
+FP4_INLINE void later_tiles(float *sums, integer_strips *decoded, size_t cols, fp4_batch batch,
+                            tile_form form)
+{
+    const tile_weights w = {decoded, .packed.cols = cols};
+    size_t row = decoding_rows(batch.rows);
+    const tiling t = tiling_for(batch.rows - row, most_rows(form));
+
+    for (size_t tile = 0; tile < t.tiles; tile++) {
+        const size_t rows = t.height + (tile < t.taller);
+
+        integer_tile(sums + row * FP4_PANEL_ROWS, &w, fp4_rows_after(fp4_integers_of(batch), row),
+                     rows, form);
+        row += rows;
+    }
 }
 
 #endif

@@ -1,96 +1,137 @@
-/* What is done to a product's operands beforehand, and to its sums afterwards. */
+/* What is done to a GEMM's operands beforehand. */
 #ifndef FP4_KERNEL_GEMM_PREPARE_H
 #define FP4_KERNEL_GEMM_PREPARE_H
 
-#include "base/size.h"
-#include "kernel/quant/group.h"
+#include "kernel/gemm/strip.h"
 #include "kernel/vec/dot.h"
 
-static void simd_to_int8(int8_t *values, float *scales, const float *src, size_t steps)
+FP4_INLINE void to_int8(int8_t *values, float *scales, const float *src, size_t count, size_t block)
 {
-    for (size_t step = 0; step < steps; step++) {
+    /* All scales come first, since each is the end of a long chain of instructions. */
+    for (size_t first = 0; first < count; first += block) {
         vint max = vi_splat(0);
 
         FP4_UNROLL
-        for (size_t i = 0; i < FP4_STEP; i += LANES)
-            max = vi_max(max, vi_magnitude(vf_load(src + step * FP4_STEP + i)));
-        scales[2 * step] = scales[2 * step + 1] = fp4_from_bits(vi_reduce_max(max)) / FP4_INT8_MAX;
+        for (size_t i = 0; i < block; i += LANES)
+            max = vi_max(max, vi_magnitude(vf_load(src + first + i)));
+
+        const float scale = fp4_from_bits(vi_reduce_max(max)) / FP4_INT8_LIMIT;
+        FP4_UNROLL
+        for (size_t i = 0; i < block; i += FP4_HALF_STEP)
+            scales[(first + i) / FP4_HALF_STEP] = scale;
     }
-    for (size_t step = 0; step < steps; step++, src += FP4_STEP, values += FP4_STEP) {
-        /* Values under a zero scale are so small that they round to zero as they are. */
-        const vfloat scale = vf_splat(scales[2 * step] == 0 ? 1 : scales[2 * step]);
+    for (size_t first = 0; first < count; first += sizeof(vint)) {
+        vint integers[4];
 
         FP4_UNROLL
-        for (size_t i = 0; i < FP4_STEP; i += LANES) {
-            const vint y = vi_from_float(vf_div(vf_load(src + i), scale));
-            const vint clamped =
-                vi_max(vi_min(y, vi_splat(INT8_MAX)), vi_splat((uint32_t)-INT8_MAX));
-            vi_store_bytes(values + i, vi_and(clamped, vi_splat(0xFF)));
+        for (size_t i = 0; i < 4; i++) {
+            const float scale = scales[(first + i * LANES / block * block) / FP4_HALF_STEP];
+
+            /* Values under a zero scale are so small that they round to zero as they are. */
+            integers[i] = vi_from_float(
+                vf_div(vf_load(src + first + i * LANES), vf_splat(scale == 0 ? 1 : scale)));
         }
+        vi_store(values + first,
+                 vb_max(vb_to_memory_order(vb_from_ints(integers)), vb_splat(-INT8_MAX)));
     }
 }
 
-#define VECTOR_HALVES (LANES / 4) /* half steps of int8 in a vector */
+static void simd_to_int8(int8_t *values, float *scales, const float *src, size_t spans,
+                         size_t block)
+{
+    if (block == FP4_STEP)
+        to_int8(values, scales, src, spans * FP4_SPAN, FP4_STEP);
+    else
+        to_int8(values, scales, src, spans * FP4_SPAN, FP4_SPAN);
+}
 
-static void simd_arrange(fp4_integers *dst, size_t batch_rows, const int8_t *values,
-                         const float *scales, size_t steps)
+static void simd_arrange(fp4_batch dst, size_t row, const int8_t *values, const float *scales,
+                         size_t spans)
 {
     static const uint8_t evens_first[16] = {0, 2, 4, 6, 1, 3, 5, 7, 8, 10, 12, 14, 9, 11, 13, 15};
     static const uint8_t swap_eights[16] = {8, 9, 10, 11, 12, 13, 14, 15, 0, 1, 2, 3, 4, 5, 6, 7};
-    const size_t whole = steps - steps % fp4_divide_up(VECTOR_HALVES, 2);
 
-    for (size_t first = 0; first < 2 * whole; first += VECTOR_HALVES) {
-        const vint natural = vi_load(values + first * FP4_HALF_STEP);
-        /* In their own order, lanes alternate between the values of start_halves[0] and [1]. */
-        const vint fours =
-            dot_total(dot_add(dot_start(vi_splat(0)), vb_splat(FP4_WEIGHT_OFFSET), natural));
-        int8_t arranged[VECTOR_HALVES][FP4_HALF_STEP];
-        int32_t starts[VECTOR_HALVES][4];
+    for (size_t span = 0; span < spans; span++, values += FP4_SPAN, scales += FP4_SPAN_HALVES) {
+        const fp4_integer_span x = fp4_rows_after(fp4_integers_of(fp4_batch_after(dst, span)), row);
+        int32_t starts[FP4_SPAN_HALVES][4];
 
-        vi_store(arranged, vb_look_up(natural, vb_repeat(evens_first)));
-        vi_store(starts,
-                 vi_sub(vi_sub(vi_splat(0), fours), vb_look_up(fours, vb_repeat(swap_eights))));
         FP4_UNROLL
-        for (size_t i = 0; i < VECTOR_HALVES; i++) {
-            fp4_integers *out = dst + (first + i) / 2 * 2 * batch_rows + (first + i) % 2;
+        for (size_t i = 0; i < FP4_SPAN; i += sizeof(vint)) {
+            const vint natural = vi_load(values + i);
+            /* In their own order, lanes alternate between the two parts of a split start. */
+            const vint fours =
+                dot_total(dot_add(dot_start(vi_splat(0)), vb_splat(FP4_WEIGHT_OFFSET), natural));
 
-            memcpy(out->values, arranged[i], FP4_HALF_STEP);
-            fp4_finish_integers(out, scales[first + i], starts[i][0], starts[i][1]);
+            vi_store(*x.values + i, vb_look_up(natural, vb_repeat(evens_first)));
+            vi_store(starts[i / FP4_HALF_STEP],
+                     vi_sub(vi_sub(vi_splat(0), fours), vb_look_up(fours, vb_repeat(swap_eights))));
         }
+        memcpy(x.scales, scales, sizeof *x.scales);
+        for (size_t i = 0; i < 2 * FP4_SPAN_HALVES; i++)
+            x.split_starts[0][i / 2][i % 2] = (int16_t)starts[i / 2][i % 2];
+        fp4_finish_integers(x);
     }
-    if (whole < steps)
-        fp4_scalar_arrange(dst + 2 * whole * batch_rows, batch_rows, values + whole * FP4_STEP,
-                           scales + 2 * whole, steps - whole);
 }
 
 #define COLUMNS_BYTES ((size_t)16) /* that vi_load_columns() takes of each row */
 
-FP4_INLINE void interleave_columns(uint8_t *dst, const uint8_t *src, size_t stride, size_t unit)
+/* From eight bytes in their own order to that of fp4_integer_position(). */
+FP4_INLINE void put_evens_first(vint words[2])
 {
-    vint words[4];
+    static const uint8_t orders[2][16] = {{0, 2, 1, 3, 4, 6, 5, 7, 8, 10, 9, 11, 12, 14, 13, 15},
+                                          {1, 3, 0, 2, 5, 7, 4, 6, 9, 11, 8, 10, 13, 15, 12, 14}};
+    const vint low = vb_look_up(words[0], vb_repeat(orders[0]));
+    const vint high = vb_look_up(words[1], vb_repeat(orders[1]));
 
-    vi_load_columns(words, src, stride);
+    words[0] = vi_select(vi_splat(UINT16_MAX), low, high);
+    words[1] = vi_or(vi_right(low, 16), vi_left(high, 16));
+}
+
+/* For the rows of one tile. */
+FP4_INLINE void interleave_columns(uint8_t *dst, const uint8_t *src, size_t stride, fp4_unit unit)
+{
+    const size_t size = fp4_unit_bytes(unit);
+    vint words[TILE_STRIPS][4];
+
     FP4_UNROLL
-    for (size_t at = 0; at < COLUMNS_BYTES; at += unit) {
-        if (unit == FP4_CODE_WORD)
-            vi_store(dst + at * FP4_PANEL_ROWS, words[at / 4]);
-        else
-            vi_store_bytes(dst + at * FP4_PANEL_ROWS,
-                           vi_and(vi_right(words[at / 4], (uint32_t)at % 4 * 8), vi_splat(0xFF)));
+    for (size_t strip = 0; strip < TILE_STRIPS; strip++) {
+        vi_load_columns(words[strip], src + strip * LANES * stride, stride);
+        if (unit == FP4_UNIT_INT8_WORD) {
+            put_evens_first(words[strip]);
+            put_evens_first(words[strip] + 2);
+        }
+    }
+    FP4_UNROLL
+    for (size_t at = 0; at < COLUMNS_BYTES; at += size) {
+        uint8_t *line = dst + at * FP4_PANEL_ROWS;
+        vint units[TILE_STRIPS];
+
+        FP4_UNROLL
+        for (size_t strip = 0; strip < TILE_STRIPS; strip++) {
+            units[strip] = vi_and(vi_right(words[strip][at / 4], (uint32_t)at % 4 * 8),
+                                  vi_splat(UINT32_MAX >> (32 - 8 * size)));
+            if (size == FP4_UNIT_WORD)
+                vi_store(line + strip * sizeof(vint), units[strip]);
+            if (size == FP4_UNIT_BYTE)
+                vi_store_bytes(line + strip * LANES, units[strip]);
+        }
+        if (size == FP4_UNIT_HALF)
+            vi_store(line, vi_narrow(units[0], units[1]));
     }
 }
 
-FP4_INLINE void interleave(uint8_t *dst, fp4_byte_rows src, size_t unit)
+FP4_INLINE void interleave(uint8_t *dst, fp4_byte_rows src, fp4_unit unit)
 {
-    const size_t rows = src.rows - src.rows % LANES;
+    const size_t size = fp4_unit_bytes(unit);
+    const size_t rows = src.rows - src.rows % TILE_LANES;
     const size_t bytes = src.bytes - src.bytes % COLUMNS_BYTES;
 
-    for (size_t row = 0; row < rows; row += LANES) {
+    for (size_t row = 0; row < rows; row += TILE_LANES) {
         for (size_t at = 0; at < bytes; at += COLUMNS_BYTES) {
             FP4_UNROLL
-            for (size_t i = 0; i < LANES * COLUMNS_BYTES / 2; i += FP4_CACHE_LINE)
-                prefetch(src.next + (row * src.bytes + at * LANES) / 2 + i);
-            interleave_columns(dst + at * FP4_PANEL_ROWS + row * unit,
+            for (size_t i = 0; i < TILE_LANES * COLUMNS_BYTES / 2; i += FP4_CACHE_LINE)
+                prefetch(src.next + (row * src.bytes + at * TILE_LANES) / 2 + i);
+            interleave_columns(dst + at * FP4_PANEL_ROWS + row * size,
                                src.data + row * src.stride + at, src.stride, unit);
         }
     }
@@ -99,41 +140,22 @@ FP4_INLINE void interleave(uint8_t *dst, fp4_byte_rows src, size_t unit)
             dst + bytes * FP4_PANEL_ROWS,
             (fp4_byte_rows){src.data + bytes, src.stride, rows, src.bytes - bytes, 0}, unit);
     if (rows < src.rows)
-        fp4_scalar_interleave(dst + rows * unit,
+        fp4_scalar_interleave(dst + rows * size,
                               (fp4_byte_rows){src.data + rows * src.stride, src.stride,
                                               src.rows - rows, src.bytes, 0},
                               unit);
 }
 
-static void simd_interleave(uint8_t *dst, fp4_byte_rows src, size_t unit)
+static void simd_interleave(uint8_t *dst, fp4_byte_rows src, fp4_unit unit)
 {
-    if (unit == FP4_CODE_WORD)
-        interleave(dst, src, FP4_CODE_WORD);
+    if (unit == FP4_UNIT_BYTE)
+        interleave(dst, src, FP4_UNIT_BYTE);
+    else if (unit == FP4_UNIT_HALF)
+        interleave(dst, src, FP4_UNIT_HALF);
+    else if (unit == FP4_UNIT_WORD)
+        interleave(dst, src, FP4_UNIT_WORD);
     else
-        interleave(dst, src, 1);
-}
-
-static void simd_finish(const fp4_outputs *outputs, fp4_sums *sums)
-{
-    if (outputs->count < FP4_PANEL_ROWS) {
-        fp4_scalar_finish(outputs, sums);
-        return;
-    }
-
-    const fp4_outputs out = *outputs; /* which no store to y can change */
-    for (size_t row = 0; row < out.rows; row++) {
-        uint8_t *y = out.y + out.y_rows[row] * out.y_stride;
-
-        FP4_UNROLL
-        for (size_t i = 0; i < FP4_PANEL_ROWS; i += LANES, y += sizeof(vfloat)) {
-            vfloat value = vf_add(vf_mul(vf_load(sums[row] + i), vf_load(out.tensor_scales + i)),
-                                  vf_load(out.bias + i));
-
-            if (out.accumulate)
-                value = vf_add(value, vf_load(y));
-            vf_store(y, vf_with_standard_nan(value));
-        }
-    }
+        interleave(dst, src, FP4_UNIT_INT8_WORD);
 }
 
 #endif

@@ -1,49 +1,49 @@
-/*
- * The definition of the products. An output takes one fused multiply-add for each block, from the
- * first block to the last. docs/products.md has the same in prose.
- */
+/* The definition of each arithmetic. docs/products.md has the same in prose. */
+#include "kernel/gemm/reference.h"
+
+#include "base/exact_sum.h"
+#include "base/fma.h"
 #include "kernel/quant/reference/reference.h"
 
-#include "base/fma.h"
-#include "base/size.h"
+/* One span of one row of a panel, padded with zeros to whole steps. */
+typedef struct integer_weights {
+    size_t cols;
+    size_t block;
+    int8_t values[FP4_SPAN];       /* in the order of fp4_integer_position() */
+    float scales[FP4_SPAN_HALVES]; /* of each half step */
+} integer_weights;
 
-/* One step of one row of a panel. */
-typedef struct weight_step {
-    size_t block_size;
-    int8_t values[FP4_STEP];
-    float scales[2]; /* of each half */
-} weight_step;
-
-static uint32_t read_scale(const fp4_panel *panel, size_t col, size_t row)
+static integer_weights read_integers(const fp4_panel *span, size_t row)
 {
-    const fp4_format_info *info = &panel->format->info;
-    const uint8_t *first =
-        panel->scales + col / info->block_size * info->scale_bytes * FP4_PANEL_ROWS;
-    uint32_t scale = 0;
+    const fp4_format_row *format = span->format;
+    integer_weights w = {
+        fp4_divide_up(span->cols, FP4_STEP) * FP4_STEP, format->info.block_size, {0}, {0}};
 
-    for (size_t i = 0; i < info->scale_bytes; i++)
-        scale |= (uint32_t)first[i * FP4_PANEL_ROWS + row] << 8 * i;
-    return scale;
-}
+    for (size_t first = 0; first < w.cols; first += FP4_HALF_STEP) {
+        const uint32_t scale = fp4_load_scale(format, fp4_panel_scale(span, row, first), 0);
 
-static weight_step read_weights(const fp4_panel *panel, size_t step, size_t row)
-{
-    const fp4_format_row *format = panel->format;
-    weight_step w = {.block_size = format->info.block_size};
-    uint32_t scale = 0;
+        w.scales[first / FP4_HALF_STEP] = fp4_integer_scale(format, scale);
+        for (size_t i = first; i < first + FP4_HALF_STEP; i++) {
+            int8_t *value = &w.values[fp4_integer_position(i)];
 
-    for (size_t i = 0; i < FP4_STEP; i++) {
-        const size_t col = step * FP4_STEP + i;
-        const uint8_t *word = panel->codes + col / 8 * FP4_CODE_LINE + row * FP4_CODE_WORD;
-        const unsigned code = (unsigned)word[i % 8 / 2] >> (i % 2 * 4) & 0xF;
-
-        if (i % FP4_HALF_STEP == 0) {
-            scale = read_scale(panel, col, row);
-            w.scales[i / FP4_HALF_STEP] = fp4_integer_scale(format, scale);
+            if (format->info.element_bits == 8) {
+                memcpy(value, span->codes + fp4_interleaved_offset(FP4_UNIT_INT8_WORD, row, i), 1);
+                continue;
+            }
+            const unsigned pair = span->codes[fp4_interleaved_offset(FP4_UNIT_WORD, row, i / 2)];
+            *value = fp4_grid_integers[fp4_block_grid(format, scale)][pair >> i % 2 * 4 & 0xF];
         }
-        w.values[i] = fp4_grid_integers[fp4_block_grid(format, scale)][code];
     }
     return w;
+}
+
+static int32_t dot_of_integers(const int8_t *w, const int8_t *x, size_t count)
+{
+    int32_t dot = 0;
+
+    for (size_t i = 0; i < count; i++)
+        dot += w[i] * x[i];
+    return dot;
 }
 
 static float dot_of_floats(const float *w, const float *x, size_t count)
@@ -55,99 +55,119 @@ static float dot_of_floats(const float *w, const float *x, size_t count)
     return dot;
 }
 
-static float add_floats(float sum, const weight_step *w, const float *x)
-{
-    float values[FP4_STEP];
-
-    for (size_t i = 0; i < FP4_STEP; i++)
-        values[i] = (float)w->values[i];
-    for (size_t first = 0; first < FP4_STEP; first += w->block_size)
-        sum = fp4_fma(dot_of_floats(values + first, x + first, w->block_size),
-                      w->scales[first / FP4_HALF_STEP], sum);
-    return sum;
-}
-
 /* A block ends wherever either operand's scale changes. */
-static float add_integers(float sum, const weight_step *w, const fp4_integers x[2], size_t x_block)
+static void add_integer_blocks(fp4_sums *sums, const fp4_panel *span, size_t row, fp4_batch x)
 {
-    const size_t block = fp4_min_size(w->block_size, x_block);
+    const integer_weights w = read_integers(span, row);
+    const fp4_integer_span q = fp4_integers_of(x);
+    const size_t block = fp4_min_size(w.block, x.integer_block);
 
-    for (size_t first = 0; first < FP4_STEP; first += block) {
-        const size_t half = first / FP4_HALF_STEP;
-        int32_t dot = 0;
+    for (size_t i = 0; i < x.rows; i++) {
+        for (size_t first = 0; first < w.cols; first += block) {
+            const size_t half = first / FP4_HALF_STEP;
+            const int32_t dot = dot_of_integers(w.values + first, q.values[i] + first, block);
 
-        for (size_t i = first; i < first + block; i++)
-            dot +=
-                w->values[i] * x[i / FP4_HALF_STEP].values[fp4_integer_position(i % FP4_HALF_STEP)];
-        sum = fp4_fma((float)dot, w->scales[half] * x[half].scale, sum);
-    }
-    return sum;
-}
-
-void fp4_scalar_multiply(fp4_sums *sums, const fp4_panel *weights, fp4_batch x)
-{
-    const float *floats = x.steps;
-    const fp4_integers *integers = x.steps;
-
-    for (size_t step = 0; step < weights->steps; step++) {
-        for (size_t out = 0; out < FP4_PANEL_ROWS; out++) {
-            const weight_step w = read_weights(weights, step, out);
-
-            for (size_t row = 0, at = step * x.rows; row < x.rows; row++, at++)
-                sums[row][out] =
-                    x.integer_block
-                        ? add_integers(sums[row][out], &w, integers + 2 * at, x.integer_block)
-                        : add_floats(sums[row][out], &w, floats + FP4_STEP * at);
+            sums[i][row] = fp4_fma((float)dot, w.scales[half] * q.scales[i][half], sums[i][row]);
         }
     }
 }
 
-void fp4_scalar_multiply_decoded(fp4_sums *sums, const fp4_decoded *weights, fp4_batch x)
+void fp4_scalar_add_span(fp4_sums *sums, const fp4_panel *weights, size_t row, fp4_batch x)
 {
-    for (size_t at = 0; at < weights->steps * x.rows; at++) {
-        float values[FP4_STEP];
+    const fp4_panel span = fp4_panel_columns(*weights, 0, FP4_SPAN);
+    const integer_weights w = read_integers(&span, row);
+    const fp4_integer_span q = fp4_integers_of(x);
 
-        if (x.integer_block)
-            fp4_integers_to_floats(values, (const fp4_integers *)x.steps + 2 * at);
-        else
-            memcpy(values, (const float *)x.steps + FP4_STEP * at, sizeof values);
-        for (size_t out = 0; out < FP4_PANEL_ROWS; out++)
-            sums[at % x.rows][out] +=
-                dot_of_floats(weights->values[out] + at / x.rows * FP4_STEP, values, FP4_STEP);
+    for (size_t i = 0; i < x.rows; i++) {
+        double terms[FP4_SPAN_HALVES]; /* each of them exact */
+
+        for (size_t half = 0, first = 0; half < FP4_SPAN_HALVES; half++, first += FP4_HALF_STEP)
+            terms[half] = (double)w.scales[half] *
+                          dot_of_integers(w.values + first, q.values[i] + first, FP4_HALF_STEP);
+        sums[i][row] =
+            fp4_fma(fp4_round_exact_sum(terms, FP4_SPAN_HALVES), q.terms[i].scale, sums[i][row]);
     }
 }
 
-void fp4_scalar_finish(const fp4_outputs *out, fp4_sums *sums)
+static void add_float_blocks(fp4_sums *sums, const fp4_panel *span, size_t row, fp4_batch x)
 {
-    for (size_t row = 0; row < out->rows; row++) {
-        uint8_t *y = out->y + out->y_rows[row] * out->y_stride;
+    const integer_weights w = read_integers(span, row);
+    fp4_float_span values;
 
-        for (size_t i = 0; i < out->count; i++) {
-            float value = sums[row][out->first_lane + i] * out->tensor_scales[i] + out->bias[i];
+    for (size_t i = 0; i < FP4_SPAN; i++)
+        values[i] = (float)w.values[fp4_integer_position(i)];
+    for (size_t i = 0; i < x.rows; i++)
+        for (size_t first = 0; first < w.cols; first += w.block)
+            sums[i][row] =
+                fp4_fma(dot_of_floats(values + first, fp4_floats_of(x)[i] + first, w.block),
+                        w.scales[first / FP4_HALF_STEP], sums[i][row]);
+}
 
-            if (out->accumulate)
-                value += fp4_load_value(y, FP4_F32, i);
-            fp4_store_value(y, FP4_F32, i, fp4_with_standard_nan(value));
-        }
+/* Under a tensor scale of 1. */
+static void dequantize_span(fp4_float_span values, const fp4_panel *span, size_t row)
+{
+    const fp4_format_row *format = span->format;
+    const size_t block = format->info.block_size;
+    uint8_t codes[sizeof(fp4_float_span)];
+
+    fp4_float_packer.unpack(codes, span, row);
+    if (fp4_is_float_format(format)) {
+        fp4_scalar_widen(values, codes, fp4_dtype_of_format(format), span->cols);
+        return;
+    }
+    for (size_t first = 0; first < span->cols; first += block)
+        fp4_scalar_dequantize(
+            (uint8_t *)(values + first), FP4_F32,
+            (fp4_blocks){codes + fp4_code_bytes(format, first), fp4_panel_scale(span, row, first)},
+            fp4_min_size(block, span->cols - first),
+            &(fp4_decoding){format, 1, false, row % format->info.block_rows});
+}
+
+static void add_dequantized(fp4_sums *sums, const fp4_panel *span, size_t row, fp4_batch x)
+{
+    const fp4_integer_span q = fp4_integers_of(x);
+    fp4_float_span w = {0};
+    fp4_float_span values;
+
+    dequantize_span(w, span, row);
+    for (size_t i = 0; i < x.rows; i++) {
+        for (size_t col = 0; col < FP4_SPAN; col++)
+            values[col] = x.integer_block ? (float)q.values[i][fp4_integer_position(col)] *
+                                                q.scales[i][col / FP4_HALF_STEP]
+                                          : fp4_floats_of(x)[i][col];
+        for (size_t first = 0; first < span->cols; first += FP4_STEP)
+            sums[i][row] += dot_of_floats(w + first, values + first, FP4_STEP);
     }
 }
 
-void fp4_scalar_sum_rows(float (*sums)[FP4_SUM_COLS], const fp4_weighting *job)
+typedef void span_adder(fp4_sums *sums, const fp4_panel *span, size_t row, fp4_batch x);
+
+static void multiply(fp4_sums *sums, const fp4_panel *weights, fp4_batch x, span_adder *add)
 {
-    const fp4_view *tensor = job->tensor;
-    const size_t count = job->count;
-    float values[FP4_SUM_COLS];
+    for (size_t col = 0; col < weights->cols; col += FP4_SPAN, x = fp4_batch_after(x, 1)) {
+        const fp4_panel span = fp4_panel_columns(*weights, col, FP4_SPAN);
 
-    for (size_t row = 0; row < tensor->rows; row++) {
-        const fp4_decoding decoding = fp4_row_decoding(tensor, row);
-
-        fp4_scalar_dequantize((uint8_t *)values, FP4_F32, fp4_view_blocks(tensor, row, job->col),
-                              count, &decoding);
-        for (size_t i = 0; i < job->m; i++) {
-            const float weight = fp4_load_value(job->x + i * job->x_stride, FP4_F32, row);
-
-            for (size_t col = 0; col < count; col++)
-                sums[i][col] = fp4_fma(weight, values[col], sums[i][col]);
-        }
+        for (size_t row = 0; row < FP4_PANEL_ROWS; row++)
+            add(sums, &span, row, x);
     }
+}
+
+void fp4_scalar_integer_blocks(fp4_sums *sums, const fp4_panel *weights, fp4_batch x)
+{
+    multiply(sums, weights, x, add_integer_blocks);
+}
+
+void fp4_scalar_integer_spans(fp4_sums *sums, const fp4_panel *weights, fp4_batch x)
+{
+    multiply(sums, weights, x, fp4_scalar_add_span);
+}
+
+void fp4_scalar_float_blocks(fp4_sums *sums, const fp4_panel *weights, fp4_batch x)
+{
+    multiply(sums, weights, x, add_float_blocks);
+}
+
+void fp4_scalar_dequantized(fp4_sums *sums, const fp4_panel *weights, fp4_batch x)
+{
+    multiply(sums, weights, x, add_dequantized);
 }

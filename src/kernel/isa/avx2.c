@@ -8,7 +8,7 @@ FP4_BEGIN_TARGET(FP4_TARGET_AVX2)
 
 #include "kernel/quant/kernels.h"
 
-const fp4_kernels fp4_avx2_kernels = SIMD_KERNELS(FP4_BACKEND_AVX2);
+const fp4_kernels fp4_avx2_kernels = SIMD_KERNELS(FP4_BACKEND_AVX2, fp4_avx2_stages);
 
 FP4_END_TARGET
 #endif

@@ -3,10 +3,10 @@
 
 #ifdef FP4_AARCH64
 
-#include "kernel/vec/neon_dot.h"
+#include "kernel/vec/neon.h"
 
 #include "kernel/quant/kernels.h"
 
-const fp4_kernels fp4_neon_kernels = SIMD_KERNELS(FP4_BACKEND_NEON);
+const fp4_kernels fp4_neon_kernels = SIMD_KERNELS(FP4_BACKEND_NEON, fp4_neon_stages);
 
 #endif

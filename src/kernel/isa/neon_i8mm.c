@@ -1,4 +1,4 @@
-/* The NEON products again, with SMMLA as well as SDOT. */
+/* NEON's integer micro-kernels again, with SMMLA as well as SDOT. */
 #define FP4_DOTPROD
 #define FP4_I8MM
 #include "kernel/vec/neon_target.h"
@@ -8,13 +8,9 @@ FP4_BEGIN_TARGET(FP4_TARGET_I8MM)
 
 #include "kernel/vec/neon_dot.h"
 
-#define BASE_KERNELS fp4_neon_kernels
-#include "kernel/gemm/multiply.h"
-
-void fp4_neon_i8mm_multiply(fp4_sums *sums, const fp4_panel *weights, fp4_batch x)
-{
-    simd_multiply(sums, weights, x);
-}
+#define GEMM_ISA neon_i8mm
+#include "kernel/gemm/integer_blocks.h"
+#include "kernel/gemm/integer_spans.h"
 
 FP4_END_TARGET
 #endif

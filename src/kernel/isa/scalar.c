@@ -9,11 +9,6 @@ const fp4_kernels fp4_scalar_kernels = {
     .decode = fp4_scalar_decode,
     .widen = fp4_scalar_widen,
     .rotate = fp4_scalar_rotate,
-    .to_int8 = fp4_scalar_to_int8,
-    .arrange = fp4_scalar_arrange,
-    .interleave = fp4_scalar_interleave,
-    .multiply = fp4_scalar_multiply,
-    .multiply_decoded = fp4_scalar_multiply_decoded,
-    .finish = fp4_scalar_finish,
+    .gemm = &fp4_scalar_stages,
     .sum_rows = fp4_scalar_sum_rows,
 };

@@ -5,23 +5,17 @@
 #ifndef FP4_KERNEL_QUANT_KERNELS_H
 #define FP4_KERNEL_QUANT_KERNELS_H
 
-#include "kernel/gemm/decoded.h"
-#include "kernel/gemm/multiply.h"
-#include "kernel/gemm/prepare.h"
 #include "kernel/quant/arrays.h"
 #include "kernel/quant/dequantize.h"
 #include "kernel/quant/quantize.h"
 #include "kernel/quant/rotate.h"
 #include "kernel/quant/sum_rows.h"
 
-#define SIMD_KERNELS(which)                                                                        \
+#define SIMD_KERNELS(which, stages)                                                                \
     {                                                                                              \
         .backend = (which), .amax = simd_amax, .quantize = simd_quantize,                          \
         .dequantize = simd_dequantize, .encode = simd_encode, .decode = simd_decode,               \
-        .widen = simd_widen, .to_int8 = simd_to_int8, .arrange = simd_arrange,                     \
-        .interleave = simd_interleave, .multiply = simd_multiply, .finish = simd_finish,           \
-        .sum_rows = simd_sum_rows, .rotate = simd_rotate,                                          \
-        .multiply_decoded = simd_multiply_decoded,                                                 \
+        .widen = simd_widen, .sum_rows = simd_sum_rows, .rotate = simd_rotate, .gemm = &(stages),  \
     }
 
 #endif

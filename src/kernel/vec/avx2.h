@@ -13,6 +13,7 @@
 
 #define MM(name) _mm256_##name
 #define DPBUSD   _mm256_dpbusd_avx_epi32
+#define DPWSSD   _mm256_dpwssd_avx_epi32
 
 typedef __m256 vfloat;
 typedef __m256i vint;
@@ -54,6 +55,16 @@ FP4_INLINE __m128i low_half(vint a)
 FP4_INLINE __m128i high_half(vint a)
 {
     return _mm256_extracti128_si256(a, 1);
+}
+
+FP4_INLINE vint vi_load_signed_bytes(const void *src)
+{
+    return _mm256_cvtepi8_epi32(_mm_loadl_epi64(src));
+}
+
+FP4_INLINE vfloat vf_from_f16(vint a, size_t which)
+{
+    return _mm256_cvtph_ps(which ? high_half(a) : low_half(a));
 }
 
 FP4_INLINE uint32_t vi_reduce_max(vint a)

@@ -15,6 +15,7 @@
 
 #define MM(name) _mm512_##name
 #define DPBUSD   _mm512_dpbusd_epi32
+#define DPWSSD   _mm512_dpwssd_epi32
 
 typedef __m512 vfloat;
 typedef __m512i vint;
@@ -53,6 +54,16 @@ FP4_INLINE vfloat vf_load_f16(const void *src)        { return _mm512_cvtph_ps(_
 FP4_INLINE void   vi_store(void *dst, vint a)         { _mm512_storeu_si512(dst, a); }
 FP4_INLINE void   vi_store_bytes(void *dst, vint a)   { _mm_storeu_si128(dst, _mm512_cvtepi32_epi8(a)); }
 /* clang-format on */
+
+FP4_INLINE vint vi_load_signed_bytes(const void *src)
+{
+    return _mm512_cvtepi8_epi32(_mm_loadu_si128(src));
+}
+
+FP4_INLINE vfloat vf_from_f16(vint a, size_t which)
+{
+    return _mm512_cvtph_ps(which ? _mm512_extracti64x4_epi64(a, 1) : _mm512_castsi512_si256(a));
+}
 
 FP4_INLINE vint join_halves(__m256i low, __m256i high)
 {

@@ -1,6 +1,10 @@
 /*
  * What an instruction set must define for products: dot products of each lane's four bytes. Its
- * header first defines vdot, the type of unfinished sums.
+ * header first defines vdot, the type of unfinished sums, and these:
+ *
+ *     DOT_REGISTERS           how many a vdot takes
+ *     DOT_HAS_WIDE_SUMS       whether its sums have 32 bits, and so take any bytes and any number
+ *     DOT_MULTIPLIED_VALUES   the most products, of 4-bit weights, that dot_add_multiple() takes
  */
 #ifndef FP4_KERNEL_VEC_DOT_H
 #define FP4_KERNEL_VEC_DOT_H
@@ -23,15 +27,20 @@ FP4_INLINE vdot dot_add(vdot dot, vint weights, vint activations); /* up to a st
 FP4_INLINE vdot dot_join(vdot a, vdot b);
 FP4_INLINE vint dot_total(vdot dot);
 
+/* sum + dot_total(dot) * m, where m is whole and below 2^13. If not, only a zero dot gives `sum`.
+ */
+FP4_INLINE vint dot_multiplier(vfloat m);
+FP4_INLINE vint dot_add_multiple(vint sum, vdot dot, vint multiplier);
+
 /* dot_add() with the same four activations in every lane: the index-th four. */
 FP4_INLINE vdot dot_add_four(vdot dot, vint weights, const int8_t activations[16], size_t index);
 
 #ifdef DOT_TAKES_TWO_ROWS
 /* Rearranges the weights that go with eight activations, for the next function. */
 FP4_INLINE void dot_pair_weights(vint *first_four, vint *second_four);
-/* For two rows of activations at once: their totals over `halves` half steps from x[0] and x[1]. */
+/* For two rows of activations at once: their totals over `count` values from x[0] and x[1]. */
 FP4_INLINE void dot_two_rows(vint totals[2], const vint *weights, size_t weights_stride,
-                             const int8_t *const x[2], size_t x_stride, size_t halves);
+                             const int8_t *const x[2], size_t count);
 #endif
 
 #endif

@@ -59,6 +59,10 @@ FP4_INLINE vint   vi_select(vint mask, vint a, vint b){ return vbslq_s32(as_unsi
 FP4_INLINE vint   vi_left(vint a, uint32_t n)         { return vshlq_s32(a, vi_splat(n)); }
 FP4_INLINE vint   vi_right(vint a, uint32_t n)        { return vi_right_each(a, vi_splat(n)); }
 FP4_INLINE vint   vi_right_each(vint a, vint n)       { return of_unsigned(vshlq_u32(as_unsigned(a), vnegq_s32(n))); }
+FP4_INLINE vint   vi_right_signed(vint a, uint32_t n) { return vshlq_s32(a, vdupq_n_s32(-(int32_t)n)); }
+FP4_INLINE vint   vh_left(vint a, uint32_t n)         { return of_halves(vshlq_s16(as_halves(a), vdupq_n_s16((int16_t)n))); }
+FP4_INLINE vint   vh_right(vint a, uint32_t n)        { return vreinterpretq_s32_u16(vshlq_u16(vreinterpretq_u16_s32(a), vdupq_n_s16((int16_t)-(int16_t)n))); }
+FP4_INLINE vint   vh_right_signed(vint a, uint32_t n) { return of_halves(vshlq_s16(as_halves(a), vdupq_n_s16((int16_t)-(int16_t)n))); }
 FP4_INLINE bool   vi_any(vint mask)                   { return vmaxvq_u32(as_unsigned(mask)) != 0; }
 FP4_INLINE bool   vi_all(vint mask)                   { return vminvq_u32(as_unsigned(mask)) != 0; }
 FP4_INLINE uint32_t vi_reduce_max(vint a)             { return (uint32_t)vmaxvq_s32(a); }
@@ -155,6 +159,18 @@ FP4_INLINE vint vi_load_bytes(const void *src)
     static const uint8_t widen[16] = {0, 16, 16, 16, 1, 16, 16, 16, 2, 16, 16, 16, 3, 16, 16, 16};
 
     return vb_look_up(vi_load_splat(src), vi_load(widen));
+}
+
+FP4_INLINE vint vi_load_signed_bytes(const void *src)
+{
+    return vmovl_s16(vget_low_s16(vmovl_s8(vget_low_s8(as_bytes(vi_load_splat(src))))));
+}
+
+FP4_INLINE vfloat vf_from_f16(vint a, size_t which)
+{
+    const float16x8_t halves = vreinterpretq_f16_s32(a);
+
+    return which ? vcvt_high_f32_f16(halves) : vcvt_f32_f16(vget_low_f16(halves));
 }
 
 FP4_INLINE void vi_store_bytes(void *dst, vint a)

@@ -6,9 +6,15 @@
 
 #ifdef FP4_DOTPROD
 typedef vint vdot;
+#define DOT_REGISTERS     1
+#define DOT_HAS_WIDE_SUMS true
 #else
 typedef int16x8x2_t vdot; /* a sum for each byte */
+#define DOT_REGISTERS     2
+#define DOT_HAS_WIDE_SUMS false
 #endif
+
+#define DOT_MULTIPLIED_VALUES 32
 
 #ifdef FP4_I8MM
 #define DOT_TAKES_TWO_ROWS
@@ -19,6 +25,16 @@ typedef int16x8x2_t vdot; /* a sum for each byte */
 FP4_INLINE dot_form form_of_dots(void)
 {
     return DOT_SIGNED;
+}
+
+FP4_INLINE vint dot_multiplier(vfloat m)
+{
+    return vi_from_float(m);
+}
+
+FP4_INLINE vint dot_add_multiple(vint sum, vdot dot, vint multiplier)
+{
+    return vi_add(sum, vi_mul(dot_total(dot), multiplier));
 }
 
 #ifdef FP4_DOTPROD
@@ -85,14 +101,14 @@ FP4_INLINE void dot_pair_weights(vint *first_four, vint *second_four)
 }
 
 FP4_INLINE void dot_two_rows(vint totals[2], const vint *weights, size_t weights_stride,
-                             const int8_t *const x[2], size_t x_stride, size_t halves)
+                             const int8_t *const x[2], size_t count)
 {
     vint squares[2] = {vi_splat(0), vi_splat(0)};
 
     FP4_UNROLL
-    for (size_t i = 0; i < 4 * halves; i++) {
-        const vint first = vi_load(x[0] + i / 4 * x_stride);
-        const vint second = vi_load(x[1] + i / 4 * x_stride);
+    for (size_t i = 0; i < count / 4; i++) {
+        const vint first = vi_load(x[0] + i / 4 * sizeof(vint));
+        const vint second = vi_load(x[1] + i / 4 * sizeof(vint));
         const vint eights = i / 2 % 2 ? high_doubles(first, second) : low_doubles(first, second);
 
         squares[i % 2] =

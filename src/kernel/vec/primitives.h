@@ -4,9 +4,9 @@
  * REGISTERS there are for them. It may name NARROWER_KERNELS, which then take the short ends of
  * runs.
  *
- * Prefixes say how lanes are read: vf_ as floats, vi_ as 32-bit integers, vb_ as bytes. Integer
- * comparisons, minima and maxima are signed. A mask is a vint whose lanes are all ones or all
- * zeros. Float operations round as the scalar ones do. Pointers need no alignment.
+ * Prefixes say how lanes are read: vf_ as floats, vi_ as 32-bit integers, vh_ as 16-bit ones, vb_
+ * as bytes. Integer comparisons, minima and maxima are signed. A mask is a vint whose lanes are all
+ * ones or all zeros. Float operations round as the scalar ones do. Pointers need no alignment.
  */
 #ifndef FP4_KERNEL_VEC_PRIMITIVES_H
 #define FP4_KERNEL_VEC_PRIMITIVES_H
@@ -47,6 +47,12 @@ FP4_INLINE vint vi_select(vint mask, vint a, vint b); /* mask ? a : b */
 FP4_INLINE vint vi_left(vint a, uint32_t n);
 FP4_INLINE vint vi_right(vint a, uint32_t n); /* zeros come in */
 FP4_INLINE vint vi_right_each(vint a, vint n);
+FP4_INLINE vint vi_right_signed(vint a, uint32_t n);
+
+FP4_INLINE vint vh_left(vint a, uint32_t n);
+FP4_INLINE vint vh_right(vint a, uint32_t n);
+FP4_INLINE vint vh_right_signed(vint a, uint32_t n);
+FP4_INLINE vfloat vf_from_f16(vint a, size_t which); /* the first LANES of them, or the second */
 
 /* Returns `a`. Compilers keep the computations of such values in the order of these calls. */
 FP4_INLINE vint vi_in_order(vint a);
@@ -85,6 +91,7 @@ FP4_INLINE vint vb_interleave_high(vint a, vint b);
 /* Memory. Each load reads just LANES values. */
 FP4_INLINE vint vi_load(const void *src);
 FP4_INLINE vint vi_load_bytes(const void *src); /* unsigned */
+FP4_INLINE vint vi_load_signed_bytes(const void *src);
 FP4_INLINE vfloat vf_load_bf16(const void *src);
 FP4_INLINE vfloat vf_load_f16(const void *src);
 /* Lane i of words[j] becomes the j-th four bytes at src + i * stride. */

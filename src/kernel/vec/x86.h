@@ -21,6 +21,10 @@ FP4_INLINE vint   vi_min(vint a, vint b)              { return MM(min_epi32)(a, 
 FP4_INLINE vint   vi_max(vint a, vint b)              { return MM(max_epi32)(a, b); }
 FP4_INLINE vint   vi_max_halves(vint a, vint b)       { return MM(max_epi16)(a, b); }
 FP4_INLINE vint   vi_right_each(vint a, vint n)       { return MM(srlv_epi32)(a, n); }
+FP4_INLINE vint   vh_left(vint a, uint32_t n)         { return MM(sll_epi16)(a, _mm_cvtsi32_si128((int)n)); }
+FP4_INLINE vint   vh_right(vint a, uint32_t n)        { return MM(srl_epi16)(a, _mm_cvtsi32_si128((int)n)); }
+FP4_INLINE vint   vh_right_signed(vint a, uint32_t n) { return MM(sra_epi16)(a, _mm_cvtsi32_si128((int)n)); }
+FP4_INLINE vint   vi_right_signed(vint a, uint32_t n) { return MM(sra_epi32)(a, _mm_cvtsi32_si128((int)n)); }
 FP4_INLINE vint   vi_from_float(vfloat a)             { return MM(cvtps_epi32)(a); }
 FP4_INLINE vfloat vf_min(vfloat a, vfloat b)          { return MM(min_ps)(a, b); }
 FP4_INLINE vint   vb_splat(int8_t a)                  { return MM(set1_epi8)(a); }

@@ -11,12 +11,6 @@ fp4_encode_kernel fp4_scalar_encode;
 fp4_decode_kernel fp4_scalar_decode;
 fp4_widen_kernel fp4_scalar_widen;
 fp4_rotate_kernel fp4_scalar_rotate;
-fp4_int8_kernel fp4_scalar_to_int8;
-fp4_arrange_kernel fp4_scalar_arrange;
-fp4_interleave_kernel fp4_scalar_interleave;
-fp4_multiply_kernel fp4_scalar_multiply;
-fp4_multiply_decoded_kernel fp4_scalar_multiply_decoded;
-fp4_finish_kernel fp4_scalar_finish;
 fp4_sum_rows_kernel fp4_scalar_sum_rows;
 
 #define FP4_INT8_MAX 127.0F

@@ -1,0 +1,91 @@
+/* What is done to a GEMM's sums: the tensor scale, the bias, gating, accumulating and rounding. */
+#ifndef FP4_KERNEL_GEMM_EPILOGUE_H
+#define FP4_KERNEL_GEMM_EPILOGUE_H
+
+#include "kernel/gemm/strip.h"
+#include "kernel/vec/dtype.h"
+#include "kernel/vec/exp.h"
+
+FP4_INLINE vfloat gated(vfloat gate, vfloat up, fp4_glu glu)
+{
+    const vfloat limit = vf_splat(glu.limit);
+    const vint up_limit = vi_or(vi_bits(limit), vi_and(vi_bits(up), vi_splat(FP4_F32_SIGN)));
+    vfloat slope = vf_splat(1);
+
+    gate = vf_select(vf_less(limit, gate), limit, gate);
+    up = vf_select(vf_less(limit, vf_abs(up)), vf_from_bits(up_limit), up);
+    if (glu.function == FP4_GLU_GEGLU)
+        slope = vf_fma(vf_mul(gate, gate), vf_splat(FP4_GELU_CUBIC), vf_splat(FP4_GELU_LINEAR));
+    if (glu.function == FP4_GLU_GPT_OSS) {
+        slope = vf_splat(FP4_GPT_OSS_ALPHA);
+        up = vf_add(up, vf_splat(1));
+    }
+    return vf_mul(vf_div(gate, vf_add(vf_splat(1), vf_exp(vf_negate(vf_mul(gate, slope))))), up);
+}
+
+/* Every second one of 2 * LANES values, from the first or from the second. */
+FP4_INLINE vfloat load_alternate(const float *values, uint32_t odd)
+{
+    const vint index =
+        vi_and(vi_add(vi_left(lane_numbers(), 1), vi_splat(odd)), vi_splat(LANES - 1));
+
+    return vf_from_bits(vi_select(vi_greater(vi_splat(LANES / 2), lane_numbers()),
+                                  vi_permute(vi_load(values), index),
+                                  vi_permute(vi_load(values + LANES), index)));
+}
+
+static void simd_glu(fp4_sums *dst, fp4_glu_inputs *src, size_t rows, const fp4_glu *how)
+{
+    const fp4_glu glu = *how; /* which no store can change */
+
+    for (size_t row = 0; row < rows; row++) {
+        for (size_t i = 0; i < FP4_PANEL_ROWS; i += LANES) {
+            const float *values = src[row];
+            const vfloat gate =
+                glu.is_interleaved ? load_alternate(values + 2 * i, 0) : vf_load(values + i);
+            const vfloat up = glu.is_interleaved ? load_alternate(values + 2 * i, 1)
+                                                 : vf_load(values + FP4_PANEL_ROWS + i);
+
+            vf_store(dst[row] + i, gated(gate, up, glu));
+        }
+    }
+}
+
+FP4_INLINE void finish(const fp4_outputs *outputs, fp4_sums *sums, fp4_dtype dtype)
+{
+    const fp4_outputs out = *outputs; /* which no store to y can change */
+
+    for (size_t row = 0; row < out.rows; row++) {
+        uint8_t *y = out.y + out.y_offsets[row];
+        vfloat values[FP4_PANEL_ROWS / LANES];
+
+        FP4_UNROLL
+        for (size_t i = 0; i < FP4_PANEL_ROWS; i += LANES) {
+            vfloat value = vf_add(vf_mul(vf_load(sums[row] + i), vf_load(out.tensor_scales + i)),
+                                  vf_load(out.bias + i));
+
+            if (out.weights)
+                value = vf_fma(value, vf_splat(out.weights[row]), vf_load_as(y, i, dtype));
+            else if (out.accumulate)
+                value = vf_add(value, vf_load_as(y, i, dtype));
+            values[i / LANES] = vf_with_standard_nan(value);
+        }
+        FP4_UNROLL
+        for (size_t i = 0; i < FP4_PANEL_ROWS / LANES; i += 2)
+            vf_store_two_as(y, i * LANES, dtype, values[i], values[i + 1]);
+    }
+}
+
+static void simd_finish(const fp4_outputs *out, fp4_sums *sums)
+{
+    if (out->count < FP4_PANEL_ROWS)
+        fp4_scalar_finish(out, sums);
+    else if (out->dtype == FP4_F32)
+        finish(out, sums, FP4_F32);
+    else if (out->dtype == FP4_BF16)
+        finish(out, sums, FP4_BF16);
+    else
+        finish(out, sums, FP4_F16);
+}
+
+#endif

@@ -1,0 +1,111 @@
+/*
+ * What a backend provides for matrix products. A micro-kernel multiplies a panel of weights by a
+ * batch of activations, and the stages come before and after that. None of them checks anything,
+ * and all expect the default floating-point mode.
+ */
+#ifndef FP4_KERNEL_GEMM_GEMM_H
+#define FP4_KERNEL_GEMM_GEMM_H
+
+#include <fp4/matmul.h>
+
+#include "base/cpu.h"
+#include "kernel/gemm/panel.h"
+
+/* An order of operations, which fixes the bits. reference.c defines each. */
+typedef enum fp4_arithmetic {
+    FP4_INTEGER_BLOCKS, /* integers by integers, with an FMA for each block */
+    FP4_INTEGER_SPANS,  /* the same, summed exactly over each span */
+    FP4_FLOAT_BLOCKS,   /* integer weights by floats, with an FMA for each block */
+    FP4_DEQUANTIZED     /* floats by floats */
+} fp4_arithmetic;
+
+static inline fp4_arithmetic fp4_arithmetic_for(const fp4_format_row *format, size_t integer_block)
+{
+    /* Longer scales would leave an int32 no room for a span. */
+    const bool has_short_scales =
+        format->info.scale_bytes == 1 && format->second_grid == FP4_GRID_NONE;
+
+    if (!fp4_fits_integers(format))
+        return FP4_DEQUANTIZED;
+    if (integer_block == 0)
+        return FP4_FLOAT_BLOCKS;
+    return integer_block == FP4_SPAN && has_short_scales ? FP4_INTEGER_SPANS : FP4_INTEGER_BLOCKS;
+}
+
+/* One row of a batch's outputs for one panel. */
+typedef float fp4_sums[FP4_PANEL_ROWS];
+
+/* Adds to the sums of each row of the batch. With the integer packer, an invalid scale gives
+ * anything. */
+typedef void fp4_gemm_kernel(fp4_sums *sums, const fp4_panel *weights, fp4_batch x);
+
+typedef struct fp4_microkernel {
+    const char *name;
+    fp4_backend backend;
+    fp4_cpu_feature extension; /* beyond the backend's own, or FP4_CPU_BASELINE */
+    fp4_arithmetic arithmetic;
+    const fp4_packer *packer; /* which also says what formats it takes */
+    fp4_gemm_kernel *multiply;
+} fp4_microkernel;
+
+/* The first row that fits is the fastest. The references come last, and then a row of zeros. */
+extern const fp4_microkernel fp4_microkernels[];
+
+/* Whether an available backend may use the row on this CPU. On macOS this is a system call. */
+bool fp4_microkernel_runs(const fp4_microkernel *kernel, fp4_backend backend);
+
+/* These two never fail, since each packer has a reference for each of its arithmetics. */
+const fp4_microkernel *fp4_find_microkernel(const fp4_packer *packer, fp4_arithmetic arithmetic,
+                                            fp4_backend backend);
+const fp4_packer *fp4_find_packer(const fp4_format_row *format);
+
+/* Finite spans to int8, in their own order, with a scale for each `block`, given for each half
+ * step. */
+typedef void fp4_int8_kernel(int8_t *values, float *scales, const float *src, size_t spans,
+                             size_t block);
+
+/* Spans of such integers and scales, into one row of a batch. */
+typedef void fp4_arrange_kernel(fp4_batch dst, size_t row, const int8_t *values,
+                                const float *scales, size_t spans);
+
+/* Where a batch's sums go, and what happens to them on the way. */
+typedef struct fp4_outputs {
+    uint8_t *y;
+    fp4_dtype dtype;
+    size_t rows;
+    const size_t *y_offsets; /* in bytes, for each row of the batch */
+    const float *weights;    /* NULL, or a factor for each row; it implies `accumulate` */
+    bool accumulate;
+    size_t first_lane; /* of the sums; the rest is counted from there */
+    size_t count;
+    fp4_sums tensor_scales;
+    fp4_sums bias; /* -0 for none: adding that changes no value, not even a zero */
+} fp4_outputs;
+
+typedef void fp4_finish_kernel(const fp4_outputs *out, fp4_sums *sums);
+
+/* A row's gates and then its up projections; or both in turns, if they are interleaved. */
+typedef float fp4_glu_inputs[2 * FP4_PANEL_ROWS];
+
+/* The limit is taken as it stands, so it is Inf for none. */
+typedef void fp4_glu_kernel(fp4_sums *dst, fp4_glu_inputs *src, size_t rows, const fp4_glu *glu);
+
+typedef struct fp4_gemm_stages {
+    fp4_int8_kernel *to_int8;
+    fp4_arrange_kernel *arrange;
+    fp4_interleave_kernel *interleave;
+    fp4_glu_kernel *glu;
+    fp4_finish_kernel *finish;
+} fp4_gemm_stages;
+
+extern const fp4_gemm_stages fp4_scalar_stages;
+extern const fp4_gemm_stages fp4_avx2_stages;
+extern const fp4_gemm_stages fp4_avx512_stages;
+extern const fp4_gemm_stages fp4_neon_stages;
+
+/* A file in kernel/isa/ defines GEMM_ISA, and the kernels that it includes are named after that. */
+#define FP4_JOIN(isa, kernel)        fp4_##isa##_##kernel
+#define FP4_KERNEL_NAME(isa, kernel) FP4_JOIN(isa, kernel)
+#define FP4_ISA_KERNEL(kernel)       FP4_KERNEL_NAME(GEMM_ISA, kernel)
+
+#endif

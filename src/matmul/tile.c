@@ -1,0 +1,162 @@
+#include "matmul/tile.h"
+
+/* Plain rows are packed on the stack, up to this many columns or bytes at a time. */
+#define PACKING_COLS       ((size_t)512)
+#define PACKING_CODE_BYTES (FP4_PANEL_ROWS * sizeof(fp4_float_span))
+
+/* For each row of a panel, raises `largest` to its scales' codes. */
+FP4_INLINE void find_largest_scales(uint32_t *restrict largest, const fp4_panel *panel, size_t size)
+{
+    const uint8_t *restrict scales = panel->scales;
+    const uint32_t mask = fp4_scale_code(panel->format, UINT32_MAX);
+    const size_t bytes = fp4_panel_scale_bytes(panel->format, panel->cols);
+    uint8_t largest_bytes[FP4_PANEL_ROWS] = {0}; /* which compilers take a whole vector at a time */
+
+    for (size_t at = 0; at < bytes; at += FP4_PANEL_ROWS * size) {
+        for (size_t row = 0; size == 1 && row < FP4_PANEL_ROWS; row++) {
+            const uint8_t code = scales[at + row] & (uint8_t)mask;
+            largest_bytes[row] = code > largest_bytes[row] ? code : largest_bytes[row];
+        }
+        for (size_t row = 0; size > 1 && row < FP4_PANEL_ROWS; row++) {
+            uint32_t word = 0;
+
+            for (size_t i = 0; i < size; i++)
+                word |= (uint32_t)scales[at + row * size + i] << 8 * i;
+            largest[row] = fp4_max_u32(largest[row], word & mask);
+        }
+    }
+    for (size_t row = 0; row < FP4_PANEL_ROWS; row++)
+        largest[row] = fp4_max_u32(largest[row], largest_bytes[row]);
+}
+
+/* The integer micro-kernels spend nothing on invalid scales, so this looks for them. */
+FP4_NOINLINE void multiply_plain_rows(fp4_sums *sums, fp4_outputs *out, const fp4_tiling *t,
+                                      size_t first)
+{
+    const fp4_weights *weights = t->weights;
+    const fp4_view rows =
+        fp4_view_rows(weights->plain, first - weights->info.packed_rows, out->count);
+    const fp4_format_row *format = rows.format;
+    const size_t step_bytes = weights->packer->step_bytes(format);
+    const size_t width = fp4_min_size(PACKING_COLS, PACKING_CODE_BYTES / step_bytes * FP4_STEP);
+    const size_t scale_bytes = fp4_fits_integers(format) ? format->info.scale_bytes : 0;
+    _Alignas(FP4_CACHE_LINE) uint8_t codes[PACKING_CODE_BYTES];
+    _Alignas(FP4_CACHE_LINE) uint8_t scales[PACKING_COLS / FP4_HALF_STEP * sizeof(fp4_sums)];
+    uint32_t largest[FP4_PANEL_ROWS] = {0};
+
+    for (size_t col = 0; col < rows.cols; col += width) {
+        fp4_panel panel = {format, codes, scales, fp4_min_size(width, rows.cols - col),
+                           .step_bytes = step_bytes};
+
+        if (rows.rows < FP4_PANEL_ROWS || panel.cols % FP4_STEP != 0)
+            fp4_clear_panel(&panel);
+        fp4_pack_rows(&panel, out->first_lane, &rows, col, weights->packer, t->stages);
+        if (scale_bytes == 1)
+            find_largest_scales(largest, &panel, 1);
+        else if (scale_bytes == 2)
+            find_largest_scales(largest, &panel, 2);
+        else if (scale_bytes == 4)
+            find_largest_scales(largest, &panel, 4);
+        t->multiply(sums, &panel, fp4_batch_after(t->x, col / FP4_SPAN));
+    }
+    for (size_t row = 0; scale_bytes > 0 && row < rows.rows; row++)
+        if (largest[out->first_lane + row] > format->scale_type->max_code)
+            out->tensor_scales[row] = fp4_from_bits(FP4_F32_NAN);
+}
+
+/* A tile writes a little of many rows, which no hardware sees coming. */
+static void prefetch_outputs(const fp4_outputs *out)
+{
+    const size_t bytes = out->count * fp4_dtype_size(out->dtype);
+
+    for (size_t row = 0; row < out->rows; row++) {
+        const uint8_t *y = out->y + out->y_offsets[row];
+
+        FP4_PREFETCH_TO_WRITE(y + (bytes - 1) / 2);
+        FP4_PREFETCH_TO_WRITE(y + bytes - 1);
+    }
+}
+
+/* The end of the panel that holds `first`, or `end` if that comes sooner. */
+static size_t tile_end(size_t first, size_t end)
+{
+    return fp4_min_size(end, first - first % FP4_PANEL_ROWS + FP4_PANEL_ROWS);
+}
+
+/* Writes the products of the weights' rows from `first` to `end`, from out->y on. It uses up `out`.
+ */
+static void multiply_rows(fp4_outputs *out, fp4_sums *sums, const fp4_tiling *t, size_t first,
+                          size_t end)
+{
+    const fp4_weights *weights = t->weights;
+
+    for (; first < end; first += out->count, out->y += out->count * fp4_dtype_size(out->dtype)) {
+        out->first_lane = first % FP4_PANEL_ROWS;
+        out->count = tile_end(first, end) - first;
+        for (size_t i = 0; i < FP4_PANEL_ROWS; i++) {
+            out->tensor_scales[i] = weights->plain.tensor_scale;
+            out->bias[i] = -0.0F;
+        }
+        if (weights->row_scales)
+            memcpy(out->tensor_scales, weights->row_scales + first, out->count * sizeof(float));
+        if (t->bias)
+            memcpy(out->bias, t->bias + first, out->count * sizeof(float));
+        prefetch_outputs(out);
+        memset(sums, 0, out->rows * sizeof *sums);
+
+        if (first < weights->info.packed_rows) {
+            const fp4_panel panel = fp4_weights_panel(weights, first);
+            t->multiply(sums, &panel, t->x);
+        } else {
+            multiply_plain_rows(sums, out, t, first);
+        }
+        t->stages->finish(out, sums);
+    }
+}
+
+/* The gates and up projections of a tile go to the stack, where the GLU finds them. */
+FP4_NOINLINE void multiply_gated(fp4_sums *sums, const fp4_tiling *t, size_t first, size_t end)
+{
+    const size_t ups = t->weights->info.rows / 2;
+    _Alignas(FP4_CACHE_LINE) fp4_glu_inputs inputs[FP4_MAX_BATCH_ROWS];
+    size_t offsets[FP4_MAX_BATCH_ROWS];
+    fp4_outputs to_inputs = {.dtype = FP4_F32, .rows = t->x.rows, .y_offsets = offsets};
+    fp4_outputs out = t->out;
+
+    for (size_t row = 0; row < t->x.rows; row++)
+        offsets[row] = row * sizeof *inputs;
+    for (size_t i = 0; i < FP4_PANEL_ROWS; i++) {
+        out.tensor_scales[i] = 1;
+        out.bias[i] = -0.0F;
+    }
+    for (; first < end; first += out.count) {
+        out.count = tile_end(first, end) - first;
+        out.y = t->out.y + first * fp4_dtype_size(out.dtype);
+        prefetch_outputs(&out);
+        if (out.count < FP4_PANEL_ROWS)
+            memset(inputs, 0, t->x.rows * sizeof *inputs);
+
+        to_inputs.y = (uint8_t *)inputs;
+        if (t->glu.is_interleaved) {
+            multiply_rows(&to_inputs, sums, t, 2 * first, 2 * (first + out.count));
+        } else {
+            multiply_rows(&to_inputs, sums, t, first, first + out.count);
+            to_inputs.y = (uint8_t *)(*inputs + FP4_PANEL_ROWS);
+            multiply_rows(&to_inputs, sums, t, ups + first, ups + first + out.count);
+        }
+        t->stages->glu(sums, inputs, t->x.rows, &t->glu);
+        t->stages->finish(&out, sums);
+    }
+}
+
+void fp4_multiply_tiles(const fp4_tiling *tiling, size_t first, size_t end)
+{
+    _Alignas(FP4_CACHE_LINE) fp4_sums sums[FP4_MAX_BATCH_ROWS];
+    fp4_outputs out = tiling->out;
+
+    out.y += first * fp4_dtype_size(out.dtype);
+    if (tiling->glu.function)
+        multiply_gated(sums, tiling, first, end);
+    else
+        multiply_rows(&out, sums, tiling, first, end);
+}
