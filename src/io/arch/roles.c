@@ -52,6 +52,12 @@ bool fp4_mlx_needs_floats(const fp4_entry *entry)
     return fp4_has_part(entry->name, "kv_b_proj shared_mlp");
 }
 
+bool fp4_has_bias(const fp4_model *model, const char *name)
+{
+    return fp4_find_sibling(model, name, "_proj", "_proj_bias") ||
+           fp4_find_sibling(model, name, "weight", "bias");
+}
+
 /* The last part of a module's name, or the one before if that is a number, as in a list of tables.
  */
 static const char *leaf_of(fp4_name module, const char *name)

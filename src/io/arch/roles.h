@@ -31,6 +31,9 @@ bool fp4_is_token_table(const fp4_entry *entry);
 /* Whether MLX splits this weight as it loads, which it can do only in floats. */
 bool fp4_mlx_needs_floats(const fp4_entry *entry);
 
+/* Whether a weight, or a stack of experts, has a bias beside it. */
+bool fp4_has_bias(const fp4_model *model, const char *name);
+
 /* The name that readers give the output head, which a file lacks if that is tied. */
 #define FP4_USUAL_HEAD "lm_head"
 

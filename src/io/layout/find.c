@@ -181,6 +181,20 @@ static int by_name(const void *a, const void *b)
     return strcmp(((const fp4_entry *)a)->name, ((const fp4_entry *)b)->name);
 }
 
+/* Another program's layer may have a tensor that we do not know, such as a rotation of its inputs.
+ */
+static void mark_unknown_member(fp4_model *model, const char *name)
+{
+    const char *member = strrchr(name, '.');
+
+    if (!member || fp4_matches_any(member + 1, HARMLESS_MEMBERS) || fp4_is_cache_scale(name))
+        return;
+
+    const fp4_entry *weight = fp4_find_sibling(model, name, member, ".weight");
+    if (weight && weight->format && weight->layout != FP4_LAYOUT_LIBFP4)
+        model->items[fp4_item_of(weight) - model->items].unknown_member = name;
+}
+
 fp4_status fp4_find_items(fp4_model *model, fp4_io_error *error)
 {
     fp4_store *store = &model->store;
@@ -202,20 +216,10 @@ fp4_status fp4_find_items(fp4_model *model, fp4_io_error *error)
         if (i > 0 && by_name(&model->items[i - 1], entry) == 0)
             return FP4_FAIL(error, FP4_ERROR_BAD_FILE, "%s holds %s in two forms", model->path,
                             entry->name);
+        if (!entry->format && fp4_model_container(model) == FP4_SAFETENSORS)
+            mark_unknown_member(model, entry->name);
     }
     return FP4_OK;
-}
-
-/* Another program's layer with a tensor that we do not know, such as a rotation of its inputs. */
-static bool is_unknown_member(const fp4_model *model, const char *name)
-{
-    const char *member = strrchr(name, '.');
-
-    if (!member || fp4_matches_any(member + 1, HARMLESS_MEMBERS) || fp4_is_cache_scale(name))
-        return false;
-
-    const fp4_entry *weight = fp4_find_sibling(model, name, member, ".weight");
-    return weight && weight->format && weight->layout != FP4_LAYOUT_LIBFP4;
 }
 
 const fp4_item *fp4_find_foreign_item(const fp4_model *model)
@@ -225,10 +229,11 @@ const fp4_item *fp4_find_foreign_item(const fp4_model *model)
     for (const fp4_item *item = model->items; item < model->items + model->item_count; item++) {
         const char *name = item->entry.name;
 
-        if (!item->naming &&
-            (fp4_matches_any(name, FOREIGN_PARTS) || is_unknown_member(model, name) ||
-             (fp4_role_is_linear(item->entry.role) &&
-              fp4_type_is_quantized(item->parts[FP4_CODES]->type))))
+        if (item->unknown_member)
+            return fp4_item_of(fp4_model_find(model, item->unknown_member));
+        if (!item->naming && (fp4_matches_any(name, FOREIGN_PARTS) ||
+                              (fp4_role_is_linear(item->entry.role) &&
+                               fp4_type_is_quantized(item->parts[FP4_CODES]->type))))
             return item;
     }
     return NULL;

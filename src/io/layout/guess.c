@@ -161,7 +161,9 @@ fp4_status fp4_recognise_fp8(fp4_guess *guess, size_t tile_rows, size_t tile_col
 
     item->storage.is_transposed = is_transposed;
     set_shape(guess, rank, rows, cols);
+    /* Scales of rank 4 are ModelOpt's for tiles, even if there is only one. */
     if ((tile_rows && try_tiles(guess, tile_rows, tile_cols)) ||
+        (!tile_rows && scales->rank == 4 && try_tiles(guess, USUAL_TILE, USUAL_TILE)) ||
         (is_exponent(scales) && try_tiles(guess, 1, MX_BLOCK)))
         return FP4_OK;
 

@@ -166,6 +166,10 @@ static fp4_status load_whole(fp4_tensor *tensor, const fp4_entry *entry, size_t 
         return FP4_FAIL(error, FP4_ERROR_BAD_REQUEST,
                         "%s: weight %s depends on the config's %s, which libfp4 does not apply",
                         entry->file, entry->name, item->model->config.unknown_setting);
+    if (item->unknown_member)
+        return FP4_FAIL(error, FP4_ERROR_BAD_REQUEST,
+                        "%s: weight %s may depend on %s, which libfp4 does not apply", entry->file,
+                        entry->name, item->unknown_member);
     if (item->parts[FP4_COLUMN_SCALES] || item->is_turned)
         return FP4_FAIL(error, FP4_ERROR_BAD_REQUEST,
                         "%s: weight %s %s, so its products would be wrong; dequantize the model",

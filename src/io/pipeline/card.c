@@ -6,8 +6,8 @@
 
 #include "io/output/side_files.h"
 
-#define SECTION_START "\n<!-- libfp4 -->\n"
-#define SECTION_END   "<!-- /libfp4 -->\n"
+#define SECTION_START "\n<!-- libfp4 -->"
+#define SECTION_END   "<!-- /libfp4 -->"
 
 static void list_formats(FILE *stream, const fp4_checkpoint *checkpoint)
 {
@@ -42,7 +42,7 @@ static void write_section(FILE *stream, const fp4_plan *plan)
         has_input_scales |= weight->has_input_scale;
     fprintf(stream,
             SECTION_START
-            "## Quantization\n\nThis copy of the model was quantized with libfp4 %d.%d.%d. "
+            "\n## Quantization\n\nThis copy of the model was quantized with libfp4 %d.%d.%d. "
             "The rest of this card describes the original.\n\n",
             FP4_VERSION_MAJOR, FP4_VERSION_MINOR, FP4_VERSION_PATCH);
     list_formats(stream, checkpoint);
@@ -56,7 +56,7 @@ static void write_section(FILE *stream, const fp4_plan *plan)
     for (fp4_reader reader = FP4_READER_TRANSFORMERS; fp4_reader_name(reader); reader++)
         if (readers & 1U << reader)
             fprintf(stream, "- Loads in %s\n", fp4_reader_name(reader));
-    fputs(SECTION_END, stream);
+    fputs(SECTION_END "\n", stream);
 }
 
 static void write_card(FILE *stream, const fp4_mapping *card, const fp4_plan *plan)
@@ -66,9 +66,16 @@ static void write_card(FILE *stream, const fp4_mapping *card, const fp4_plan *pl
     const uint8_t *rest =
         start ? memmem(start, (size_t)(end - start), SECTION_END, strlen(SECTION_END)) : NULL;
 
+    /* Git or an editor may since have changed the ends of the section's lines. */
+    if (rest) {
+        start -= start > card->bytes && start[-1] == '\r';
+        rest += strlen(SECTION_END);
+        rest += rest < end && *rest == '\r';
+        rest += rest < end && *rest == '\n';
+    }
     fwrite(card->bytes, 1, (size_t)((rest ? start : end) - card->bytes), stream);
     if (rest)
-        fwrite(rest + strlen(SECTION_END), 1, (size_t)(end - rest) - strlen(SECTION_END), stream);
+        fwrite(rest, 1, (size_t)(end - rest), stream);
 
     /* A card with a NUL is in UTF-16, and our text would spoil it. */
     if (plan->checkpoint.format && !memchr(card->bytes, '\0', card->size))

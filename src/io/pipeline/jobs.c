@@ -217,8 +217,7 @@ static fp4_status regroup(builder *b, fp4_expert_name from, const fp4_expert_for
     if (fp4_has_quirk(&model->family, FP4_INTERLEAVES_GATES))
         return cannot_regroup(
             b, "their gates' rows are interleaved, and no reader would find them split");
-    if (fp4_find_sibling(model, name, "_proj", "_proj_bias") ||
-        fp4_find_sibling(model, name, "weight", "bias"))
+    if (fp4_has_bias(model, name))
         return cannot_regroup(b, "they have biases");
     if (fp4_entry_values(&item->entry) == 0 || (!item->naming && !item->entry.has_dtype))
         return cannot_regroup(b, "they are empty, or not of a floating-point type");
