@@ -4,7 +4,6 @@
  */
 #include "io/layout/guess.h"
 
-#define METADATA_KEY "_quantization_metadata"
 #define USUAL_PREFIX "model.diffusion_model."
 #define KNOWN_KEYS   "format full_precision_matrix_mult num_experts group_size orig_dtype"
 
@@ -23,7 +22,7 @@ static const fp4_naming namings[] = {
 static const json_t *listed_layers(const fp4_guess *guess, const fp4_file *file)
 {
     if (!json_object_get(guess->cache, file->path)) {
-        json_t *parsed = json_loads(fp4_file_property(file, METADATA_KEY), 0, NULL);
+        json_t *parsed = json_loads(fp4_file_property(file, FP4_COMFYUI_METADATA_KEY), 0, NULL);
         json_object_set_new_nocheck(guess->cache, file->path, parsed ? parsed : json_null());
     }
     return json_object_get(json_object_get(guess->cache, file->path), "layers");
@@ -86,7 +85,7 @@ static fp4_status recognise(fp4_guess *guess)
 {
     const fp4_array *array = guess->item.parts[FP4_MARKER] = fp4_find_part(guess, FP4_MARKER);
 
-    if (!array && !fp4_file_property(fp4_item_file(&guess->item), METADATA_KEY))
+    if (!array && !fp4_file_property(fp4_item_file(&guess->item), FP4_COMFYUI_METADATA_KEY))
         return FP4_OK;
 
     json_t *marker = read_marker(guess, array);
@@ -97,7 +96,5 @@ static fp4_status recognise(fp4_guess *guess)
 }
 
 const fp4_layout_class fp4_comfyui_layout = {
-    FP4_LAYOUT_COMFYUI, "comfyui",
-    FP4_SAFETENSORS,    namings,
-    recognise,          .metadata_keys = METADATA_KEY,
+    FP4_LAYOUT_COMFYUI, "comfyui", FP4_SAFETENSORS, namings, recognise, .settings = {0},
 };

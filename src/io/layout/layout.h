@@ -117,6 +117,10 @@ fp4_status fp4_read_quantization(fp4_model *model, fp4_io_error *error);
 #define FP4_STALE_CONFIG_KEYS    FP4_QUANTIZATION_KEYS " expert_dtype"
 #define FP4_MODELOPT_CONFIG_NAME "hf_quant_config.json"
 
+/* Metadata that would misdescribe any output, even if the input had no weight that it fitted. */
+#define FP4_COMFYUI_METADATA_KEY "_quantization_metadata"
+#define FP4_STALE_METADATA_KEYS  "quantization_config " FP4_COMFYUI_METADATA_KEY
+
 /* Makes an item of each quantized weight, and of each array that is part of none. */
 fp4_status fp4_find_items(fp4_model *model, fp4_io_error *error);
 

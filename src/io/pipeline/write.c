@@ -108,8 +108,8 @@ static void list_stale_keys(char *keys, size_t size, const fp4_plan *plan)
     for (size_t i = 0; i < plan->model->item_count && !of_input; i++)
         if (plan->model->items[i].naming)
             of_input = fp4_layout_class_of(plan->model->items[i].entry.layout)->metadata_keys;
-    snprintf(keys, size, FP4_OWN_KEYS " quantization_config %s %s", of_input ? of_input : "",
-             of_output ? of_output : "");
+    snprintf(keys, size, FP4_OWN_KEYS " " FP4_STALE_METADATA_KEYS " %s %s",
+             of_input ? of_input : "", of_output ? of_output : "");
 }
 
 static fp4_status fill_shard(fp4_destination *to, fp4_plan *plan, const shard *s, const totals *t)
