@@ -11,6 +11,7 @@ TEST(no_input_breaks_anything)
     glob_t found;
 
     assert_int_equal(glob(sample("../fuzz/*"), 0, NULL, &found), 0);
+    assert_int_equal(glob(sample("../../fuzz/seeds/*"), GLOB_APPEND, NULL, &found), 0);
     for (size_t i = 0; i < found.gl_pathc; i++) {
         size_t size;
         char *bytes = read_file(&size, found.gl_pathv[i]);
@@ -18,7 +19,7 @@ TEST(no_input_breaks_anything)
         LLVMFuzzerTestOneInput((const uint8_t *)bytes, size);
         free(bytes);
     }
-    assert_shell("test -f out-file && test -d out-folder");
+    assert_shell("test -f out-file && test -d out-folder && test -d out-described");
     globfree(&found);
 }
 

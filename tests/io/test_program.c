@@ -1,5 +1,5 @@
 /* The fp4 program, from a shell. */
-#include "support/files.h"
+#include "support/models.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -54,6 +54,11 @@ TEST(mistakes_exit_with_2)
         {"quantize a b --format nvfp4 --part 3/2", "from 1 to N"},
         {"quantize a b --format nvfp4 --rotate 48", "choose from 16, 32"},
         {"quantize a b --format nvfp4 --no-gptq", "goes with --calibration"},
+        {"quantize a b --format nvfp4 --for sglang", "choose from transformers, vllm"},
+        {"quantize a b --format nvfp4 --mix mlp", "--mix takes PATTERN=FORMAT"},
+        {"quantize a b --format nvfp4 --mix =mxfp4", "--mix takes PATTERN=FORMAT"},
+        {"quantize a b --format nvfp4 --mix mlp=fp5", "choose from mxfp4, nvfp4"},
+        {"quantize --format nvfp4 --dry-run", "IN is missing"},
         {"convert a b", "--layout is missing"},
         {"inspect a --force", "no option --force"},
         {"inspect a -f", "no option -f"},
@@ -124,6 +129,52 @@ TEST(a_model_goes_through_every_command)
     assert_printed("stdout", "down_proj.weight * BF16 * 16.4 kB  ?64, 128]");
     assert_int_equal(fp4("dequantize m d --force --dtype f32 --json"), 0);
     assert_json_file("stdout", "output_bytes", "156032");
+}
+
+TEST(the_summary_says_which_readers_load_the_output)
+{
+    write_family("qwen3_moe", MOE);
+    assert_int_equal(fp4("quantize in a --format nvfp4"), 0);
+    assert_printed("stdout", "in the modelopt layout*Loads in vllm.");
+    assert_int_equal(fp4("quantize in b --format mxfp4"), 0);
+    assert_printed("stdout", "Loads in transformers and vllm.");
+    assert_int_equal(fp4("quantize in c --format if4"), 0);
+    assert_printed("stdout", "No reader but libfp4");
+    assert_int_equal(fp4("quantize in d --format nvfp4 --for transformers --json"), 0);
+    assert_json_file("stdout", "layout", "'compressed-tensors'");
+    assert_json_file("stdout", "readers", "['transformers']");
+    assert_int_equal(fp4("convert b e --for mlx"), 0);
+    assert_printed("stdout", "in the mlx layout*Loads in mlx.");
+    assert_int_equal(fp4("quantize in f --format nvfp4 --for mlx --layout modelopt"), 1);
+    assert_printed("stderr", "mlx does not read this layout; choose --for vllm");
+}
+
+TEST(a_dry_run_prints_the_plan)
+{
+    const char *mixed = "--format mxfp4 --mix self_attn=mxfp8_e4m3 --mix o_proj=fp8_row";
+
+    write_family("llama", DECODER);
+    assert_int_equal(fp4(text_of("quantize in %s --dry-run", mixed)), 0);
+    assert_printed(
+        "stdout",
+        "lm_head.weight * head * F32 * the output head\n*up_proj.weight * linear * mxfp4 *"
+        "o_proj.weight * fp8_row *v_proj.weight * mxfp8_e4m3 *Nothing was written*7 of 10*would "
+        "become 30.2 kB");
+
+    /* 1,088 floats, 24,576 values of 4.25 bits, 8,192 of 8.25, and 4,096 bytes under 64 floats. */
+    assert_int_equal(fp4(text_of("quantize in out %s --dry-run --json", mixed)), 0);
+    assert_json_file("stdout", "output_bytes", "30208");
+    assert_json_file("stdout", "complete", "false");
+    assert_json_file("stdout", "plan/2",
+                     "{'name':'" LAYER_0 "mlp.down_proj.weight','role':'linear','format':'mxfp4','"
+                     "reason':'a linear weight','bytes':4352}");
+    assert_listing(".", "in stderr stdout");
+
+    assert_int_equal(fp4("quantize in out --format mxfp4 --mix o_proj=fp8_row"), 0);
+    assert_printed("stdout", "to mxfp4 (search) and fp8_row");
+    assert_types("out", "*o_proj*", "fp8_row");
+    assert_int_equal(fp4("dequantize out --dry-run"), 0);
+    assert_printed("stdout", "o_proj.weight * F32 *would have dequantized 7 of 10");
 }
 
 TEST(parts_may_run_at_once)
@@ -211,6 +262,8 @@ int main(void)
         scratch_test(mistakes_exit_with_2),
         scratch_test(quantize_searches_by_default_and_calibrates_on_request),
         scratch_test(a_model_goes_through_every_command),
+        scratch_test(the_summary_says_which_readers_load_the_output),
+        scratch_test(a_dry_run_prints_the_plan),
         scratch_test(parts_may_run_at_once),
         scratch_test(inspect_reports_each_invalid_scale_and_keeps_names_harmless),
         scratch_test(compare_pools_energies),

@@ -9,7 +9,15 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+enum {
+    GGUF_U32 = 4,
+    GGUF_F32 = 6,
+    GGUF_STRING = 8,
+    GGUF_ARRAY = 9
+};
+
 fp4_io_error io_error;
+fp4_written last_written;
 
 int enter_scratch(void **state)
 {
@@ -43,6 +51,11 @@ const char *text_of(const char *format, ...)
 const char *sample(const char *name)
 {
     return text_of("%s/checkpoints/%s", TEST_DATA_DIR, name);
+}
+
+const char *unpacked(const char *archive, const char *name)
+{
+    return text_of("%s/%s/%s", SCRATCH_DIR, archive, name);
 }
 
 int shell(const char *command)
@@ -169,6 +182,14 @@ static char *with_double_quotes(const char *text)
     return copy;
 }
 
+void write_json(const char *path, const char *text)
+{
+    char *json = with_double_quotes(text);
+
+    write_text(path, json);
+    free(json);
+}
+
 void write_raw_safetensors(const char *path, const char *header, size_t data_bytes)
 {
     FILE *file = fopen(path, "wb");
@@ -187,7 +208,50 @@ static void pad_to_64(FILE *file)
         fputc(0, file);
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): one level */
+static void put_gguf_value(FILE *file, const json_t *value)
+{
+    if (json_is_string(value)) {
+        put_string(file, json_string_value(value));
+    } else if (json_is_array(value)) {
+        put_number(file, json_is_string(json_array_get(value, 0)) ? GGUF_STRING : GGUF_U32, 4);
+        put_number(file, json_array_size(value), 8);
+        for (size_t i = 0; i < json_array_size(value); i++)
+            put_gguf_value(file, json_array_get(value, i));
+    } else if (json_is_real(value)) {
+        put_number(file, bits_of((float)json_real_value(value)), 4);
+    } else {
+        put_number(file, (uint64_t)json_integer_value(value), 4);
+    }
+}
+
+static void put_gguf_metadata(FILE *file, const char *metadata)
+{
+    char *text = with_double_quotes(metadata);
+    json_t *pairs = json_loads(text, 0, NULL);
+    const char *key;
+    json_t *value;
+
+    assert_int_equal(json_object_set_new(pairs, "general.alignment", json_integer(64)), 0);
+    put_number(file, json_object_size(pairs), 8);
+    json_object_foreach (pairs, key, value) {
+        const unsigned number_type = json_is_real(value) ? GGUF_F32 : GGUF_U32;
+        const unsigned plain_type = json_is_string(value) ? GGUF_STRING : number_type;
+
+        put_string(file, key);
+        put_number(file, json_is_array(value) ? GGUF_ARRAY : plain_type, 4);
+        put_gguf_value(file, value);
+    }
+    json_decref(pairs);
+    free(text);
+}
+
 void write_gguf(const char *path, const array *arrays)
+{
+    write_gguf_with(path, "{}", arrays);
+}
+
+void write_gguf_with(const char *path, const char *metadata, const array *arrays)
 {
     FILE *file = fopen(path, "wb");
     size_t count = 0;
@@ -198,10 +262,7 @@ void write_gguf(const char *path, const array *arrays)
     fputs("GGUF", file);
     put_number(file, 3, 4);
     put_number(file, count, 8);
-    put_number(file, 1, 8);
-    put_string(file, "general.alignment");
-    put_number(file, 4, 4);
-    put_number(file, 64, 4);
+    put_gguf_metadata(file, metadata);
     for (const array *a = arrays; a->name; a++) {
         put_string(file, a->name);
         put_number(file, rank_of(a), 4);
@@ -249,6 +310,23 @@ float number_in(safetensors file, const char *name)
 
     memcpy(&number, data_of(file, name, NULL), sizeof number);
     return number;
+}
+
+float *floats_in(safetensors file, const char *name, size_t *count)
+{
+    const char *type = "";
+    size_t size;
+    const char *data = data_of(file, name, &size);
+
+    json_unpack(file.header, "{s:{s:s}}", name, "dtype", &type);
+    assert_true(strcmp(type, "F32") == 0 || strcmp(type, "BF16") == 0);
+
+    const size_t width = type[0] == 'F' ? 4 : 2;
+    float *values = calloc(size / width + 1, sizeof *values);
+    *count = size / width;
+    for (size_t i = 0; i < *count; i++)
+        memcpy((char *)(values + i + 1) - width, data + i * width, width);
+    return values;
 }
 
 void free_safetensors(safetensors file)
@@ -316,21 +394,22 @@ fp4_status quantize(const char *in, const char *out, fp4_format format, fp4_layo
 {
     fp4_model *model = open_ok(in);
 
-    return closing(model, fp4_model_quantize(NULL, out, model, format, layout, options, &io_error));
+    return closing(
+        model, fp4_model_quantize(&last_written, out, model, format, layout, options, &io_error));
 }
 
 fp4_status dequantize(const char *in, const char *out, fp4_dtype dtype)
 {
     fp4_model *model = open_ok(in);
 
-    return closing(model, fp4_model_dequantize(NULL, out, model, dtype, NULL, &io_error));
+    return closing(model, fp4_model_dequantize(&last_written, out, model, dtype, NULL, &io_error));
 }
 
 fp4_status convert(const char *in, const char *out, fp4_layout layout)
 {
     fp4_model *model = open_ok(in);
 
-    return closing(model, fp4_model_convert(NULL, out, model, 0, layout, NULL, &io_error));
+    return closing(model, fp4_model_convert(&last_written, out, model, 0, layout, NULL, &io_error));
 }
 
 float *decode(const fp4_model *model, const char *name)

@@ -19,13 +19,17 @@ __attribute__((format(printf, 1, 2))) const char *text_of(const char *format, ..
 /* The path of a folder under tests/data/checkpoints. */
 const char *sample(const char *name);
 
+/* The path of a file or folder from tests/data/ARCHIVE.tar.xz. */
+const char *unpacked(const char *archive, const char *name);
+
 /* Runs a shell command, and returns its exit status. */
 int shell(const char *command);
 #define assert_shell(...) assert_int_equal(shell(text_of(__VA_ARGS__)), 0)
 
 void write_file(const char *path, const void *bytes, size_t size);
 void write_text(const char *path, const char *text);
-char *read_file(size_t *size, const char *path); /* with a NUL after it; the caller frees it */
+void write_json(const char *path, const char *text); /* in which ' stands for " */
+char *read_file(size_t *size, const char *path);     /* with a NUL after it; the caller frees it */
 
 typedef struct array {
     const char *name; /* NULL ends a list */
@@ -41,6 +45,9 @@ void write_safetensors(const char *path, const array *arrays);
 void write_raw_safetensors(const char *path, const char *header, size_t data_bytes);
 void write_gguf(const char *path, const array *arrays);
 
+/* `metadata` is a JSON object, as for write_json(), of strings, numbers and arrays. */
+void write_gguf_with(const char *path, const char *metadata, const array *arrays);
+
 typedef struct safetensors {
     char *bytes;
     json_t *header;
@@ -50,6 +57,8 @@ typedef struct safetensors {
 safetensors read_safetensors(const char *path);
 const void *data_of(safetensors file, const char *name, size_t *size); /* `size` may be NULL */
 float number_in(safetensors file, const char *name);
+/* An F32 or BF16 array. The caller frees it. */
+float *floats_in(safetensors file, const char *name, size_t *count);
 void free_safetensors(safetensors file);
 
 /* Compares compact JSON, in which ' stands for ". `keys` lead into the value, as in "a/b". */
@@ -78,6 +87,7 @@ void assert_matches(const char *text, const char *glob);
 fp4_model *open_ok(const char *path);
 
 /* Each opens a model, does one thing and closes it. */
+extern fp4_written last_written;
 fp4_status try_open(const char *path);
 fp4_status quantize(const char *in, const char *out, fp4_format format, fp4_layout layout,
                     const fp4_model_options *options);
