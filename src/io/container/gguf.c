@@ -123,7 +123,9 @@ static json_t *read_value(fp4_gguf_cursor *cursor, uint64_t type, size_t index)
     }
     if (type == FP4_GGUF_ARRAY)
         return json_array();
-    if (read_number(&number, cursor, type == FP4_GGUF_STRING ? 8 : number_size(type)))
+
+    const size_t size = type == FP4_GGUF_STRING ? 8 : number_size(type);
+    if (size == 0 || read_number(&number, cursor, size))
         return NULL;
     if (type != FP4_GGUF_STRING)
         return number_as_json(number, type);

@@ -172,7 +172,7 @@ static fp4_status wrong_kind(const fp4_model *model, const char *key, const char
 fp4_status fp4_model_config_number(double *number, const fp4_model *model, const char *key,
                                    fp4_io_error *error)
 {
-    json_t *value;
+    json_t *value = NULL;
 
     FP4_TRY(look_up(&value, number, model, key, error));
 
@@ -187,7 +187,7 @@ fp4_status fp4_model_config_text(char *text, size_t size, const fp4_model *model
                                  fp4_io_error *error)
 {
     fp4_status status = FP4_OK;
-    json_t *value;
+    json_t *value = NULL;
 
     FP4_TRY(look_up(&value, text, model, key, error));
 

@@ -85,7 +85,7 @@ bool fp4_is_at_risk(fp4_encoding encoding, const fp4_job *job, size_t expert)
      */
     const fp4_format_row *row = fp4_format_find(encoding.format);
     const fp4_minifloat *type = limiting_type(row);
-    const float least_safe = fp4_minifloat_decode(type, 1) * (row->scale_type ? 3 : 24);
+    const float least_safe = fp4_minifloat_decode(type, 1) * (row->scale_type ? 3.0F : 24.0F);
     const float top = top_of_range(encoding, job, expert);
 
     return job->measures[expert] > top ||

@@ -15,8 +15,8 @@ static void hash_text(uint64_t *hash, const char *text)
 /* Fine-tunes of one model differ only in their values, so the start, middle and end count. */
 static void hash_samples(uint64_t *hash, const fp4_store *store)
 {
-    for (const fp4_array *array = store->arrays; array < store->arrays + store->array_count;
-         array++) {
+    for (size_t i = 0; i < store->array_count; i++) {
+        const fp4_array *array = &store->arrays[i];
         const size_t size = fp4_min_size(array->bytes, SAMPLE_BYTES);
 
         hash_text(hash, array->name);
