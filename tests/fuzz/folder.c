@@ -27,7 +27,7 @@ typedef struct shard {
 static uint8_t *add_array(shard *s, const char *name, const char *type, json_t *shape, size_t bytes)
 {
     json_t *array = json_pack("{s:s, s:o, s:[II]}", "dtype", type, "shape", shape, "data_offsets",
-                              (json_int_t)s->size, (json_int_t)(s->size + bytes));
+                              (json_int_t)s->size, (json_int_t)s->size + (json_int_t)bytes);
 
     if (bytes > MAX_SHARD_BYTES - s->size || json_object_get(s->header, name)) {
         json_decref(array);

@@ -48,6 +48,22 @@ static void check_output(fp4_status status, const char *path)
     fp4_model_close(model);
 }
 
+/* Nothing in what we have quantized ourselves may look like another program's scheme. */
+static void check_quantized(fp4_status status, const char *path)
+{
+    fp4_model *model;
+    fp4_io_error error;
+
+    check_output(status, path);
+    if (status != FP4_OK)
+        return;
+    require(fp4_model_open(&model, path, &error) == FP4_OK, &error);
+    snprintf(error.message, sizeof error.message, "%s is not understood",
+             model->foreign ? model->foreign->entry.name : "the config");
+    require(!model->foreign && !model->config.unknown_setting, &error);
+    fp4_model_close(model);
+}
+
 static void ignore(void *context, const fp4_entry *entry, const fp4_error_stats *stats)
 {
     (void)context, (void)entry, (void)stats;
@@ -121,14 +137,14 @@ static void exercise(const fp4_model *model, const char *out, uint64_t seed)
     mix->format = pick_format(&seed);
     read_model(model);
     fp4_model_compare(ignore, model, &(fp4_candidate){.format = format}, 1, NULL, NULL);
-    check_output(fp4_model_quantize(NULL, out, model, format, 0, &options, NULL), out);
+    check_quantized(fp4_model_quantize(NULL, out, model, format, 0, &options, NULL), out);
     check_output(fp4_model_dequantize(NULL, out, model, FP4_BF16, &options, NULL), out);
 
     /* Most pairs of a layout and a reader are refused, so one of them is often left open. */
     options.reader = !layout || pick(&seed, 2) ? reader : FP4_READER_ANY;
 
     const fp4_layout given = options.reader && pick(&seed, 4) ? FP4_LAYOUT_NONE : layout;
-    check_output(fp4_model_quantize(NULL, out, model, format, given, &options, NULL), out);
+    check_quantized(fp4_model_quantize(NULL, out, model, format, given, &options, NULL), out);
     check_output(fp4_model_convert(NULL, out, model, 0, given, &options, NULL), out);
 }
 

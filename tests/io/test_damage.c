@@ -47,7 +47,7 @@ static fp4_status run(fp4_candidate how)
 }
 
 /* Gaussian values of deviation 0.02 * factor, and one outlier in k unless that is 0. */
-static float *write_model(float factor, float outlier)
+static float *write_weights(float factor, float outlier)
 {
     float *q = default_values(Q, VALUES);
     float *k = default_values(K, VALUES);
@@ -80,7 +80,7 @@ static double written_sqnr(const float *original)
 /* Returns whether the model was written. */
 static bool assert_sound_or_refused(fp4_candidate how, float factor, float outlier)
 {
-    float *q = write_model(factor, outlier);
+    float *q = write_weights(factor, outlier);
     const forecast f = predict(how);
     const bool is_written = run(how) == FP4_OK;
 
@@ -112,7 +112,7 @@ TEST(the_refusal_names_the_outlier)
 {
     const fp4_candidate how = {.format = FP4_NVFP4, .scale_rule = FP4_SCALE_SEARCH};
 
-    free(write_model(1, 6e4F));
+    free(write_weights(1, 6e4F));
     assert_refused(run(how), FP4_ERROR_BAD_REQUEST,
                    "destroy " Q "*60000*fused weight " K "*--exclude 'attn'");
     assert_shell("test ! -e out");

@@ -107,6 +107,18 @@ TEST(a_model_that_is_all_tower_is_quantized)
     assert_types("out", "*mystery*", "F32");
 }
 
+TEST(a_layer_with_an_unknown_tensor_is_packed_only_in_our_own_layout)
+{
+    write_family("llama", DECODER "down_proj.alpha:64 up_proj.bias:128");
+    assert_io_ok(quantize_anew(FP4_MXFP4, 0, defaults));
+    assert_types("out", "*down_proj*", "F32");
+    assert_types("out", "*up_proj.weight", "mxfp4");
+    assert_io_ok(quantize_anew(FP4_MXFP4, FP4_LAYOUT_LIBFP4, defaults));
+    assert_types("out", "*down_proj.weight", "mxfp4");
+    assert_io_ok(dequantize("out", "back", FP4_F32));
+    assert_refused(convert("out", "mlx", FP4_LAYOUT_MLX), FP4_ERROR_BAD_REQUEST, "of unknown use");
+}
+
 static float largest_in(const char *module, size_t count)
 {
     float *values = default_values(text_of("%s.weight", module), count);
@@ -264,6 +276,7 @@ int main(void)
         scratch_test(only_the_language_models_linear_layers_are_quantized),
         scratch_test(the_rest_can_be_asked_for),
         scratch_test(a_model_that_is_all_tower_is_quantized),
+        scratch_test(a_layer_with_an_unknown_tensor_is_packed_only_in_our_own_layout),
         scratch_test(siblings_with_one_input_share_a_tensor_scale),
         scratch_test(a_fused_group_is_quantized_whole_or_not_at_all),
         scratch_test(each_layout_mixes_the_formats_that_it_holds),

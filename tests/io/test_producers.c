@@ -48,9 +48,6 @@ static const checkpoint checkpoints[] = {
     {"torchao_nvfp4_swizzled", "torchao", "nvfp4", 0},
 };
 
-#define FOR_EACH_CHECKPOINT(c)                                                                     \
-    for (const checkpoint *c = checkpoints; c < checkpoints + COUNT_OF(checkpoints); c++)
-
 static const char *folder(const char *name)
 {
     return unpacked("producers", name);
@@ -108,8 +105,7 @@ static void assert_dequantizes_to(const char *in, const char *file, double toler
 
 TEST(each_weight_has_its_format_and_layout)
 {
-    FOR_EACH_CHECKPOINT(c)
-    {
+    for (const checkpoint *c = checkpoints; c < checkpoints + COUNT_OF(checkpoints); c++) {
         fp4_model *model = open_ok(folder(c->name));
         const char *formats = c->name;
 
@@ -148,8 +144,7 @@ static void assert_loads(const checkpoint *c, const fp4_model *model, const fp4_
 
 TEST(a_runtime_loads_the_producers_values)
 {
-    FOR_EACH_CHECKPOINT(c)
-    {
+    for (const checkpoint *c = checkpoints; c < checkpoints + COUNT_OF(checkpoints); c++) {
         fp4_model *model = open_ok(folder(c->name));
 
         for (size_t i = 0; i < fp4_model_count(model); i++)
@@ -161,14 +156,13 @@ TEST(a_runtime_loads_the_producers_values)
 
 TEST(dequantizing_gives_the_producers_values)
 {
-    FOR_EACH_CHECKPOINT(c)
-    assert_dequantizes_to(folder(c->name), text_of("%s.expected", c->name), c->tolerance);
+    for (const checkpoint *c = checkpoints; c < checkpoints + COUNT_OF(checkpoints); c++)
+        assert_dequantizes_to(folder(c->name), text_of("%s.expected", c->name), c->tolerance);
 }
 
 TEST(converting_keeps_the_producers_values)
 {
-    FOR_EACH_CHECKPOINT(c)
-    {
+    for (const checkpoint *c = checkpoints; c < checkpoints + COUNT_OF(checkpoints); c++) {
         /* Its inputs are FP8 under NVFP4 weights, which no config of ours can say. */
         if (strcmp(c->name, "modelopt_w4a8") == 0) {
             assert_refused(convert(folder(c->name), c->name, FP4_LAYOUT_LIBFP4),

@@ -14,7 +14,7 @@
     "*.svdquant_lora_a *.scale_weight"
 
 /* What a quantized layer may hold beside its weight, without changing the meaning of that. */
-#define HARMLESS_MEMBERS "*bias input_amax original_shape"
+#define HARMLESS_MEMBERS "weight *bias input_amax original_shape"
 
 static void view_as_matrices(fp4_entry *entry)
 {
@@ -181,8 +181,7 @@ static int by_name(const void *a, const void *b)
     return strcmp(((const fp4_entry *)a)->name, ((const fp4_entry *)b)->name);
 }
 
-/* Another program's layer may have a tensor that we do not know, such as a rotation of its inputs.
- */
+/* A layer may have a tensor that we do not know, such as a rotation of its inputs. */
 static void mark_unknown_member(fp4_model *model, const char *name)
 {
     const char *member = strrchr(name, '.');
@@ -191,7 +190,7 @@ static void mark_unknown_member(fp4_model *model, const char *name)
         return;
 
     const fp4_entry *weight = fp4_find_sibling(model, name, member, ".weight");
-    if (weight && weight->format && weight->layout != FP4_LAYOUT_LIBFP4)
+    if (weight)
         model->items[fp4_item_of(weight) - model->items].unknown_member = name;
 }
 
@@ -222,6 +221,12 @@ fp4_status fp4_find_items(fp4_model *model, fp4_io_error *error)
     return FP4_OK;
 }
 
+bool fp4_is_unexplained(const fp4_item *item)
+{
+    return item->unknown_member && item->entry.format &&
+           !fp4_layout_class_of(item->entry.layout)->takes_unknown_members;
+}
+
 const fp4_item *fp4_find_foreign_item(const fp4_model *model)
 {
     if (fp4_model_container(model) != FP4_SAFETENSORS)
@@ -229,7 +234,7 @@ const fp4_item *fp4_find_foreign_item(const fp4_model *model)
     for (const fp4_item *item = model->items; item < model->items + model->item_count; item++) {
         const char *name = item->entry.name;
 
-        if (item->unknown_member)
+        if (fp4_is_unexplained(item))
             return fp4_item_of(fp4_model_find(model, item->unknown_member));
         if (!item->naming && (fp4_matches_any(name, FOREIGN_PARTS) ||
                               (fp4_role_is_linear(item->entry.role) &&

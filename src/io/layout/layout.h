@@ -56,7 +56,8 @@ typedef struct fp4_layout_class {
     fp4_format table_format;   /* the default for token embeddings and the head; 0 for floats */
     bool takes_input_scales;
     bool takes_rotations;
-    bool readers_fuse; /* layers that they join must all have one format */
+    bool takes_unknown_members; /* no reader could mistake them for parts of a weight */
+    bool readers_fuse;          /* layers that they join must all have one format */
     /* The name of a layer's KV cache scale, with '?' for k or v; NULL if it has none. */
     const char *cache_scale_name;
 
@@ -123,6 +124,9 @@ fp4_status fp4_read_quantization(fp4_model *model, fp4_io_error *error);
 
 /* Makes an item of each quantized weight, and of each array that is part of none. */
 fp4_status fp4_find_items(fp4_model *model, fp4_io_error *error);
+
+/* Whether a quantized weight's unknown member may be part of how it was quantized. */
+bool fp4_is_unexplained(const fp4_item *item);
 
 /* A tensor that shows the model to be quantized in some way that we do not read; or NULL. */
 const fp4_item *fp4_find_foreign_item(const fp4_model *model);

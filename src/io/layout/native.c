@@ -70,6 +70,7 @@ const fp4_layout_class fp4_native_layout = {
     .naming_for = naming_for,
     .takes_input_scales = true,
     .takes_rotations = true,
+    .takes_unknown_members = true,
     .cache_scale_name = "?_scale",
     .make_config = make_config,
     .make_metadata = fp4_pytorch_metadata,

@@ -1,6 +1,8 @@
 /* Reads quantized weights. */
 #include "io/model/blocks.h"
 
+#include "io/layout/layout.h"
+
 #include <stdlib.h>
 
 static bool has_halves(const fp4_item *item, const fp4_array *numbers)
@@ -166,7 +168,7 @@ static fp4_status load_whole(fp4_tensor *tensor, const fp4_entry *entry, size_t 
         return FP4_FAIL(error, FP4_ERROR_BAD_REQUEST,
                         "%s: weight %s depends on the config's %s, which libfp4 does not apply",
                         entry->file, entry->name, item->model->config.unknown_setting);
-    if (item->unknown_member)
+    if (fp4_is_unexplained(item))
         return FP4_FAIL(error, FP4_ERROR_BAD_REQUEST,
                         "%s: weight %s may depend on %s, which libfp4 does not apply", entry->file,
                         entry->name, item->unknown_member);

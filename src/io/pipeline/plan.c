@@ -124,6 +124,8 @@ const char *fp4_plan_misfit(const fp4_plan *plan, const fp4_entry *entry, fp4_fo
         return is_turned ? "its output size is not a whole number of blocks" : FP4_RAGGED_BLOCKS;
     if (info->has_row_scales && cols > FP4_REGION_VALUES)
         return "its rows are too long to scale one by one";
+    if (fp4_item_of(entry)->unknown_member && !layout->takes_unknown_members)
+        return "its layer has another tensor, of unknown use";
     return layout->misfit ? layout->misfit(&plan->checkpoint, entry, format) : NULL;
 }
 
