@@ -14,7 +14,7 @@
     "*.svdquant_lora_a *.scale_weight"
 
 /* What a quantized layer may hold beside its weight, without changing the meaning of that. */
-#define HARMLESS_MEMBERS "*bias input_amax original_shape"
+#define HARMLESS_MEMBERS "weight *bias input_amax original_shape"
 
 static void view_as_matrices(fp4_entry *entry)
 {
@@ -181,6 +181,19 @@ static int by_name(const void *a, const void *b)
     return strcmp(((const fp4_entry *)a)->name, ((const fp4_entry *)b)->name);
 }
 
+/* A layer may have a tensor that we do not know, such as a rotation of its inputs. */
+static void mark_unknown_member(fp4_model *model, const char *name)
+{
+    const char *member = strrchr(name, '.');
+
+    if (!member || fp4_matches_any(member + 1, HARMLESS_MEMBERS) || fp4_is_cache_scale(name))
+        return;
+
+    const fp4_entry *weight = fp4_find_sibling(model, name, member, ".weight");
+    if (weight)
+        model->items[fp4_item_of(weight) - model->items].unknown_member = name;
+}
+
 fp4_status fp4_find_items(fp4_model *model, fp4_io_error *error)
 {
     fp4_store *store = &model->store;
@@ -202,20 +215,16 @@ fp4_status fp4_find_items(fp4_model *model, fp4_io_error *error)
         if (i > 0 && by_name(&model->items[i - 1], entry) == 0)
             return FP4_FAIL(error, FP4_ERROR_BAD_FILE, "%s holds %s in two forms", model->path,
                             entry->name);
+        if (!entry->format && fp4_model_container(model) == FP4_SAFETENSORS)
+            mark_unknown_member(model, entry->name);
     }
     return FP4_OK;
 }
 
-/* Another program's layer with a tensor that we do not know, such as a rotation of its inputs. */
-static bool is_unknown_member(const fp4_model *model, const char *name)
+bool fp4_is_unexplained(const fp4_item *item)
 {
-    const char *member = strrchr(name, '.');
-
-    if (!member || fp4_matches_any(member + 1, HARMLESS_MEMBERS) || fp4_is_cache_scale(name))
-        return false;
-
-    const fp4_entry *weight = fp4_find_sibling(model, name, member, ".weight");
-    return weight && weight->format && weight->layout != FP4_LAYOUT_LIBFP4;
+    return item->unknown_member && item->entry.format &&
+           !fp4_layout_class_of(item->entry.layout)->takes_unknown_members;
 }
 
 const fp4_item *fp4_find_foreign_item(const fp4_model *model)
@@ -225,10 +234,11 @@ const fp4_item *fp4_find_foreign_item(const fp4_model *model)
     for (const fp4_item *item = model->items; item < model->items + model->item_count; item++) {
         const char *name = item->entry.name;
 
-        if (!item->naming &&
-            (fp4_matches_any(name, FOREIGN_PARTS) || is_unknown_member(model, name) ||
-             (fp4_role_is_linear(item->entry.role) &&
-              fp4_type_is_quantized(item->parts[FP4_CODES]->type))))
+        if (fp4_is_unexplained(item))
+            return fp4_item_of(fp4_model_find(model, item->unknown_member));
+        if (!item->naming && (fp4_matches_any(name, FOREIGN_PARTS) ||
+                              (fp4_role_is_linear(item->entry.role) &&
+                               fp4_type_is_quantized(item->parts[FP4_CODES]->type))))
             return item;
     }
     return NULL;
