@@ -62,7 +62,8 @@ def run(folder):
 
 def check(fp4, source, expected, output, options):
     """Returns the figures of one output, and a list of its faults."""
-    readers = json.loads(write(fp4, "quantize", source, output, *options, "--json"))["readers"]
+    summary = json.loads(write(fp4, "quantize", source, output, *options, "--json"))
+    readers = summary["readers"]
     if "transformers" in readers:
         found, answer = run(output)
     else:
@@ -80,6 +81,7 @@ def check(fp4, source, expected, output, options):
         "not for transformers": "transformers" in readers or "--for" not in options,
     }
     figures = (
+        f"{summary['type']} in the {summary['layout']} layout, "
         f"{size(output) / 1e9:.2f} GB, {share:.3f} of the original, KL {divergence:.3f}, "
         f"answers {answer!r}{'' if 'transformers' in readers else ' (as its twin)'}"
     )

@@ -87,8 +87,8 @@ VARIANTS = [
     attention_in("fp8_row", "gemma3"),
     Case("llama", "mxfp4", *NVFP4_MLP, quick=True),
     Case("qwen3_moe", "mxfp4", *NVFP4_MLP),
-    Case("llama", "nvfp4", *PACKED_HEAD),
-    Case("qwen3", "nvfp4", *PACKED_HEAD, quick=True),
+    Case("llama", "nvfp4", *PACKED_HEAD, quick=True),
+    Case("qwen3", "nvfp4", *PACKED_HEAD),
     Case("gemma3", "mxfp4", *PACKED_HEAD),
     Case("llava", "nvfp4", *PACKED_HEAD),
     excluding("v_proj", "no-v", "llama", "nvfp4", quick=True),
@@ -240,7 +240,11 @@ class Checker:
             self.report(case, "default", first, default),
             self.report(case, "--for", second, aimed),
         )
-        return next(v for v in ("wrong", "right", "floats", "refused") if v in verdicts)
+        verdict = next(v for v in ("wrong", "right", "floats", "refused") if v in verdicts)
+        if verdict != "right" or verdicts[0] == "right":
+            return verdict
+        written = json.loads(second.stdout)["type"]
+        return "right with --for" + (f", as {written}" if written != case.format else "")
 
     @staticmethod
     def lists_us(process):

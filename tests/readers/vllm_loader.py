@@ -15,7 +15,7 @@ Each model is quantized to each format, by default and with `--for vllm`:
 
 A NAME is a family of families.py, or any folder in WORK/models/. The outputs stay in WORK/vllm/,
 and each family's verdicts go to WORK/vllm.json. The exit status is 1 if any case is wrong or
-unloadable, or if none ran. requirements-vllm.txt says how to install vLLM for this.
+unloadable, or if none ran. tests/readers/run installs vLLM for this.
 """
 
 import argparse
@@ -109,8 +109,8 @@ VARIANTS = [
     Case("qwen3_moe", "mxfp4", *NVFP4_MLP),
     Case("qwen3_moe", "nvfp4", *FP8_EXPERTS),
     Case("qwen3_moe", "mxfp4", *FP8_EXPERTS),
-    Case("llama", "nvfp4", *PACKED_HEAD),
-    Case("qwen3", "nvfp4", *PACKED_HEAD, quick=True),
+    Case("llama", "nvfp4", *PACKED_HEAD, quick=True),
+    Case("qwen3", "nvfp4", *PACKED_HEAD),
     Case("qwen3_vl", "mxfp4", *PACKED_HEAD),
     Case("llama", "nvfp4", *NO_V, quick=True),
     Case("qwen2_5_vl", "mxfp4", *NO_V),
@@ -139,6 +139,7 @@ LINEAR_KERNELS = (
 )
 # Marlin runs every one of these formats, on every GPU that vLLM supports.
 EXPERT_KERNELS = {
+    "select_deepseek_v4_mxfp4_moe_backend": ("mxfp4", "Mxfp4MoeBackend"),
     "select_fp8_moe_backend": ("fp8", "Fp8MoeBackend"),
     "select_mxfp4_moe_backend": ("mxfp4", "Mxfp4MoeBackend"),
     "select_mxfp8_moe_backend": ("fp8", "Fp8MoeBackend"),
@@ -468,7 +469,8 @@ class Checker:
             self.report(case, "default", first, default),
             self.report(case, "--for", second, aimed),
         )
-        return next(v for v in (*FAILURES, "right", "refused") if v in verdicts)
+        verdict = next(v for v in (*FAILURES, "right", "refused") if v in verdicts)
+        return "right with --for" if verdict == "right" != verdicts[0] else verdict
 
     def report(self, case, way, process, output):
         try:
