@@ -77,7 +77,9 @@ class Trial:
 
     def ours(self, format_name: str, *options: str | Path) -> Tensors:
         small, restored = self.args.work / "quantized", self.args.work / "restored"
-        self.fp4("quantize", "-qf", self.args.model, small, "--format", format_name, *options)
+        # Only `dequantize` reads it, and this layout takes every format and family, GPT-2 too.
+        options = ("--format", format_name, "--layout", "libfp4", *options)
+        self.fp4("quantize", "-qf", self.args.model, small, *options)
         self.fp4("dequantize", "-qf", small, restored, "--dtype", "f32")
         return judge.weights_of(judge.load_model(restored))
 
