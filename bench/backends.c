@@ -1,5 +1,5 @@
 /* Times every SIMD backend of this machine side by side. */
-#include "contender.h"
+#include "matmul/contender.h"
 #include "support.h"
 
 #include <math.h>
@@ -65,14 +65,17 @@ static double multiply(contender *c, const problem *p)
     const size_t calls = p->m > 8 ? 1 : 16;
 
     for (size_t i = 0; i < calls; i++)
-        c->kind->multiply(c, p, c->next_copy++ % c->copies);
+        c->kind->run(c, p);
     return 2e-9 * (double)(calls * p->m * SIDE * SIDE);
 }
 
 static void time_work(const struct work *work)
 {
-    const problem p = {SIDE, SIDE, inputs[FP4_F32], inputs[FP4_F32], output, work->m, 1};
-    contender c = {work->name, &libfp4_kind, work->format, work->in_place,
+    const problem p = {
+        {.rows = SIDE, .cols = SIDE}, inputs[FP4_F32], inputs[FP4_F32], output, work->m, 1};
+    contender c = {.kind = &libfp4_kind,
+                   .format = work->format,
+                   .in_place = work->in_place,
                    .activations = work->activations};
     double best[COUNT_OF(backends)] = {0};
     fp4_tensor w;

@@ -13,7 +13,8 @@
 
 typedef uint64_t vector __attribute__((vector_size(VECTOR_BYTES)));
 
-static inline void read_streams(const char *data, size_t size, size_t streams)
+__attribute__((always_inline)) static inline void read_streams(const char *data, size_t size,
+                                                               size_t streams)
 {
     const size_t length = size / streams;
     vector sums[2] = {{0}, {0}};
@@ -36,4 +37,13 @@ void read_one_stream(const void *data, size_t size)
 void read_four_streams(const void *data, size_t size)
 {
     read_streams(data, size, 4);
+}
+
+void read_in_streams(const void *data, size_t size, size_t streams)
+{
+    /* A constant number of streams lets the compiler unroll the loop over them. */
+#pragma GCC unroll 8
+    for (size_t count = 1; count <= MAX_STREAMS; count++)
+        if (count == streams)
+            read_streams(data, size, count);
 }

@@ -40,8 +40,17 @@ void *allocate(size_t size)
     return memset(memory, 1, size);
 }
 
-/* By truncation, which is as good as rounding for test data. */
-static uint16_t to_half(float value, fp4_dtype dtype)
+void *allocate_aligned(size_t size)
+{
+    const size_t line = 64;
+    void *memory = aligned_alloc(line, (size / line + 1) * line);
+
+    if (!memory)
+        fail("out of memory");
+    return memset(memory, 1, size);
+}
+
+uint16_t to_half(float value, fp4_dtype dtype)
 {
     uint32_t bits;
 
@@ -113,12 +122,12 @@ fp4_matmul_options product_options(fp4_activation_kind activations, fp4_format f
     };
 }
 
-static fp4_backend backend_named(const char *name)
+fp4_backend backend_named(const char *name)
 {
     for (fp4_backend b = FP4_BACKEND_SCALAR; fp4_backend_name(b); b++)
-        if (strcmp(name, fp4_backend_name(b)) == 0 && fp4_backend_available(b))
+        if (strcmp(name, fp4_backend_name(b)) == 0)
             return b;
-    fail("the only argument is a backend that this machine can run, such as avx2");
+    return FP4_BACKEND_AUTO;
 }
 
 void start_benchmark(int argc, char **argv)
@@ -133,6 +142,8 @@ void start_benchmark(int argc, char **argv)
     if (cpuinfo)
         fclose(cpuinfo);
     backend = argc > 1 ? backend_named(argc == 2 ? argv[1] : "") : fp4_backend_default();
+    if (backend == FP4_BACKEND_AUTO || !fp4_backend_available(backend))
+        fail("expected one backend that this machine can run, such as avx2");
     printf("%s; compiler %s; backend %s %s\n", cpu, __VERSION__, fp4_backend_name(backend),
            fp4_backend_extension(backend));
     fflush(stdout);

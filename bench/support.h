@@ -15,9 +15,13 @@ double now_in_seconds(void);
 
 _Noreturn void fail(const char *cause);
 
-/* These two exit on failure. */
+/* These three exit on failure. */
 void check(fp4_status status);
 void *allocate(size_t size); /* from malloc, as a user's would be, with every page touched */
+void *allocate_aligned(size_t size); /* the same, at the start of a cache line */
+
+/* By truncation, which is as good as rounding for test data. */
+uint16_t to_half(float value, fp4_dtype dtype);
 
 /* N(0, 1), repeating every 2^16 values. */
 void fill_gaussian(void *dst, fp4_dtype dtype, size_t count);
@@ -29,6 +33,7 @@ fp4_parallel_for thread_pool(int *threads);
 void start_benchmark(int argc, char **argv);
 fp4_backend chosen_backend(void);
 void choose_backend(fp4_backend other);
+fp4_backend backend_named(const char *name); /* FP4_BACKEND_AUTO if no backend has that name */
 
 /* With that backend and a workspace. FP4_ACT_QUANTIZED is to `format`. */
 fp4_matmul_options product_options(fp4_activation_kind activations, fp4_format format);
