@@ -5,13 +5,13 @@
  * Holding every peer at once would take many gigabytes. So each first takes a few turns against its
  * library's fastest so far, and stays for the rounds only if it comes close in some column.
  */
+#include "affinity.h"
 #include "table.h"
 
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #define WINDOW_SECONDS 0.001 /* the least that is timed: one short call could be lucky */
 #define TURN_SECONDS   0.003
@@ -98,27 +98,17 @@ static void verify(contender *c, const workload *w)
     }
 }
 
-/* One thread is timed by its CPU time, which leaves out the time slices of other programs. */
-static double read_clock(int threads)
-{
-    struct timespec now;
-
-    clock_gettime(threads == 1 ? CLOCK_THREAD_CPUTIME_ID : CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
-
 static void take_turn(cell *result, contender *c, const problem *p)
 {
     for (double spent = 0; spent < TURN_SECONDS;) {
-        const double end = now_in_seconds() + WINDOW_SECONDS; /* a clock that is cheaper to read */
-        const double start = read_clock(p->threads);
+        const double start = now_in_seconds();
         double work = 0;
+        double seconds = 0;
 
-        do
+        while (seconds < WINDOW_SECONDS) {
             work += c->kind->run(c, p);
-        while (now_in_seconds() < end);
-
-        const double seconds = read_clock(p->threads) - start;
+            seconds = now_in_seconds() - start;
+        }
         result->rate = fmax(result->rate, 1e-9 * work / seconds);
         result->seconds += seconds;
         spent += seconds;
@@ -129,6 +119,7 @@ static void prepare(contender *c, problem *p, column setting)
 {
     p->m = setting.m;
     p->threads = setting.threads;
+    place_threads(p->threads);
     if (c->kind->plan)
         c->kind->plan(c, p);
 }
@@ -220,6 +211,7 @@ static void time_rows(table *t, workload *w)
         run_round(t, &w->problem, round);
     for (size_t i = 0; i < t->row_count; i++)
         unload(&t->rows[i]);
+    place_threads(1);
 }
 
 void measure(table *t)

@@ -158,7 +158,7 @@ static void add_bandwidth(table *t)
 {
     for (size_t streams = 1; streams <= MAX_STREAMS; streams++)
         add_row(t, (contender){.kind = &read_kind, .only_m = 1, .streams = streams},
-                "read in %zu, GB/s", streams);
+                "read %zu-stream GB/s", streams);
 }
 
 static const layer square = {.rows = 4096, .cols = 4096};
@@ -177,7 +177,7 @@ static void add_main_table(void)
 
 static void add_batch_table(void)
 {
-    table *t = add_table("batches", "GFLOP/s", square, 10, (size_t[]){0});
+    table *t = add_table("batches", "GFLOP/s", square, 20, (size_t[]){0});
 
     for (size_t m = 2; m <= 32; m++)
         add_column(t, m, 1);
@@ -239,7 +239,7 @@ static void add_portable_table(void)
 
 static void add_thread_table(const char *name, const char *title, layer shape)
 {
-    table *t = add_table(name, title, shape, 12, (size_t[]){0});
+    table *t = add_table(name, title, shape, 24, (size_t[]){0});
 
     for (size_t m = 1; m <= 64; m *= 8) {
         add_column(t, m, 1);
