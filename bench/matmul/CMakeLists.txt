@@ -1,5 +1,5 @@
-add_executable(bench_matmul affinity.c libfp4.c main.c measure.c peak.c peers.c rates.c ratios.c
-                            streaming.c tables.c targets.c)
+add_executable(bench_matmul affinity.c heap.c libfp4.c main.c measure.c peak.c peers.c rates.c
+                            ratios.c streaming.c tables.c targets.c)
 set_source_files_properties(affinity.c PROPERTIES COMPILE_DEFINITIONS _GNU_SOURCE)
 target_link_libraries(bench_matmul PRIVATE bench_support ${CMAKE_DL_LIBS})
 set_target_properties(bench_matmul PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/..)

@@ -8,15 +8,13 @@
  * table, such as '4096x4096/ik Q4_K_R4'. It may stop at a slash or a space, and may hold the
  * shell's wildcards: gemv, 'gemm/?xfp4', 4096x4096/ggml.
  */
+#include "heap.h"
 #include "peers.h"
 #include "targets.h"
 
 #include <fnmatch.h>
 #include <stdio.h>
 #include <stdlib.h>
-#ifdef __GLIBC__
-#include <malloc.h>
-#endif
 
 static bool selects(const char *argument, const char *name)
 {
@@ -90,15 +88,6 @@ static void print_targets(char **names)
     }
 }
 
-/* Faulting in new pages for each contender would take longer than timing it. */
-static void keep_freed_memory(void)
-{
-#ifdef __GLIBC__
-    mallopt(M_MMAP_MAX, 0);
-    mallopt(M_TRIM_THRESHOLD, -1);
-#endif
-}
-
 int main(int argc, char **argv)
 {
     const bool has_backend = argc > 1 && backend_named(argv[1]) != FP4_BACKEND_AUTO;
@@ -106,7 +95,7 @@ int main(int argc, char **argv)
     char *everything[] = {"*", NULL};
     char **names = argc > first_name ? argv + first_name : everything;
 
-    keep_freed_memory();
+    prepare_heap();
     start_benchmark(first_name, argv);
     open_peers();
     build_tables();
