@@ -154,7 +154,8 @@ static _Noreturn void print_help(const command *c)
         used += printf("--%s %s", row->name, row->argument ? row->argument : "");
         if (used > HELP_COLUMN)
             used = printf("\n") - 1;
-        printf("%*s%s%s\n", HELP_COLUMN - used, "", row->help, row->choices ? ":" : "");
+        printf("%*s%s%s\n", used < HELP_COLUMN ? HELP_COLUMN - used : 2, "", row->help,
+               row->choices ? ":" : "");
         if (row->choices)
             print_wrapped(c == &convert_command && row->key == 'F'
                               ? "nvfp4, fp8_128x128, fp8_1x128"

@@ -138,8 +138,10 @@ static void print_readers(const outcome *o)
 
     for (fp4_reader reader = FP4_READER_TRANSFORMERS; fp4_reader_name(reader); reader++) {
         if (loads_in(o, reader)) {
+            const unsigned later = o->written.readers >> reader >> 1;
+
             printf("%s%s", separator, fp4_reader_name(reader));
-            separator = " and ";
+            separator = (later & (later - 1)) != 0 ? ", " : " and ";
         }
     }
     puts(o->written.readers ? "." : "No reader but libfp4 is known to load it.");

@@ -441,7 +441,7 @@ TEST(a_multimodal_model_ignores_modules_under_any_wrapper)
     assert_io_ok(quantize("in", "out", FP4_NVFP4, 0, NULL));
     assert_json_file("out/config.json", "quantization_config/ignore",
                      "['language_model.lm_head',"
-                     "'re:(model\\\\.|language_model\\\\.)*lm_head$']");
+                     "'re:(model\\\\.|language_model\\\\.)*(lm_head)$']");
 }
 
 int main(void)

@@ -34,8 +34,9 @@ bool fp4_mlx_needs_floats(const fp4_entry *entry);
 /* Whether a weight, or a stack of experts, has a bias beside it. */
 bool fp4_has_bias(const fp4_model *model, const char *name);
 
-/* The name that readers give the output head, which a file lacks if that is tied. */
+/* The names that readers give the output head, which a file lacks if that is tied. */
 #define FP4_USUAL_HEAD "lm_head"
+#define FP4_GGUF_HEAD  "output"
 
 /* The array that has `ending` after any name of this weight; NULL if there is none. */
 const fp4_array *fp4_find_statistic(const fp4_store *store, const char *weight, const char *ending);

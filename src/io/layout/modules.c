@@ -102,7 +102,7 @@ fp4_verdict fp4_judge_for_vllm(const fp4_checkpoint *checkpoint)
         if (weight->format == FP4_NVFP4 && fp4_has_quirk(family, FP4_VLLM_LACKS_NVFP4))
             verdict = FP4_REFUSING("cannot load this family in NVFP4");
         if (!weight->format && weight->is_regrouped && weight->rank == 3)
-            verdict = FP4_REFUSING("does not expect these experts in stacks");
+            return FP4_MISREADING("leaves these experts unloaded once they are stacked");
     }
     return verdict;
 }

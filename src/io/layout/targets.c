@@ -41,7 +41,7 @@ static void add_escaped(pattern *p, const char *name, size_t length)
 static json_t *add_pattern(json_t *layers, const char *module, bool is_experts)
 {
     const char *name = fp4_skip_wrappers(module);
-    pattern p = {ANY_WRAPPERS, strlen(ANY_WRAPPERS)};
+    pattern p = {"", 0};
     fp4_module_path split;
     char number[24] = "";
 
@@ -58,7 +58,7 @@ static json_t *add_pattern(json_t *layers, const char *module, bool is_experts)
         for (kept--; kept > 0 && split.rest[kept - 1] != '.';)
             kept--;
     add_escaped(&p, split.rest, kept);
-    add_text(&p, is_experts ? ANY_EXPERT "$" : "$");
+    add_text(&p, is_experts ? ANY_EXPERT : "");
 
     if (!json_object_get(layers, p.text))
         layers = fp4_json_set(layers, p.text, json_object());
@@ -80,6 +80,27 @@ static json_t *join_numbers(const char *text, json_t *numbers)
 
         json_t *longer = json_sprintf("%s%s%s%s%s", json_string_value(joined), separator, number,
                                       at ? "" : ")", at ? "" : gap + 1);
+        json_decref(joined);
+        joined = longer;
+    }
+    return joined;
+}
+
+/* transformers warns of each target that matches nothing, so all readers' names make a single one.
+ */
+static json_t *join_patterns(json_t *layers)
+{
+    json_t *joined = json_string(ANY_WRAPPERS);
+    const char *separator = "(";
+
+    for (void *at = json_object_iter(layers); at && joined; separator = "|") {
+        json_t *own = join_numbers(json_object_iter_key(at), json_object_iter_value(at));
+        at = json_object_iter_next(layers, at);
+
+        json_t *longer = own ? json_sprintf("%s%s%s%s", json_string_value(joined), separator,
+                                            json_string_value(own), at ? "" : ")$")
+                             : NULL;
+        json_decref(own);
         json_decref(joined);
         joined = longer;
     }
@@ -110,7 +131,8 @@ static void add_module(lister *l, const fp4_family *family, const char *module, 
 
         l->layers = add_pattern(l->layers, name, is_experts);
         /* vLLM takes a name without a dot for a part of a class's name too. */
-        if (is_experts || strchr(name, '.') || strcmp(name, FP4_USUAL_HEAD) == 0)
+        if (strcmp(name, module) == 0 &&
+            (is_experts || strchr(name, '.') || strcmp(name, FP4_USUAL_HEAD) == 0))
             l->list =
                 fp4_json_append(l->list, is_experts ? literal_experts(name) : json_string(name));
     }
@@ -130,9 +152,8 @@ json_t *fp4_list_targets(const fp4_checkpoint *checkpoint, fp4_weight_test *is_l
         if (is_listed(weight, context) && fp4_config_module(module, weight))
             add_module(&l, &checkpoint->model->family, module, fp4_is_routed(NULL, weight));
     }
-    for (void *at = json_object_iter(l.layers); at; at = json_object_iter_next(l.layers, at))
-        l.list = fp4_json_append(
-            l.list, join_numbers(json_object_iter_key(at), json_object_iter_value(at)));
+    if (json_object_size(l.layers) > 0)
+        l.list = fp4_json_append(l.list, join_patterns(l.layers));
     if (!l.layers)
         l.list = fp4_json_append(l.list, NULL);
     json_decref(l.layers);

@@ -204,6 +204,19 @@ static void note_choices(const fp4_plan *plan)
     }
 }
 
+/* Interleaved stacks stay in their layout, and that packs nothing else. */
+static fp4_status check_narrow_experts(const fp4_plan *plan, fp4_layout layout)
+{
+    const fp4_model *model = plan->model;
+
+    if (layout || !fp4_has_quirk(&model->family, FP4_INTERLEAVES_GATES))
+        return FP4_OK;
+    for (const fp4_item *item = model->items; item < model->items + model->item_count; item++)
+        if (item->entry.rank > 2)
+            FP4_TRY(fp4_check_source(plan, &item->entry));
+    return FP4_OK;
+}
+
 static fp4_status plan_quantizing(fp4_plan *plan, fp4_format format, fp4_layout layout)
 {
     const fp4_scale_rule rule = plan->options.scale_rule;
@@ -216,6 +229,7 @@ static fp4_status plan_quantizing(fp4_plan *plan, fp4_format format, fp4_layout 
             plan, mix->format, fp4_scale_rule_fits(rule, mix->format) ? rule : FP4_SCALE_STANDARD));
     FP4_TRY(fp4_rotate(NULL, NULL, FP4_F32, 0, 0, plan->options.rotation, NULL));
     FP4_TRY(fp4_check_quantizable(plan));
+    FP4_TRY(check_narrow_experts(plan, layout));
     FP4_TRY(fp4_plan_for_readers(plan, layout, fp4_choose_formats));
     FP4_TRY(fp4_plan_statistics(plan));
 

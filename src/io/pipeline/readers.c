@@ -50,11 +50,15 @@ static fp4_status build(const search *s, const fp4_layout_class *layout, fp4_rea
 }
 
 /* Fails if the plan is not right for a reader, or with FP4_READER_ANY for all. */
-static fp4_status check_readers(const fp4_plan *plan, fp4_reader wanted)
+static fp4_status check_readers(const search *s, fp4_reader wanted)
 {
+    const fp4_plan *plan = s->plan;
     const bool has_config = plan->model->config.main.text || plan->model->config.gguf;
 
-    for (fp4_reader reader = FIRST_READER; has_config && fp4_reader_name(reader); reader++) {
+    /* With no config, the family is unknown. That decides only a layout that was left to us. */
+    if (!has_config && (s->given || s->reader))
+        return FP4_OK;
+    for (fp4_reader reader = FIRST_READER; fp4_reader_name(reader); reader++) {
         const fp4_verdict verdict = fp4_judge(&plan->checkpoint, reader);
 
         if (wanted ? reader == wanted && verdict.kind != FP4_LOADS
@@ -77,7 +81,7 @@ static fp4_status try_layout(search *s, const fp4_layout_class *layout, fp4_read
 
     fp4_status status = build(s, layout, conventions);
     if (status == FP4_OK)
-        status = check_readers(plan, wanted);
+        status = check_readers(s, wanted);
     plan->error = kept;
     if (!s->fault.message[0])
         s->fault = fault;
@@ -147,9 +151,7 @@ static fp4_status find_layout(search *s)
     }
 
     const fp4_status status = try_given(s, first, FP4_READER_ANY);
-    if (!unloaded || (status == FP4_OK && fp4_plan_readers(s->plan)))
-        return status;
-    return try_given(s, unloaded, FP4_READER_ANY);
+    return status == FP4_OK || !unloaded ? status : try_given(s, unloaded, FP4_READER_ANY);
 }
 
 static bool works_with(const search *s, fp4_reader reader, fp4_format format)

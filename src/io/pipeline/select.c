@@ -48,7 +48,8 @@ static fp4_status check_pattern(bool *matches_linear, const fp4_plan *plan, cons
                                 bool excludes)
 {
     const fp4_model *model = plan->model;
-    const bool is_head = matches(pattern, FP4_USUAL_HEAD ".weight", false);
+    const bool is_head = matches(pattern, FP4_USUAL_HEAD ".weight", false) ||
+                         matches(pattern, FP4_GGUF_HEAD ".weight", false);
     bool matches_any = false;
 
     *matches_linear = false;

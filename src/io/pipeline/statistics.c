@@ -207,12 +207,12 @@ fp4_status fp4_plan_statistics(fp4_plan *plan)
     tally importance = {"importance",
                         {FP4_IMPORTANCE_ENDING, HESSIAN_ENDING},
                         false,
-                        "is it of another model?",
+                        "is it of another model, or of other layers?",
                         .store = s->imatrix ? &plan->imatrix : NULL};
     tally hessians = {"Hessian",
                       {HESSIAN_ENDING},
                       false,
-                      "is it of another model, or an imatrix?",
+                      "is it of another model or other layers, or an imatrix?",
                       .store = uses_gptq ? &plan->calibration : NULL};
     tally maxima = {"input maximum",
                     {AMAX_ENDING},
