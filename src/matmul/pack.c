@@ -40,7 +40,8 @@ fp4_panel fp4_weights_panel(const fp4_weights *weights, size_t row)
                        weights->step_bytes,
                        (uintptr_t)codes + PREFETCH_BYTES,
                        weights->step_bytes,
-                       (uintptr_t)scales + PREFETCH_BYTES / 8};
+                       (uintptr_t)scales + PREFETCH_BYTES / 8,
+                       true};
 }
 
 void fp4_clear_panel(const fp4_panel *panel)
@@ -90,7 +91,7 @@ void fp4_pack_rows(fp4_panel *panel, size_t lane, const fp4_view *rows, size_t c
         part_of_rows(rows->scales, rows->scales_stride, rows->rows, col / block * scale_bytes,
                      fp4_divide_up(panel->cols, block) * scale_bytes);
 
-    packer->pack(panel, lane, codes, scales, stages->interleave);
+    packer->pack(panel, lane, codes, stages->interleave);
     if (format->info.block_rows > 1)
         pack_tile_scales(panel, lane, rows, col);
     else if (scale_bytes > 0)

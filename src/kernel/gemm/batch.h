@@ -19,7 +19,7 @@
 #define FP4_SPAN_HALVES (FP4_SPAN / FP4_HALF_STEP)
 
 /* Enough to repay decoding the weights; few enough to stay in the second-level cache. */
-#define FP4_MAX_BATCH_ROWS ((size_t)64)
+#define FP4_MAX_BATCH_ROWS ((size_t)128)
 
 /* A batch of activations, from one of its spans on. */
 typedef struct fp4_batch {

@@ -1,6 +1,7 @@
 /*
- * The micro-kernel of FP4_FLOAT_BLOCKS, on FMAs. It takes weights from fp4_integer_packer and float
- * activations, and decodes each span of the weights to floats ahead of the batch's rows.
+ * The micro-kernel of FP4_FLOAT_BLOCKS, on FMAs. It takes weights from fp4_integer_packer, and
+ * float activations. A batch decodes each span once, ahead of its rows. For a few rows that costs
+ * too much, and weights are used as they are decoded.
  */
 #ifndef FP4_KERNEL_GEMM_FLOAT_BLOCKS_H
 #define FP4_KERNEL_GEMM_FLOAT_BLOCKS_H
@@ -13,14 +14,14 @@
 static const uint8_t top_bytes[][16] = {
     [FP4_GRID_E2M1] = {0, 0x3F, 0x40, 0x40, 0x40, 0x40, 0x41, 0x41, 0,    0xBF, 0xC0, 0xC0, 0xC0, 0xC0, 0xC1, 0xC1},
     [FP4_GRID_INT4] = {0, 0x3F, 0x40, 0x40, 0x40, 0x40, 0x40, 0x40, 0xC1, 0xC0, 0xC0, 0xC0, 0xC0, 0xC0, 0xC0, 0xBF},
-    [FP4_GRID_E2M0] = {0, 0x3F, 0x40, 0x40, 0,    0xBF, 0xC0, 0xC0, 0,    0x3F, 0x40, 0x40, 0,    0xBF, 0xC0, 0xC0},
-    [FP4_GRID_INT3] = {0, 0x3F, 0x40, 0x40, 0,    0xBF, 0xC0, 0xC0, 0,    0x3F, 0x40, 0x40, 0,    0xBF, 0xC0, 0xC0},
+    [FP4_GRID_E2M0] = {0, 0x3F, 0x40, 0x40, 0,    0xBF, 0xC0, 0xC0},
+    [FP4_GRID_INT3] = {0, 0x3F, 0x40, 0x40, 0,    0xBF, 0xC0, 0xC0},
 };
 static const uint8_t next_bytes[][16] = {
     [FP4_GRID_E2M1] = {0, 0x80, 0,    0x40, 0x80, 0xC0, 0,    0x40, 0,    0x80, 0,    0x40, 0x80, 0xC0, 0,    0x40},
     [FP4_GRID_INT4] = {0, 0x80, 0,    0x40, 0x80, 0xA0, 0xC0, 0xE0, 0,    0xE0, 0xC0, 0xA0, 0x80, 0x40, 0,    0x80},
-    [FP4_GRID_E2M0] = {0, 0x80, 0,    0x80, 0,    0x80, 0,    0x80, 0,    0x80, 0,    0x80, 0,    0x80, 0,    0x80},
-    [FP4_GRID_INT3] = {0, 0x80, 0,    0x40, 0,    0x80, 0,    0x40, 0,    0x80, 0,    0x40, 0,    0x80, 0,    0x40},
+    [FP4_GRID_E2M0] = {0, 0x80, 0,    0x80, 0,    0x80, 0,    0x80},
+    [FP4_GRID_INT3] = {0, 0x80, 0,    0x40, 0,    0x80, 0,    0x40},
 };
 /* clang-format on */
 
@@ -31,7 +32,7 @@ typedef struct float_tables {
 
 /* Eight nibbles of each row. */
 FP4_INLINE void nibbles_to_floats(vfloat values[8], vint word, float_tables tables, vint on_second,
-                                  code_kind kind)
+                                  scale_kind kind)
 {
     /* Interleaving spreads eight bytes over four lanes, so rows first give two to either half. */
     static const uint8_t by_pairs[16] = {0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15};
@@ -60,61 +61,109 @@ FP4_INLINE void bytes_to_floats(vfloat values[8], vint evens, vint odds)
         values[i] = vf_from_int(vi_right_signed(vi_left(i % 2 ? odds : evens, 24 - i / 2 * 8), 24));
 }
 
-FP4_INLINE void decode_to_floats(float_strips *out, const span_walk *walk, strips s,
-                                 const span_scales *scales, float_tables tables, code_kind kind)
+/* The eight weights of each row that are the `index`-th of a span. */
+FP4_INLINE void decode_eight(vfloat values[8], strips s, size_t index, size_t strip,
+                             float_tables tables, scale_kind kind)
+{
+    if (packed_bits(kind) == 8)
+        bytes_to_floats(values, load_word(s, 2 * index, strip), load_word(s, 2 * index + 1, strip));
+    else
+        nibbles_to_floats(values, load_word(s, index, strip), tables,
+                          on_second_grid(s, index / 2, strip, kind), kind);
+}
+
+FP4_INLINE void decode_to_floats(float_strips *out, strips s, float_tables tables, scale_decoder d,
+                                 scale_kind kind)
 {
     FP4_ROLLED
-    for (size_t first = 0; first < s.cols; first += FP4_HALF_STEP) {
-        prefetch_codes(walk, s, first, FP4_HALF_STEP, packed_bits(kind));
-        FP4_UNROLL
-        for (size_t i = 0; i < 2 * TILE_STRIPS; i++) {
-            const size_t col = first + i / TILE_STRIPS * 8;
-            const size_t strip = i % TILE_STRIPS;
+    for (size_t half = 0; half < s.halves; half++) {
+        prefetch_codes(s, half, 1, packed_bits(kind));
+        FOR_EACH_OUTPUT (word, strip, 2) {
             vfloat values[8];
 
-            if (kind == CODES_BYTES)
-                bytes_to_floats(values, load_word(s, col / 4, strip),
-                                load_word(s, col / 4 + 1, strip));
-            else
-                nibbles_to_floats(values, load_word(s, col / 8, strip), tables,
-                                  on_second_grid(scales, first / FP4_HALF_STEP, strip, kind), kind);
+            decode_eight(values, s, 2 * half + word, strip, tables, kind);
             FP4_UNROLL
-            for (size_t j = 0; j < 8; j++)
-                out->values[col + j][strip] = values[j];
+            for (size_t i = 0; i < 8; i++)
+                out->values[half * FP4_HALF_STEP + 8 * word + i][strip] = values[i];
+            out->scales[half][strip] = read_scale(s, half / block_halves(kind), strip, d, kind);
         }
-        memcpy(out->scales[first / FP4_HALF_STEP], scales->values[first / FP4_HALF_STEP],
-               sizeof out->scales[0]);
     }
-    pad_float_strips(out, s.cols);
+}
+
+#define FEW_FLOAT_ROWS (REGISTERS / 8)
+
+/* Strips and rows take turns, since each one's dot product is a single chain of FMAs. */
+FP4_INLINE void multiply_few_rows(float *sums, strips s, fp4_float_span *x, size_t rows,
+                                  float_tables tables, scale_decoder d, scale_kind kind)
+{
+    const size_t words = 2 * block_halves(kind);
+
+    FP4_ROLLED
+    for (size_t block = 0; block * block_halves(kind) < s.halves; block++) {
+        vfloat dots[FEW_FLOAT_ROWS][TILE_STRIPS];
+
+        prefetch_codes(s, block * block_halves(kind), block_halves(kind), packed_bits(kind));
+        FOR_EACH_OUTPUT (row, strip, rows)
+            dots[row][strip] = NO_PRODUCTS;
+        FP4_ROLLED
+        for (size_t word = block * words; word < (block + 1) * words; word++) {
+            vfloat values[TILE_STRIPS][8];
+
+            decode_eight(values[0], s, word, 0, tables, kind);
+            decode_eight(values[1], s, word, 1, tables, kind);
+            FP4_UNROLL
+            for (size_t i = 0; i < 8; i++) {
+                FOR_EACH_OUTPUT (row, strip, rows)
+                    dots[row][strip] = vf_in_order(
+                        vf_fma(values[strip][i], vf_splat(x[row][8 * word + i]), dots[row][strip]));
+            }
+        }
+        FOR_EACH_OUTPUT (row, strip, rows) {
+            float *sum = sums + row * FP4_PANEL_ROWS + strip * LANES;
+
+            vf_store(sum,
+                     vf_fma(dots[row][strip], read_scale(s, block, strip, d, kind), vf_load(sum)));
+        }
+    }
+}
+
+FP4_INLINE void multiply_float_blocks(fp4_sums *sums, const fp4_panel *weights, fp4_batch x,
+                                      float_strips decoded[PANEL_TILES], scale_decoder d,
+                                      scale_kind kind)
+{
+    const fp4_format_row *format = weights->format;
+    const float_tables tables = {tables_for(format, top_bytes), tables_for(format, next_bytes)};
+
+    for (span_walk walk = first_span(weights, x); walk.panel.cols > 0; next_span(&walk)) {
+        const size_t cols = strips_of(&walk, 0).halves * FP4_HALF_STEP;
+
+        prefetch_scales(&walk);
+        FP4_ROLLED
+        for (size_t tile = 0; tile < PANEL_TILES; tile++) {
+            const strips s = strips_of(&walk, tile);
+
+            if (x.rows > FEW_FLOAT_ROWS) {
+                decode_to_floats(&decoded[tile], s, tables, d, kind);
+                continue;
+            }
+#define TILE_OF_HEIGHT(height)                                                                     \
+    multiply_few_rows(*sums + s.lane, s, fp4_floats_of(walk.x), height, tables, d, kind)
+            SWITCH_ON_HEIGHT(x.rows, FEW_FLOAT_ROWS, TILE_OF_HEIGHT)
+#undef TILE_OF_HEIGHT
+        }
+        if (x.rows > FEW_FLOAT_ROWS)
+            multiply_floats(sums, decoded, walk.x, cols, block_halves(kind) * FP4_HALF_STEP);
+    }
 }
 
 fp4_gemm_kernel FP4_ISA_KERNEL(float_blocks);
 
 void FP4_ISA_KERNEL(float_blocks)(fp4_sums *sums, const fp4_panel *weights, fp4_batch x)
 {
-    const fp4_format_row *format = weights->format;
-    const scale_decoder decoder = scale_decoder_for(format);
-    const float_tables tables = {tables_for(format, top_bytes), tables_for(format, next_bytes)};
-    const code_kind kind = code_kind_of(format);
+    const scale_decoder decoder = scale_decoder_for(weights->format);
     float_strips decoded[PANEL_TILES];
-    span_scales scales;
 
-    for (span_walk walk = first_span(weights, x); walk.panel.cols > 0; next_span(&walk)) {
-        prefetch_scales(&walk);
-        FP4_ROLLED
-        for (size_t tile = 0; tile < PANEL_TILES; tile++) {
-            const strips s = strips_of(&walk, tile);
-
-            read_scales(&scales, s, decoder);
-            if (kind == CODES_NIBBLES)
-                decode_to_floats(&decoded[tile], &walk, s, &scales, tables, CODES_NIBBLES);
-            else if (kind == CODES_BYTES)
-                decode_to_floats(&decoded[tile], &walk, s, &scales, tables, CODES_BYTES);
-            else
-                decode_to_floats(&decoded[tile], &walk, s, &scales, tables, CODES_ON_TWO_GRIDS);
-        }
-        multiply_floats(sums, decoded, walk.x, strips_of(&walk, 0).cols, format->info.block_size);
-    }
+    SWITCH_ON_SCALES(decoder, multiply_float_blocks, sums, weights, x, decoded, decoder)
 }
 
 #endif

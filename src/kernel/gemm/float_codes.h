@@ -7,13 +7,11 @@
 #define FP4_KERNEL_GEMM_FLOAT_CODES_H
 
 #include "kernel/gemm/strip.h"
-#include "kernel/quant/scale_values.h"
 #include "kernel/vec/dtype.h"
 
 #define HALF_LINE (FP4_PANEL_ROWS * FP4_UNIT_HALF)
 
 #define F16_EXPONENT_BITS 5
-#define TABLE_ROWS        ((size_t)8)
 
 /* Any width of code fills whole 16-bit units in this many columns. */
 #define GROUP_COLS ((size_t)16)
@@ -57,14 +55,19 @@ FP4_INLINE f16_recipe f16_recipe_for(fp4_grid grid, uint32_t bits, float step)
                                        << FP4_F32_MANTISSA_BITS)};
 }
 
+/* How a block's factor and its scale are applied to its f16 values. */
+typedef enum scaling {
+    SCALE_IN_TURN, /* as the definition has it; only this allows for NaN and for a second grid */
+    SCALE_AT_ONCE, /* by their product, which is exact */
+    SCALE_SUMS /* not at all: their product is a power of two, and can wait for the dot product */
+} scaling;
+
 /* All of these are constants. */
 typedef struct code_form {
     uint32_t bits;
+    scaling scaling;
     fp4_dtype dtype; /* of unquantized weights */
     bool has_tables;
-    /* It allows for a second grid, and keeps the factors apart from the scales, which may be huge.
-     */
-    bool is_general;
 } code_form;
 
 /* What goes with the codes of one tile's span, for each block. */
@@ -98,13 +101,15 @@ FP4_INLINE vint look_up_code(vint table, vint code, uint32_t bits)
     return vb_look_up(table, vi_and(vh_right(code, 8 - bits), vh_splat(((1U << bits) - 1) << 8)));
 }
 
-FP4_INLINE vint to_f16(vint code, const f16_recipe *grid, uint32_t bits)
+FP4_INLINE vint to_f16(vint code, const f16_recipe *grid, uint32_t bits, scaling how)
 {
     if (bits <= 4)
         return look_up_code(grid->table, code, bits);
 
     const vint half = vi_and(vh_right_signed(code, grid->shift), grid->mask);
-    return bits < 8 ? half : vi_or(half, vi_and(vi_add(half, vh_splat(0x80)), grid->nan_bit));
+    return bits < 8 || how != SCALE_IN_TURN
+               ? half
+               : vi_or(half, vi_and(vi_add(half, vh_splat(0x80)), grid->nan_bit));
 }
 
 /* The weights of one column, under a tensor scale of 1. `first` starts its group. */
@@ -122,21 +127,27 @@ FP4_INLINE void decode_column(vfloat values[TILE_STRIPS], strips s, const float_
         return;
     }
 
-    const size_t block = (first + (form.is_general ? index / 8 * 8 : 0)) >> d->block_shift;
+    const size_t block =
+        (first + (form.scaling == SCALE_IN_TURN ? index / 8 * 8 : 0)) >> d->block_shift;
     const vint code = load_code(group, index, form.bits);
-    vint half = form.has_tables
-                    ? to_f16(look_up_code(d->blocks.choices[block], code, form.bits), &grids[0], 8)
-                    : to_f16(code, &grids[0], form.bits);
+    vint half = form.has_tables ? to_f16(look_up_code(d->blocks.choices[block], code, form.bits),
+                                         &grids[0], 8, form.scaling)
+                                : to_f16(code, &grids[0], form.bits, form.scaling);
 
-    if (form.is_general && form.bits < 8 && !form.has_tables)
-        half = vi_select(d->blocks.choices[block], to_f16(code, &grids[1], form.bits), half);
+    if (form.scaling == SCALE_IN_TURN && form.bits < 8 && !form.has_tables)
+        half = vi_select(d->blocks.choices[block], to_f16(code, &grids[1], form.bits, form.scaling),
+                         half);
     FP4_UNROLL
     for (size_t strip = 0; strip < TILE_STRIPS; strip++) {
         const vfloat value = vf_from_f16(half, strip);
 
-        values[strip] = form.is_general ? vf_mul(vf_mul(value, d->blocks.factors[block][strip]),
-                                                 d->blocks.scales[block][strip])
-                                        : vf_mul(value, d->blocks.products[block][strip]);
+        if (form.scaling == SCALE_IN_TURN)
+            values[strip] = vf_mul(vf_mul(value, d->blocks.factors[block][strip]),
+                                   d->blocks.scales[block][strip]);
+        else if (form.scaling == SCALE_AT_ONCE)
+            values[strip] = vf_mul(value, d->blocks.products[block][strip]);
+        else
+            values[strip] = value;
     }
 }
 
@@ -152,85 +163,10 @@ FP4_INLINE void start_decoder(float_decoder *d, const fp4_format_row *format)
         d->block_shift++;
     if (fp4_is_float_format(format))
         return;
+    memset(d->blocks.choices, 0, has_tables ? sizeof d->blocks.choices : 0);
     d->grids[0] = f16_recipe_for(format->grid, bits, 1);
     d->grids[1] =
         f16_recipe_for(fp4_block_grid(format, UINT8_MAX), bits, fp4_block_step(format, UINT8_MAX));
-}
-
-/* A tile of the format is 8 rows high, and so has a table of its own in each set of 16 bytes. */
-FP4_INLINE void read_tables(block_factors *out, strips s, size_t block)
-{
-    const fp4_format_row *format = s.format;
-    const size_t tile_bytes = format->info.scale_bytes;
-    const uint8_t *tiles =
-        s.scales + (block / 2 * FP4_PANEL_ROWS + s.lane) / TABLE_ROWS * tile_bytes;
-    uint8_t tables[TILE_LANES / TABLE_ROWS][16] = {0};
-    uint8_t scales[TILE_LANES];
-
-    FP4_UNROLL
-    for (size_t i = 0; i < TILE_LANES / TABLE_ROWS; i++)
-        memcpy(tables[i], tiles + i * tile_bytes, FP4_TABLE_ENTRIES);
-    out->choices[block] = vi_load(tables);
-    if (!fp4_table_is_scaled(format)) {
-        out->scales[block][0] = out->scales[block][1] = vf_splat(1);
-        return;
-    }
-    FP4_UNROLL
-    for (size_t row = 0; row < TILE_LANES; row++)
-        scales[row] = tiles[row / TABLE_ROWS * tile_bytes + FP4_TABLE_ENTRIES +
-                            row % TABLE_ROWS * 2 + block % 2];
-    FP4_UNROLL
-    for (size_t strip = 0; strip < TILE_STRIPS; strip++)
-        out->scales[block][strip] = vf_from_bits(minifloat_decode_magnitude(
-            &fp4_minifloats[FP4_E8M0], vi_load_bytes(scales + strip * LANES)));
-}
-
-FP4_INLINE vint load_scale_words(strips s, size_t block, size_t strip)
-{
-    const fp4_format_info *info = &s.format->info;
-    const size_t index = block * FP4_PANEL_ROWS + s.lane + strip * LANES;
-
-    if (info->scale_bytes <= 1)
-        return info->scale_bytes ? vi_load_bytes(s.scales + index) : vi_splat(0);
-    return info->block_rows > 1 ? vi_load_splat(s.scales + block * sizeof(float))
-                                : vi_load(s.scales + index * sizeof(float));
-}
-
-/* Returns whether each product of a factor and a scale is exact, and so can stand for both. */
-FP4_SHARED bool read_block_factors(float_decoder *d, strips s)
-{
-    const fp4_format_row format = *s.format; /* which no store can change */
-    const vint flag = vi_splat(fp4_second_grid_flag(&format));
-    block_factors *out = &d->blocks;
-    vint overflows = vi_splat(0);
-
-    s.format = &format;
-    for (size_t block = 0; block << d->block_shift < s.cols; block++) {
-        vint on_first[TILE_STRIPS] = {vi_splat(UINT32_MAX), vi_splat(UINT32_MAX)};
-
-        if (format.method == FP4_METHOD_TABLE)
-            read_tables(out, s, block);
-        FP4_UNROLL
-        for (size_t strip = 0; strip < TILE_STRIPS; strip++) {
-            if (format.method != FP4_METHOD_TABLE) {
-                const vint words = load_scale_words(s, block, strip);
-
-                out->scales[block][strip] = scale_values(&format, words);
-                on_first[strip] = vi_equal(vi_and(words, flag), vi_splat(0));
-            }
-            const vfloat factor = vf_select(on_first[strip], vf_splat(d->grids[0].factor),
-                                            vf_splat(d->grids[1].factor));
-            const vfloat product = vf_mul(out->scales[block][strip], factor);
-
-            out->factors[block][strip] = factor;
-            out->products[block][strip] = product;
-            overflows = vi_or(overflows, vi_equal(vi_bits(product), vi_splat(FP4_F32_INF)));
-        }
-        if (format.method != FP4_METHOD_TABLE && format.info.element_bits < 8)
-            out->choices[block] = vi_narrow(vi_and_not(vi_splat(UINT16_MAX), on_first[0]),
-                                            vi_and_not(vi_splat(UINT16_MAX), on_first[1]));
-    }
-    return format.second_grid == FP4_GRID_NONE && !vi_any(overflows);
 }
 
 #endif

@@ -14,11 +14,18 @@ typedef struct float_strips {
     vfloat scales[FP4_SPAN_HALVES][TILE_STRIPS]; /* of the block that starts at each half step */
 } float_strips;
 
-/* Fills a short span with blocks that add -0, which changes no sum. */
+/* What a dot product starts from. Adding a product to -0 leaves it as it is, even if it is a zero.
+ */
+#define NO_PRODUCTS vf_splat(-0.0F)
+
+FP4_INLINE vfloat vf_in_order(vfloat a)
+{
+    return vf_from_bits(vi_in_order(vi_bits(a)));
+}
+
+/* Fills a short span from `cols` on with zeros, and its absent steps with blocks that add -0. */
 FP4_INLINE void pad_float_strips(float_strips *w, size_t cols)
 {
-    if (cols == FP4_SPAN)
-        return;
     memset(w->values[cols], 0, (FP4_SPAN - cols) * sizeof w->values[0]);
     for (size_t half = fp4_divide_up(cols, FP4_STEP) * 2; half < FP4_SPAN_HALVES; half++)
         w->scales[half][0] = w->scales[half][1] = vf_splat(-0.0F);
@@ -32,7 +39,7 @@ FP4_INLINE size_t blocks_at_once(size_t rows)
 /* Takes column `col` of each block into the dot products, which go block by block, then row by row.
  */
 FP4_INLINE void add_column(vfloat dots[][TILE_STRIPS], const float_strips *w, fp4_float_span *x,
-                           size_t rows, size_t col, size_t block, bool is_first)
+                           size_t rows, size_t col, size_t block)
 {
     FP4_UNROLL
     for (size_t i = 0; i < blocks_at_once(rows) * rows; i++) {
@@ -41,8 +48,7 @@ FP4_INLINE void add_column(vfloat dots[][TILE_STRIPS], const float_strips *w, fp
 
         FP4_UNROLL
         for (size_t strip = 0; strip < TILE_STRIPS; strip++)
-            dots[i][strip] = is_first ? vf_mul(w->values[at][strip], activation)
-                                      : vf_fma(w->values[at][strip], activation, dots[i][strip]);
+            dots[i][strip] = vf_fma(w->values[at][strip], activation, dots[i][strip]);
     }
 }
 
@@ -58,10 +64,13 @@ FP4_INLINE void float_tile(float *sums, const float_strips *w, fp4_float_span *x
         for (size_t at = 0; rows > 1 && at < rows * at_once * block * sizeof(float);
              at += FP4_CACHE_LINE)
             prefetch((uintptr_t)(x + rows) + first * rows * sizeof(float) + at);
-        add_column(dots, w, x, rows, first, block, true);
+        FOR_EACH_OUTPUT (dot, strip, at_once * rows)
+            dots[dot][strip] = NO_PRODUCTS;
         FP4_ROLLED
-        for (size_t col = first + 1; col < first + block; col++)
-            add_column(dots, w, x, rows, col, block, false);
+        for (size_t col = first; col < first + block; col += 2) {
+            add_column(dots, w, x, rows, col, block);
+            add_column(dots, w, x, rows, col + 1, block);
+        }
         FP4_UNROLL
         for (size_t i = 0; i < at_once * rows * TILE_STRIPS; i++) {
             const size_t dot = i / TILE_STRIPS;
@@ -102,13 +111,15 @@ FP4_INLINE void integers_to_floats(fp4_float_span dst, fp4_integer_span x)
                                  vf_splat(x.scales[0][i / FP4_HALF_STEP])));
 }
 
-/* For all rows of a batch, of either kind. */
-FP4_SHARED void multiply_floats(fp4_sums *sums, const float_strips w[PANEL_TILES], fp4_batch x,
+/* For all rows of a batch, of either kind. The weights from `cols` on count as zeros. */
+FP4_SHARED void multiply_floats(fp4_sums *sums, float_strips w[PANEL_TILES], fp4_batch x,
                                 size_t cols, size_t block)
 {
     const tiling t = tiling_for(x.rows, FLOAT_TILE_ROWS);
     _Alignas(FP4_CACHE_LINE) fp4_float_span converted[FLOAT_TILE_ROWS];
 
+    for (size_t tile = 0; cols < FP4_SPAN && tile < PANEL_TILES; tile++)
+        pad_float_strips(&w[tile], cols);
     for (size_t tile = 0, row = 0; tile < t.tiles; tile++) {
         const size_t rows = t.height + (tile < t.taller);
 

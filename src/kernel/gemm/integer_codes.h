@@ -3,27 +3,14 @@
 #define FP4_KERNEL_GEMM_INTEGER_CODES_H
 
 #include "kernel/gemm/integer_scales.h"
+#include "kernel/vec/dot.h"
 
-#define WORD_LINE (FP4_PANEL_ROWS * FP4_UNIT_WORD)
+#define WORD_LINE  (FP4_PANEL_ROWS * FP4_UNIT_WORD)
+#define HALF_FOURS (FP4_HALF_STEP / 4) /* the vectors that hold a half step of a strip */
 
-typedef enum code_kind {
-    CODES_NIBBLES,
-    CODES_ON_TWO_GRIDS, /* nibbles whose block's scale says which table they index */
-    CODES_BYTES
-} code_kind;
-
-FP4_INLINE code_kind code_kind_of(const fp4_format_row *format)
+FP4_INLINE size_t packed_bits(scale_kind kind)
 {
-    if (format->info.element_bits == 8)
-        return CODES_BYTES;
-    return format->info.element_bits == 4 && format->second_grid != FP4_GRID_NONE
-               ? CODES_ON_TWO_GRIDS
-               : CODES_NIBBLES;
-}
-
-FP4_INLINE size_t packed_bits(code_kind kind)
-{
-    return kind == CODES_BYTES ? 8 : 4;
+    return kind == SCALES_F16 ? 8 : 4;
 }
 
 /* A byte for each nibble, on the first grid and on the second. */
@@ -31,21 +18,44 @@ typedef struct nibble_tables {
     vint of_grid[2];
 } nibble_tables;
 
-/* `by_grid` has 16 bytes for each grid. A 3-bit code's grid is told by its nibble's top bit. */
+/* `by_grid` has 16 bytes for each grid of nibbles. */
 FP4_INLINE nibble_tables tables_for(const fp4_format_row *format, const void *by_grid)
 {
-    static const uint8_t has_top_bit[16] = {0,    0,    0,    0,    0,    0,    0,    0,
-                                            0xFF, 0xFF, 0xFF, 0xFF, 0xFF, 0xFF, 0xFF, 0xFF};
     const uint8_t *tables = by_grid;
 
     if (format->info.element_bits == 8)
         return (nibble_tables){{vi_splat(0), vi_splat(0)}};
+    return (nibble_tables){{vb_repeat(tables + 16 * (size_t)format->grid),
+                            vb_repeat(tables + 16 * (size_t)fp4_block_grid(format, UINT8_MAX))}};
+}
 
-    const vint first = vb_repeat(tables + 16 * (size_t)format->grid);
-    const vint second = vb_repeat(tables + 16 * (size_t)fp4_block_grid(format, UINT8_MAX));
+/* Those of fp4_grid_integers, with an offset added. */
+FP4_INLINE nibble_tables integer_tables(const fp4_format_row *format, int8_t offset)
+{
+    const nibble_tables tables = tables_for(format, fp4_grid_integers);
+    const vint minus_offset = vb_splat((int8_t)-offset);
+
     return (nibble_tables){
-        {format->info.element_bits == 3 ? vi_select(vb_repeat(has_top_bit), second, first) : first,
-         second}};
+        {vb_sub(tables.of_grid[0], minus_offset), vb_sub(tables.of_grid[1], minus_offset)}};
+}
+
+/* The same, as dot_add() takes them. */
+FP4_INLINE nibble_tables dot_tables(const fp4_format_row *format)
+{
+    return integer_tables(format, form_of_dots() == DOT_SIGNED ? 0 : FP4_WEIGHT_OFFSET);
+}
+
+/* What a dot product of a row's nibbles starts from, over one or two half steps. */
+FP4_INLINE vdot start_dot(fp4_integer_span x, size_t row, size_t half, size_t halves)
+{
+    const int32_t *starts =
+        DOT_HAS_WIDE_SUMS ? &x.starts[row][half] : (void *)x.split_starts[row][half];
+
+    if (form_of_dots() == DOT_SIGNED)
+        return dot_start(vi_splat(0));
+
+    const vdot start = dot_start(vi_load_splat(starts));
+    return halves == 2 ? dot_join(start, dot_start(vi_load_splat(starts + 1))) : start;
 }
 
 FP4_INLINE vint load_word(strips s, size_t word, size_t strip)
@@ -55,19 +65,14 @@ FP4_INLINE vint load_word(strips s, size_t word, size_t strip)
 
 /* For the low or the high nibble of each byte. `on_second` masks bytes. */
 FP4_INLINE vint look_up_nibbles(vint codes, size_t nibble, nibble_tables tables, vint on_second,
-                                code_kind kind)
+                                scale_kind kind)
 {
     const vint index = nibble ? vb_high_nibbles(codes) : vi_and(codes, vb_splat(0xF));
     const vint first = vb_look_up(tables.of_grid[0], index);
 
-    return kind == CODES_ON_TWO_GRIDS
+    return kind == SCALES_FLAGGED
                ? vi_select(on_second, vb_look_up(tables.of_grid[1], index), first)
                : first;
-}
-
-FP4_INLINE vint on_second_grid(const span_scales *scales, size_t half, size_t strip, code_kind kind)
-{
-    return kind == CODES_ON_TWO_GRIDS ? scales->on_second[half][strip] : vi_splat(0);
 }
 
 #endif

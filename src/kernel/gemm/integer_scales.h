@@ -9,13 +9,6 @@
 /* E4M3 and UE5M3 have this many. */
 #define SCALE_MANTISSA_BITS 3
 
-/* Each is given for every half step, whatever the format's block. */
-typedef struct span_scales {
-    vint values[FP4_SPAN_HALVES][TILE_STRIPS];    /* floats, or multipliers */
-    vint on_second[FP4_SPAN_HALVES][TILE_STRIPS]; /* a mask, if there is a second grid */
-    vfloat units[TILE_STRIPS];                    /* what a multiplier of 1 is worth */
-} span_scales;
-
 FP4_INLINE const uint8_t *scales_at(strips s, size_t block, size_t strip, size_t bytes)
 {
     return s.scales + (block * FP4_PANEL_ROWS + s.lane + strip * LANES) * bytes;
@@ -46,20 +39,12 @@ FP4_INLINE vfloat e8m0_value(vint fields)
     return vf_from_bits(vi_max(fields, vi_splat(FP4_E8M0_LEAST)));
 }
 
-FP4_INLINE void put_scale(vint dst[FP4_SPAN_HALVES][TILE_STRIPS], size_t index, size_t block,
-                          size_t strip, vint value)
-{
-    FP4_UNROLL
-    for (size_t i = 0; i < block / FP4_HALF_STEP; i++)
-        dst[index * (block / FP4_HALF_STEP) + i][strip] = value;
-}
-
 typedef enum scale_kind {
     SCALES_E8M0,
     SCALES_MINIFLOAT,
     SCALES_FLAGGED, /* the same, with a sign bit that selects the second grid */
     SCALES_BF16,
-    SCALES_F16,
+    SCALES_F16, /* over codes of a whole byte; all others are over nibbles */
     SCALES_F32
 } scale_kind;
 
@@ -87,57 +72,55 @@ FP4_INLINE scale_decoder scale_decoder_for(const fp4_format_row *format)
     return d;
 }
 
-FP4_INLINE void read_scales_as(span_scales *out, strips s, scale_decoder d, scale_kind kind,
-                               size_t block)
+/* Each kind of scale goes with one size of block. */
+FP4_INLINE size_t block_halves(scale_kind kind)
+{
+    return kind == SCALES_E8M0 || kind == SCALES_BF16 || kind == SCALES_F16 ? 2 : 1;
+}
+
+/* A mask of the rows whose block is on the second grid. */
+FP4_INLINE vint on_second_grid(strips s, size_t block, size_t strip, scale_kind kind)
+{
+    if (kind != SCALES_FLAGGED)
+        return vi_splat(0);
+    return vi_greater(vi_load_bytes(scales_at(s, block, strip, 1)), vi_splat(INT8_MAX));
+}
+
+/* fp4_integer_scale() of a block of the span. */
+FP4_INLINE vfloat read_scale(strips s, size_t block, size_t strip, scale_decoder d, scale_kind kind)
 {
     const vfloat unit = vf_splat(d.units[0]);
-    /* The first grid's unit is a power of two. */
-    const vint rebias_with_unit = vi_splat(d.rebias + fp4_to_bits(d.units[0]) - fp4_to_bits(1));
 
-    FP4_ROLLED
-    for (size_t index = 0; index < s.cols / block; index++) {
-        FP4_UNROLL
-        for (size_t strip = 0; strip < TILE_STRIPS; strip++) {
-            const vint codes = vi_load_bytes(scales_at(s, index, strip, 1));
-            vfloat value;
+    /* The grids of these two are integers, with a unit of 1. */
+    if (kind == SCALES_BF16)
+        return vf_load_bf16(scales_at(s, block, strip, 2));
+    if (kind == SCALES_F16)
+        return vf_load_f16(scales_at(s, block, strip, 2));
+    if (kind == SCALES_F32)
+        return vf_mul(vf_load(scales_at(s, block, strip, 4)), unit);
 
-            if (kind == SCALES_E8M0) {
-                value = vf_mul(e8m0_value(scale_fields(codes, true)), unit);
-            } else if (kind == SCALES_MINIFLOAT) {
-                value = rebiased(scale_fields(codes, false), rebias_with_unit, false);
-            } else if (kind == SCALES_FLAGGED) {
-                const vint on_second = vi_greater(codes, vi_splat(INT8_MAX));
-                const vint fields = scale_fields(vi_and(codes, vi_splat(INT8_MAX)), false);
+    const vint codes = vi_load_bytes(scales_at(s, block, strip, 1));
+    if (kind == SCALES_E8M0)
+        return vf_mul(e8m0_value(scale_fields(codes, true)), unit);
+    if (kind == SCALES_MINIFLOAT) /* whose unit is a power of two */
+        return rebiased(scale_fields(codes, false),
+                        vi_splat(d.rebias + fp4_to_bits(d.units[0]) - fp4_to_bits(1)), false);
+    return vf_mul(
+        rebiased(scale_fields(vi_and(codes, vi_splat(INT8_MAX)), false), vi_splat(d.rebias), false),
+        vf_select(on_second_grid(s, block, strip, kind), vf_splat(d.units[1]), unit));
+}
 
-                put_scale(out->on_second, index, block, strip, on_second);
-                value = vf_mul(rebiased(fields, vi_splat(d.rebias), false),
-                               vf_select(on_second, vf_splat(d.units[1]), unit));
-            } else if (kind == SCALES_F32) {
-                value = vf_mul(vf_load(scales_at(s, index, strip, 4)), unit);
-            } else { /* their grids are integers, with a unit of 1 */
-                value = kind == SCALES_BF16 ? vf_load_bf16(scales_at(s, index, strip, 2))
-                                            : vf_load_f16(scales_at(s, index, strip, 2));
-            }
-            put_scale(out->values, index, block, strip, vi_bits(value));
-        }
+/* clang-format off */
+/* Runs a function with a decoder's kind as its last argument, and as a constant. */
+#define SWITCH_ON_SCALES(decoder, function, ...)                                                   \
+    switch ((decoder).kind) {                                                                      \
+    case SCALES_E8M0:      function(__VA_ARGS__, SCALES_E8M0);      break;                         \
+    case SCALES_MINIFLOAT: function(__VA_ARGS__, SCALES_MINIFLOAT); break;                         \
+    case SCALES_FLAGGED:   function(__VA_ARGS__, SCALES_FLAGGED);   break;                         \
+    case SCALES_BF16:      function(__VA_ARGS__, SCALES_BF16);      break;                         \
+    case SCALES_F16:       function(__VA_ARGS__, SCALES_F16);       break;                         \
+    case SCALES_F32:       function(__VA_ARGS__, SCALES_F32);       break;                         \
     }
-}
-
-/* Gives fp4_integer_scale() of each block. Each kind of scale goes with one size of block. */
-FP4_SHARED void read_scales(span_scales *out, strips s, scale_decoder d)
-{
-    if (d.kind == SCALES_E8M0)
-        read_scales_as(out, s, d, SCALES_E8M0, FP4_STEP);
-    else if (d.kind == SCALES_MINIFLOAT)
-        read_scales_as(out, s, d, SCALES_MINIFLOAT, FP4_HALF_STEP);
-    else if (d.kind == SCALES_FLAGGED)
-        read_scales_as(out, s, d, SCALES_FLAGGED, FP4_HALF_STEP);
-    else if (d.kind == SCALES_BF16)
-        read_scales_as(out, s, d, SCALES_BF16, FP4_STEP);
-    else if (d.kind == SCALES_F16)
-        read_scales_as(out, s, d, SCALES_F16, FP4_STEP);
-    else
-        read_scales_as(out, s, d, SCALES_F32, FP4_HALF_STEP);
-}
+/* clang-format on */
 
 #endif

@@ -54,27 +54,18 @@ static size_t integer_step_bytes(const fp4_format_row *format)
     return FP4_PANEL_ROWS * FP4_STEP / (format->info.element_bits == 8 ? 1 : 2);
 }
 
-static void widen_to_nibbles(uint8_t *dst, fp4_byte_rows codes, fp4_byte_rows scales,
-                             const fp4_format_row *format)
+static void widen_to_nibbles(uint8_t *dst, fp4_byte_rows codes)
 {
-    const uint32_t flag = fp4_second_grid_flag(format);
-    const size_t block_words = format->info.block_size / 8;
-
     for (size_t row = 0; row < codes.rows; row++) {
         const uint8_t *src = codes.data + row * codes.stride;
         uint8_t *word = dst + row * FP4_UNIT_WORD;
 
-        for (size_t block = 0; block < scales.bytes; block++) {
-            const uint32_t flags =
-                scales.data[row * scales.stride + block] & flag ? 0x88888888U : 0;
+        for (const uint8_t *end = src + codes.bytes; src < end; src += 3, word += WORD_LINE) {
+            uint32_t bits = src[0] | (uint32_t)src[1] << 8 | (uint32_t)src[2] << 16;
 
-            for (size_t i = 0; i < block_words; i++, src += 3, word += WORD_LINE) {
-                uint32_t bits = src[0] | (uint32_t)src[1] << 8 | (uint32_t)src[2] << 16;
-
-                bits = (bits & 0x00000FFF) | (bits & 0x00FFF000) << 4;
-                bits = (bits & 0x003F003F) | (bits & 0x0FC00FC0) << 2;
-                fp4_store_le32(word, (bits & 0x07070707) | (bits & 0x38383838) << 1 | flags);
-            }
+            bits = (bits & 0x00000FFF) | (bits & 0x00FFF000) << 4;
+            bits = (bits & 0x003F003F) | (bits & 0x0FC00FC0) << 2;
+            fp4_store_le32(word, (bits & 0x07070707) | (bits & 0x38383838) << 1);
         }
     }
 }
@@ -95,13 +86,13 @@ static void narrow_from_nibbles(uint8_t *codes, const fp4_panel *panel, size_t r
 }
 
 static void pack_integers(const fp4_panel *panel, size_t row, fp4_byte_rows codes,
-                          fp4_byte_rows scales, fp4_interleave_kernel *interleave)
+                          fp4_interleave_kernel *interleave)
 {
     const size_t bits = panel->format->info.element_bits;
     uint8_t *dst = panel->codes + row * FP4_UNIT_WORD;
 
     if (bits == 3)
-        widen_to_nibbles(dst, codes, scales, panel->format);
+        widen_to_nibbles(dst, codes);
     else
         interleave(dst, codes, bits == 8 ? FP4_UNIT_INT8_WORD : FP4_UNIT_WORD);
 }
@@ -132,11 +123,10 @@ static size_t float_step_bytes(const fp4_format_row *format)
 }
 
 static void pack_floats(const fp4_panel *panel, size_t row, fp4_byte_rows codes,
-                        fp4_byte_rows scales, fp4_interleave_kernel *interleave)
+                        fp4_interleave_kernel *interleave)
 {
     const fp4_unit unit = panel->format->info.element_bits == 32 ? FP4_UNIT_WORD : FP4_UNIT_HALF;
 
-    (void)scales;
     interleave(panel->codes + row * unit, codes, unit);
 }
 

@@ -26,6 +26,7 @@ typedef struct fp4_panel {
     uintptr_t next_codes;
     size_t next_step_bytes;
     uintptr_t next_scales;
+    bool is_valid; /* its scales and codes are known to be finite */
 } fp4_panel;
 
 /* Unquantized weights, as formats without a scale. They are indexed by dtype. */
@@ -112,8 +113,8 @@ typedef void fp4_interleave_kernel(uint8_t *dst, fp4_byte_rows src, fp4_unit uni
 typedef struct fp4_packer {
     bool (*takes)(const fp4_format_row *format);
     size_t (*step_bytes)(const fp4_format_row *format);
-    /* Fills the rows of `panel` from `row` on. `scales` are those of the same plain rows. */
-    void (*pack)(const fp4_panel *panel, size_t row, fp4_byte_rows codes, fp4_byte_rows scales,
+    /* Fills the rows of `panel` from `row` on. */
+    void (*pack)(const fp4_panel *panel, size_t row, fp4_byte_rows codes,
                  fp4_interleave_kernel *interleave);
     /* Gives back one row's plain codes, for all of the panel's columns. */
     void (*unpack)(uint8_t *codes, const fp4_panel *panel, size_t row);
@@ -121,7 +122,7 @@ typedef struct fp4_packer {
 
 /*
  * For formats of small integers: words, which hold four bytes of a row for a dot product. A 3-bit
- * code gets a nibble, whose top bit says that its block is on the second grid.
+ * code gets a nibble.
  */
 extern const fp4_packer fp4_integer_packer;
 
@@ -142,8 +143,8 @@ FP4_INLINE bool fp4_fits_integers(const fp4_format_row *format)
 static const int8_t fp4_grid_integers[][16] = {
     [FP4_GRID_E2M1] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12},
     [FP4_GRID_INT4] = {0, 1, 2, 3, 4, 5, 6, 7, -8, -7, -6, -5, -4, -3, -2, -1},
-    [FP4_GRID_E2M0] = {0, 1, 2, 4, 0, -1, -2, -4, 0, 1, 2, 4, 0, -1, -2, -4},
-    [FP4_GRID_INT3] = {0, 1, 2, 3, 0, -1, -2, -3, 0, 1, 2, 3, 0, -1, -2, -3},
+    [FP4_GRID_E2M0] = {0, 1, 2, 4, 0, -1, -2, -4},
+    [FP4_GRID_INT3] = {0, 1, 2, 3, 0, -1, -2, -3},
 };
 
 /* What the integer 1 is worth under a scale of 1. */

@@ -19,8 +19,7 @@
     default: /* NOLINT(bugprone-branch-clone): heights above `most` are left empty */              \
     HEIGHT_CASE(1, most, TILE)  HEIGHT_CASE(2, most, TILE)  HEIGHT_CASE(3, most, TILE)             \
     HEIGHT_CASE(4, most, TILE)  HEIGHT_CASE(5, most, TILE)  HEIGHT_CASE(6, most, TILE)             \
-    HEIGHT_CASE(7, most, TILE)  HEIGHT_CASE(8, most, TILE)  HEIGHT_CASE(9, most, TILE)             \
-    HEIGHT_CASE(10, most, TILE) HEIGHT_CASE(11, most, TILE) HEIGHT_CASE(12, most, TILE)            \
+    HEIGHT_CASE(7, most, TILE)  HEIGHT_CASE(8, most, TILE)                                         \
     }
 #define HEIGHT_CASE(height, most, TILE)                                                            \
     case height: if ((height) <= (most)) TILE((height) <= (most) ? (height) : 1); break;
@@ -32,7 +31,9 @@ typedef struct strips {
     const uint8_t *codes;  /* of the panel's first row */
     const uint8_t *scales; /* likewise */
     size_t lane;
-    size_t cols; /* in whole steps */
+    size_t halves;  /* of its steps */
+    uintptr_t next; /* the tile's share of the memory that is wanted soon */
+    size_t next_half_bytes;
 } strips;
 
 /* Cuts rows into tiles of at most a height. They differ by one row at most, since low ones are
@@ -81,9 +82,15 @@ FP4_INLINE void next_span(span_walk *walk)
 FP4_INLINE strips strips_of(const span_walk *walk, size_t tile)
 {
     const fp4_panel *panel = &walk->panel;
+    const size_t next_half_bytes = panel->next_step_bytes / (2 * PANEL_TILES);
 
-    return (strips){panel->format, panel->codes, panel->scales, tile * TILE_LANES,
-                    fp4_min_size(FP4_SPAN, fp4_divide_up(panel->cols, FP4_STEP) * FP4_STEP)};
+    return (strips){panel->format,
+                    panel->codes,
+                    panel->scales,
+                    tile * TILE_LANES,
+                    2 * fp4_divide_up(fp4_min_size(panel->cols, FP4_SPAN), FP4_STEP),
+                    panel->next_codes + tile * FP4_SPAN_HALVES * next_half_bytes,
+                    next_half_bytes};
 }
 
 FP4_INLINE void prefetch_scales(const span_walk *walk)
@@ -93,19 +100,22 @@ FP4_INLINE void prefetch_scales(const span_walk *walk)
 }
 
 /*
- * Asks for as many codes as a tile reads in `count` columns from `first` on, so that requests are
+ * Asks for as many codes as a tile reads in `count` half steps from `half` on, so that requests are
  * spread evenly over the work. `bits` is that of a packed code.
  */
-FP4_INLINE void prefetch_codes(const span_walk *walk, strips s, size_t first, size_t count,
-                               size_t bits)
+FP4_INLINE void prefetch_codes(strips s, size_t half, size_t count, size_t bits)
 {
-    const size_t done = s.lane * FP4_SPAN + first * TILE_LANES;
-    const uintptr_t from =
-        walk->panel.next_codes + done * walk->panel.next_step_bytes / (FP4_PANEL_ROWS * FP4_STEP);
-
     FP4_UNROLL
-    for (size_t at = 0; at < count * TILE_LANES * bits / 8; at += FP4_CACHE_LINE)
-        prefetch(from + at);
+    for (size_t at = 0; at < count * FP4_HALF_STEP * TILE_LANES * bits / 8; at += FP4_CACHE_LINE)
+        prefetch(s.next + half * s.next_half_bytes + at);
 }
+
+/* clang-format off */
+/* NOLINTBEGIN(bugprone-macro-parentheses): it declares them */
+#define FOR_EACH_OUTPUT(row, strip, rows)                                                          \
+    FP4_UNROLL for (size_t row = 0; row < (rows); row++)                                           \
+    FP4_UNROLL for (size_t strip = 0; strip < TILE_STRIPS; strip++)
+/* NOLINTEND(bugprone-macro-parentheses) */
+/* clang-format on */
 
 #endif

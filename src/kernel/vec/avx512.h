@@ -55,6 +55,11 @@ FP4_INLINE void   vi_store(void *dst, vint a)         { _mm512_storeu_si512(dst,
 FP4_INLINE void   vi_store_bytes(void *dst, vint a)   { _mm_storeu_si128(dst, _mm512_cvtepi32_epi8(a)); }
 /* clang-format on */
 
+FP4_INLINE vint vb_load_at_most_32(const void *src)
+{
+    return _mm512_zextsi256_si512(_mm256_loadu_si256(src));
+}
+
 FP4_INLINE vint vi_load_signed_bytes(const void *src)
 {
     return _mm512_cvtepi8_epi32(_mm_loadu_si128(src));

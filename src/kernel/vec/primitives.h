@@ -129,6 +129,16 @@ FP4_INLINE vfloat vf_load(const void *src)
     return vf_from_bits(vi_load(src));
 }
 
+/* The bytes of a wider vector beyond those are anything. */
+#ifdef WIDE_VECTORS
+FP4_INLINE vint vb_load_at_most_32(const void *src);
+#else
+FP4_INLINE vint vb_load_at_most_32(const void *src)
+{
+    return vi_load(src);
+}
+#endif
+
 FP4_INLINE vint lane_numbers(void)
 {
     static const uint32_t numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
