@@ -49,6 +49,13 @@ static inline __m512i emulated_cvtps_epi32(__m512 a)
         .integers;
 }
 
+static inline __m512i emulated_sra_epi32(__m512i a, __m128i count)
+{
+    return (emulated){
+        .halves = {_mm256_sra_epi32(HALF(a, 0), count), _mm256_sra_epi32(HALF(a, 1), count)}}
+        .integers;
+}
+
 static inline __m512 emulated_permutevar_ps(__m512 a, __m512i index)
 {
     return (emulated){.float_halves = {_mm256_permutevar_ps(FLOAT_HALF(a, 0), HALF(index, 0)),
@@ -105,6 +112,8 @@ static inline int32_t emulated_reduce_max_epi32(__m512i a)
 
 #undef _mm256_dpbusd_avx_epi32
 #define _mm256_dpbusd_avx_epi32 simde_mm256_dpbusd_epi32
+#undef _mm256_dpwssd_avx_epi32
+#define _mm256_dpwssd_avx_epi32(sum, a, b) _mm256_add_epi32(sum, _mm256_madd_epi16(a, b))
 #undef _mm512_shuffle_f32x4
 #define _mm512_shuffle_f32x4 simde_mm512_shuffle_f32x4
 #undef _mm512_maskz_cvtps_ph
@@ -112,6 +121,7 @@ static inline int32_t emulated_reduce_max_epi32(__m512i a)
 #define _mm512_madd_epi16                      simde_mm512_madd_epi16
 #define _mm512_cvtepi32_ps                     emulated_cvtepi32_ps
 #define _mm512_cvtps_epi32                     emulated_cvtps_epi32
+#define _mm512_sra_epi32                       emulated_sra_epi32
 #define _mm512_permutevar_ps                   emulated_permutevar_ps
 #define _mm512_cvtph_ps                        emulated_cvtph_ps
 #define _mm512_maskz_cvtps_ph(all, a, nearest) emulated_cvtps_ph(a)
