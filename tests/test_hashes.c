@@ -56,12 +56,13 @@ static void check_halves(const fp4_tensor *w, const way *how, fp4_dtype dtype, c
 
 static void check_products(const fp4_tensor *w, const way *how)
 {
-    static const char *const names[] = {"floats", "int8", "quantized"};
-    fp4_matmul_options options = {.backend = backend_under_test()};
+    static const char *const names[] = {"floats", "int8", "quantized", "int8_fast"};
     fp4_weights *packed;
 
-    assert_ok(fp4_weights_pack(&packed, w, &(fp4_pack_options){.backend = options.backend}));
-    for (; options.activations <= FP4_ACT_QUANTIZED; options.activations++) {
+    assert_ok(fp4_weights_pack(&packed, w, &(fp4_pack_options){.backend = backend_under_test()}));
+    for (size_t kind = 0; kind < COUNT_OF(names); kind++) {
+        fp4_matmul_options options = {(fp4_activation_kind)kind, .backend = backend_under_test()};
+
         if (options.activations == FP4_ACT_QUANTIZED) {
             options.activation_format = how->format;
             options.activation_rule = how->rule;

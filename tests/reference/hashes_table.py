@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from .codecs import BFLOAT16, FLOAT16, Floats
 from .data import Row, fnv1a
 from .formats import VARIANTS
-from .matmul import matmul_float, matmul_int8, matmul_quantized, weighted_sum
+from .matmul import matmul_float, matmul_int8, matmul_int8_fast, matmul_quantized, weighted_sum
 from .tensor import float_bytes, pack
 
 M, ROWS, COLS = 19, 70, 840
@@ -49,6 +49,7 @@ def rows() -> Iterator[Row]:
             "floats": float_bytes(matmul_float(x, weights)),
             "int8": float_bytes(matmul_int8(x, weights)),
             "quantized": float_bytes(matmul_quantized(x, weights, rule)),
+            "int8_fast": float_bytes(matmul_int8_fast(x, weights)),
         }
         for name, result in results.items():
             yield variant, name, fnv1a(result)

@@ -1,5 +1,7 @@
 """The order of operations of docs/products.md, for the formats whose blocks are small integers."""
 
+from fractions import Fraction
+
 import numpy as np
 
 from .codecs import E2M1, INT8, Floats, round_to
@@ -7,6 +9,7 @@ from .quantizers import divide_or_zero
 from .tensor import Rule, Tensor, block_amax, to_blocks
 
 ACTIVATION_BLOCK_SIZE = 32
+SPAN = 128
 
 
 def fma(a: Floats, b: Floats, c: Floats) -> Floats:
@@ -76,11 +79,44 @@ def matmul_float(x: Floats, weights: Tensor) -> Floats:
     return sum_blocks(fma_chain(w[..., 0] * q[..., 0], w[..., 1:], q[..., 1:]), s, weights)
 
 
+def to_int8(x: Floats, block_size: int) -> tuple[Floats, Floats]:
+    """Returns each block's integers q and its scale t."""
+    blocks = to_blocks(x, block_size)
+    scales = block_amax(blocks) / INT8.largest
+    return round_to(INT8, divide_or_zero(blocks, scales)), scales
+
+
 def matmul_int8(x: Floats, weights: Tensor) -> Floats:
     """Multiplies as FP4_ACT_INT8 does."""
-    blocks = to_blocks(x, ACTIVATION_BLOCK_SIZE)
-    scales = block_amax(blocks) / INT8.largest
-    return matmul_integers(round_to(INT8, divide_or_zero(blocks, scales)), scales, weights)
+    return matmul_integers(*to_int8(x, ACTIVATION_BLOCK_SIZE), weights)
+
+
+def nearest_float32(exact: Fraction) -> float:
+    """Rounds once, with ties to even. The denominator must be a power of two."""
+    exponent = exact.numerator.bit_length() - exact.denominator.bit_length()
+    last_place = Fraction(2) ** max(exponent - 23, -149)
+    return float(round(exact / last_place) * last_place)
+
+
+def matmul_int8_fast(x: Floats, weights: Tensor) -> Floats:
+    """Multiplies as FP4_ACT_INT8_FAST does, for weights whose block scales take one byte."""
+    q, t = to_int8(x, SPAN)
+    w, s = integer_operand(weights)
+    if weights.integer_steps is not None:  # IF formats are summed block by block
+        q, t = regroup(q, t, ACTIVATION_BLOCK_SIZE)
+        steps = -(-weights.cols // ACTIVATION_BLOCK_SIZE)
+        return matmul_integers(q[:, :steps], t[:, :steps, np.newaxis], weights)
+
+    blocks = w.shape[1]
+    per_span = SPAN // weights.format.block_size
+    q = q.reshape(len(x), -1, weights.format.block_size)[:, :blocks]
+    dots = np.einsum("mbi,rbi->mrb", q.astype(np.int64), w.astype(np.int64))
+    spans = np.zeros((len(x), len(w), t.shape[1]), dtype=np.float32)
+    for i, row, span in np.ndindex(spans.shape):
+        inside = range(span * per_span, min((span + 1) * per_span, blocks))
+        terms = (Fraction(float(s[row, b, 0])) * int(dots[i, row, b]) for b in inside)
+        spans[i, row, span] = nearest_float32(sum(terms, Fraction(0)))
+    return sum_blocks(spans, t[:, np.newaxis, :, 0], weights)
 
 
 def matmul_quantized(x: Floats, weights: Tensor, rule: Rule) -> Floats:
