@@ -5,6 +5,7 @@
 #include "support/pool.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 typedef struct mixture {
     size_t experts;
@@ -37,6 +38,55 @@ static void check_outputs(const float *y, const float *x, mixture shape, const r
         }
         operand_free(token);
     }
+}
+
+/* Each token adds its experts in the order of their indexes, and equal ones as it chose them. */
+static void sum_choices(float *sums, const float *outputs, mixture shape,
+                        const fp4_routing *routing)
+{
+    for (size_t expert = 0; expert < shape.experts; expert++) {
+        for (size_t i = 0; i < shape.tokens * shape.per_token; i++) {
+            float *sum = sums + i / shape.per_token * shape.rows;
+
+            for (size_t row = 0; routing->choices[i] == (int32_t)expert && row < shape.rows; row++)
+                sum[row] = fmaf(outputs[i * shape.rows + row], routing->weights[i], sum[row]);
+        }
+    }
+}
+
+/* `outputs` are those of each choice, which have been checked. */
+static void check_weighted_sum(const float *outputs, const float *x, mixture shape,
+                               fp4_routing routing, fp4_matmul_options options, rng *r)
+{
+    const size_t count = shape.tokens * shape.per_token;
+    const strided y = strided_new(shape.tokens, shape.rows * sizeof(float), random_below(r, 6));
+    float *expected = random_floats(shape.tokens * shape.rows, r);
+    float *factors = random_floats(count, r);
+
+    for (size_t i = 0; i < count; i++)
+        factors[i] = routing.choices[i] == FP4_NO_EXPERT ? NAN : factors[i];
+    routing.weights = factors;
+    options.y_stride = y.stride;
+    options.accumulate = random_below(r, 2);
+    for (size_t i = 0; options.accumulate && i < shape.tokens; i++)
+        memcpy(row_of(y, i), expected + i * shape.rows, y.row_bytes);
+    if (!options.accumulate)
+        memset(expected, 0, shape.tokens * y.row_bytes);
+    sum_choices(expected, outputs, shape, &routing);
+
+    enter_host_mode((host_mode)random_below(r, HOST_MODE_COUNT));
+    refuse_allocations(options.workspace != NULL);
+    const fp4_status status =
+        fp4_matmul_experts(y.buffer.data, x, shape.tokens, &routing, &options);
+    leave_host_mode();
+    assert_runs_on(options.backend, status);
+    assert_gaps_untouched(y);
+    for (size_t i = 0; i < shape.tokens * shape.rows; i++)
+        assert_int_equal(bits_at(row_of(y, i / shape.rows), FP4_F32, i % shape.rows),
+                         output_bits(expected[i], FP4_F32));
+    free(factors);
+    free(expected);
+    guarded_free(y.buffer);
 }
 
 /* No token chooses every third expert. */
@@ -78,6 +128,7 @@ static void check_mixture(mixture shape, rng *r)
     leave_host_mode();
     assert_runs_on(options.backend, status);
     check_outputs((void *)y.data, x, shape, w, &routing, &options);
+    check_weighted_sum((void *)y.data, x, shape, routing, options, r);
 
     for (size_t i = 0; i < shape.experts; i++) {
         fp4_weights_free(experts[i]);
@@ -92,7 +143,7 @@ static void check_mixture(mixture shape, rng *r)
     free(w);
 }
 
-TEST(each_choice_is_a_product)
+TEST(each_choice_is_a_product_and_each_token_their_weighted_sum)
 {
     static const mixture shapes[] = {
         {8, 1, 4, 70, 200},  {8, 4, 2, 33, 96},    {1, 5, 3, 32, 64}, {3, 150, 2, 34, 40},
@@ -102,6 +153,57 @@ TEST(each_choice_is_a_product)
 
     for (size_t i = 0; i < 6 * COUNT_OF(shapes); i++)
         check_mixture(shapes[i / 6], &r);
+}
+
+/* Rounding shows the order: 2^24 + 1 - 2^24 is 0, and any order that adds the 1 last gives 1. */
+TEST(a_weighted_sum_goes_by_the_experts_indexes)
+{
+    const float one = 1;
+    const fp4_float_matrix identity = {&one, FP4_F32, 1, 1, 0};
+    const int32_t choices[][3] = {{2, 0, 1}, {1, 1, 1}, {0, 2, FP4_NO_EXPERT}, {-1, -1, -1}};
+    const float factors[][3] = {{-0x1p24F, 0x1p24F, 1}, {0x1p24F, -0x1p24F, 1}, {2, 3, 4}, {5}};
+    const float x[] = {1, 1, 1, NAN};
+    fp4_weights *expert;
+    float y[] = {9, 9, 9, 9};
+
+    assert_ok(fp4_weights_borrow_floats(&expert, &identity));
+    const fp4_routing routing = {(fp4_weights *[]){expert, expert, expert}, 3,
+                                 (const void *)choices, 3, .weights = (const void *)factors};
+    assert_ok(fp4_matmul_experts(y, x, 4, &routing,
+                                 &(fp4_matmul_options){.backend = backend_under_test()}));
+    assert_memory_equal(y, ((const float[]){0, 1, 5, 0}), sizeof y);
+    fp4_weights_free(expert);
+}
+
+TEST(a_weighted_sum_shares_its_columns_among_threads)
+{
+    const mixture shape = {2, 12, 2, 200, 640};
+    rng r = {4};
+    const random_weights w[] = {random_weights_new(FP4_MXFP4, shape.rows, shape.cols, &r),
+                                random_weights_new(FP4_NVFP4, shape.rows, shape.cols, &r)};
+    fp4_matmul_options options = {FP4_ACT_INT8_FAST, .backend = backend_under_test()};
+    fp4_weights *experts[2];
+    int32_t choices[24];
+    const fp4_routing routing = {experts, 2, choices, 2, false, 0, NULL};
+    float *x = random_floats(shape.tokens * shape.cols, &r);
+    float *outputs = calloc(COUNT_OF(choices) * shape.rows, sizeof(float));
+    size_t tasks = 0;
+
+    for (size_t i = 0; i < 2; i++)
+        assert_ok(fp4_weights_pack(&experts[i], &w[i].tensor, NULL));
+    for (size_t i = 0; i < COUNT_OF(choices); i++)
+        choices[i] = random_between(&r, 0, 1);
+    assert_ok(fp4_matmul_experts(outputs, x, shape.tokens, &routing, &options));
+    options.parallel_for = two_threads(&tasks);
+    for (size_t i = 0; i < 4; i++)
+        check_weighted_sum(outputs, x, shape, routing, options, &r);
+    assert_true(tasks >= 8);
+    for (size_t i = 0; i < 2; i++) {
+        fp4_weights_free(experts[i]);
+        random_weights_free(w[i]);
+    }
+    free(outputs);
+    free(x);
 }
 
 TEST(choices_may_lie_apart)
@@ -157,7 +259,9 @@ TEST(an_expert_without_tokens_is_never_read)
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(each_choice_is_a_product),
+        cmocka_unit_test(each_choice_is_a_product_and_each_token_their_weighted_sum),
+        cmocka_unit_test(a_weighted_sum_goes_by_the_experts_indexes),
+        cmocka_unit_test(a_weighted_sum_shares_its_columns_among_threads),
         cmocka_unit_test(choices_may_lie_apart),
         cmocka_unit_test(an_expert_without_tokens_is_never_read),
     };

@@ -71,12 +71,83 @@ TEST(bad_options)
                    .activation_scale = -1);
 }
 
+TEST(bad_outputs)
+{
+    const fp4_status bad = FP4_ERROR_BAD_GLU;
+    const fp4_glu swiglu = {.function = FP4_GLU_SWIGLU};
+    fp4_matmul_options options = {.workspace = workspace, .workspace_bytes = sizeof workspace};
+    const fp4_activations *activations;
+    fp4_weights *odd;
+
+    assert_refused(FP4_ERROR_UNKNOWN_DTYPE, .y_dtype = 3);
+    assert_refused(FP4_ERROR_SHORT_STRIDE, .y_dtype = FP4_F16, .y_stride = 2 * ROWS - 1);
+    assert_refused(FP4_ERROR_SHORT_STRIDE, .glu = swiglu, .y_stride = 2 * ROWS - 1);
+    assert_refused(bad, .glu = {.function = 4});
+    assert_refused(bad, .glu = {.is_interleaved = true});
+    assert_refused(bad, .glu = {.limit = 7});
+    assert_refused(bad, .glu = {FP4_GLU_SWIGLU, .limit = -1});
+    assert_refused(bad, .glu = {FP4_GLU_GPT_OSS, .limit = NAN});
+
+    options.glu = swiglu;
+    assert_ok(fp4_activations_prepare(&activations, x, M, COLS, &options));
+    assert_status(fp4_matmul_rows(y, activations, weights, 1, ROWS / 2, &options),
+                  FP4_ERROR_ROW_RANGE);
+    assert_ok(fp4_weights_borrow_floats(&odd, &(fp4_float_matrix){x, FP4_F32, 3, COLS, 0}));
+    assert_status(fp4_matmul(y, x, M, odd, &options), bad);
+    fp4_weights_free(odd);
+}
+
+/* A sum starts by clearing y, which must wait for every check. */
+TEST(bad_weighted_sums_of_experts)
+{
+    fp4_weights *experts[] = {weights, NULL};
+    int32_t choices[M] = {0};
+    float factors[M] = {0};
+    const fp4_routing routing = {experts, 2, choices, 1, .weights = factors};
+
+    assert_status(fp4_matmul_experts(y, x, M, &routing, &(fp4_matmul_options){.y_dtype = FP4_BF16}),
+                  FP4_ERROR_SUM_NEEDS_F32);
+    assert_status(fp4_matmul_experts(y, x, M, &routing, &(fp4_matmul_options){.y_stride = ROWS}),
+                  FP4_ERROR_SHORT_STRIDE);
+    assert_status(fp4_matmul_experts(NULL, x, M, &routing, NULL), FP4_ERROR_NULL_POINTER);
+    for (size_t i = 0; i < 2; i++) {
+        factors[M - 1] = i ? NAN : -INFINITY;
+        assert_status(fp4_matmul_experts(y, x, M, &routing, NULL), FP4_ERROR_NOT_FINITE);
+    }
+    factors[M - 1] = 1;
+    choices[M - 1] = 1;
+    assert_status(fp4_matmul_experts(y, x, M, &routing, NULL), FP4_ERROR_NULL_POINTER);
+    choices[M - 1] = 2;
+    assert_status(fp4_matmul_experts(y, x, M, &routing, NULL), FP4_ERROR_EXPERT_INDEX);
+    choices[M - 1] = 0;
+    x[M - 1][0] = NAN;
+    assert_status(fp4_matmul_experts(y, x, M, &routing, NULL), FP4_ERROR_NOT_FINITE);
+}
+
+TEST(bad_lookups)
+{
+    const int32_t rows[] = {0, 1, ROWS, 0, -1};
+
+    assert_status(fp4_weights_lookup(y, FP4_F32, weights, rows, 3, NULL), FP4_ERROR_ROW_RANGE);
+    assert_status(fp4_weights_lookup(y, FP4_F32, weights, rows + 3, 2, NULL), FP4_ERROR_ROW_RANGE);
+    assert_status(fp4_weights_lookup(y, 3, weights, rows, 2, NULL), FP4_ERROR_UNKNOWN_DTYPE);
+    assert_status(
+        fp4_weights_lookup(y, FP4_F32, weights, rows, 2, &(fp4_dequantize_options){.stride = COLS}),
+        FP4_ERROR_SHORT_STRIDE);
+    assert_status(fp4_weights_lookup(NULL, FP4_F32, weights, rows, 2, NULL),
+                  FP4_ERROR_NULL_POINTER);
+    assert_status(fp4_weights_lookup(y, FP4_F32, NULL, rows, 2, NULL), FP4_ERROR_NULL_POINTER);
+    assert_status(fp4_weights_lookup(y, FP4_F32, weights, NULL, 2, NULL), FP4_ERROR_NULL_POINTER);
+    assert_ok(fp4_weights_lookup(NULL, FP4_F32, weights, NULL, 0, NULL));
+}
+
 TEST(activations_that_are_not_finite)
 {
     for (size_t i = 0; i < 2; i++) {
         x[M - 1][COLS - 1] = i ? NAN : -INFINITY;
         assert_refused(FP4_ERROR_NOT_FINITE, .activations = FP4_ACT_FLOAT);
         assert_refused(FP4_ERROR_NOT_FINITE, .activations = FP4_ACT_INT8);
+        assert_refused(FP4_ERROR_NOT_FINITE, .activations = FP4_ACT_INT8_FAST);
         assert_refused(FP4_ERROR_NOT_FINITE, FP4_ACT_QUANTIZED, .activation_format = FP4_MXFP4);
         assert_status(fp4_weighted_sum(y, &x[M - 1][COLS - ROWS], 1, &tensor, NULL),
                       FP4_ERROR_NOT_FINITE);
@@ -411,6 +482,9 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         WRITES_NOTHING(bad_options),
+        WRITES_NOTHING(bad_outputs),
+        WRITES_NOTHING(bad_weighted_sums_of_experts),
+        WRITES_NOTHING(bad_lookups),
         WRITES_NOTHING(activations_that_are_not_finite),
         WRITES_NOTHING(workspaces),
         WRITES_NOTHING(out_of_memory),

@@ -6,7 +6,7 @@
 
 #define ROWS ((size_t)33) /* a whole panel, and one more */
 #define COLS ((size_t)96)
-#define M    ((size_t)5)
+#define M    ((size_t)7) /* enough for spans to shift their weights */
 
 static uint8_t codes[ROWS][COLS / 2];
 static uint8_t scales[ROWS][COLS / 16];
@@ -213,6 +213,36 @@ TEST(subnormal_scales_are_exact)
     }
 }
 
+/* Quantizers give a block of zeros the least scale, and a file may give it any. */
+TEST(blocks_of_zeros_may_lie_under_any_scale)
+{
+    static const uint8_t far[] = {0, 1, 100, 114, 115, 123, 124, 131, 139, 140, 200, 254};
+
+    for (size_t i = 0; i < 6 * COUNT_OF(far); i++) {
+        const fp4_tensor w = start(FP4_MXFP4, COLS);
+
+        set_block(&w, i % 3, i % 2 ? 8 : 0, far[i / 6]); /* of either sign */
+        set_block(&w, (i + 1) % 3, 7, 127);
+        set_block(&w, (i + 2) % 3, 9, 128);
+        set_activations(127);
+        assert_product(&w, FP4_ACT_INT8_FAST, 32 * 127 * (6 - 1));
+    }
+}
+
+/* Block by block, the small one would be lost in the first and not come back. */
+TEST(a_span_is_rounded_only_once)
+{
+    for (int binades = 0; binades <= 100; binades++) {
+        const fp4_tensor w = start(FP4_MXFP4, COLS);
+
+        set_block(&w, 0, 7, (uint8_t)(127 + binades));
+        set_block(&w, 1, 1, 127);
+        set_block(&w, 2, 15, (uint8_t)(127 + binades));
+        set_activations(127);
+        assert_product(&w, FP4_ACT_INT8_FAST, 16 * 127);
+    }
+}
+
 TEST(overflow_gives_one_kind_of_nan)
 {
     const fp4_tensor w = start(FP4_MXFP4, 64);
@@ -234,6 +264,8 @@ int main(int argc, char **argv)
         cmocka_unit_test(a_huge_row_does_not_flush_its_neighbour),
         cmocka_unit_test(the_largest_integers_do_not_wrap),
         cmocka_unit_test(subnormal_scales_are_exact),
+        cmocka_unit_test(blocks_of_zeros_may_lie_under_any_scale),
+        cmocka_unit_test(a_span_is_rounded_only_once),
         cmocka_unit_test(overflow_gives_one_kind_of_nan),
     };
 

@@ -162,23 +162,15 @@ TEST(every_small_size)
 
 TEST(every_format_by_every_kind_of_activation)
 {
-    static const fp4_matmul_options kinds[] = {
-        {.activations = FP4_ACT_FLOAT},
-        {.activations = FP4_ACT_INT8},
-        {.activations = FP4_ACT_INT8_FAST},
-        {FP4_ACT_QUANTIZED, .activation_format = FP4_INT8_G32},
-        {FP4_ACT_QUANTIZED, .activation_format = FP4_MXFP8_E4M3},
-        {FP4_ACT_QUANTIZED, .activation_format = FP4_IF3},
-    };
     rng r = {8};
 
     for (fp4_format format = fp4_format_next(0); format; format = fp4_format_next(format)) {
-        for (size_t i = 0; i < COUNT_OF(kinds); i++) {
+        for (size_t i = 0; i < KIND_COUNT; i++) {
             const size_t rows = format == FP4_FP8_128X128 ? 140 : 37;
             trial t =
                 trial_new(format, 1 + random_below(&r, 8), rows, 64 + 8 * random_below(&r, 30), &r);
 
-            t.options = kinds[i];
+            t.options = activation_kinds[i];
             t.options.backend = backend_under_test();
             check_bits(t, &r);
         }

@@ -10,29 +10,56 @@
 #define STACK_BYTES ((size_t)128 << 10)
 #endif
 
-#define ROWS 33
-#define COLS 320
+#define ROWS       34 /* a packed panel, and two plain rows */
+#define COLS       320
+#define TALL_BATCH 9 /* more than one register tile */
 
 static float values[ROWS][COLS] = {{1}};
 static float restored[ROWS][COLS];
 
-static fp4_status multiply(const fp4_tensor *w)
+/* A GLU adds a frame, and so do rows that are packed on the way. This frees the weights. */
+static fp4_status use_weights(fp4_weights *weights, fp4_format activation_format)
 {
-    fp4_matmul_options options = {.backend = backend_under_test()};
-    fp4_weights *weights;
-    fp4_status status = fp4_weights_borrow(&weights, w);
-    const fp4_routing routing = {&weights, 1, (const int32_t[2]){0, 0}, 1, false, 0, NULL};
+    const int32_t indexes[] = {0, 0};
+    const fp4_routing routing = {&weights, 1, indexes, 1, .weights = (const float[]){1, 1}};
+    fp4_status status =
+        fp4_weights_lookup(restored, FP4_BF16, weights, indexes, 2,
+                           &(fp4_dequantize_options){.backend = backend_under_test()});
 
-    for (; !status && options.activations <= FP4_ACT_QUANTIZED; options.activations++) {
-        options.activation_format = options.activations == FP4_ACT_QUANTIZED ? w->format : 0;
-        if (options.activation_format && fp4_format_describe(w->format)->block_rows > 1)
-            continue;
-        status = fp4_matmul_experts(restored[0], values, 2, &routing, &options);
+    for (fp4_activation_kind kind = 0; !status && kind <= FP4_ACT_INT8_FAST; kind++) {
+        const fp4_matmul_options options = {
+            kind, .activation_format = kind == FP4_ACT_QUANTIZED ? activation_format : 0,
+            .backend = backend_under_test(), .glu = {FP4_GLU_GEGLU}};
+
+        status = fp4_matmul_experts(restored, values, 2, &routing, &options);
+        if (!status)
+            status = fp4_matmul(restored, values, TALL_BATCH, weights, &options);
     }
     fp4_weights_free(weights);
+    return status;
+}
+
+static fp4_status multiply(const fp4_tensor *w)
+{
+    const fp4_backend backend = backend_under_test();
+    const fp4_format untiled = fp4_format_describe(w->format)->block_rows > 1 ? FP4_IF4 : w->format;
+    fp4_weights *weights;
+    fp4_status status = fp4_weights_pack(&weights, w, &(fp4_pack_options){.backend = backend});
+
+    if (!status)
+        status = use_weights(weights, untiled);
     return status ? status
                   : fp4_weighted_sum(restored[0], values[0], 2, w,
-                                     &(fp4_weighted_sum_options){.backend = options.backend});
+                                     &(fp4_weighted_sum_options){.backend = backend});
+}
+
+static fp4_status multiply_floats(fp4_dtype dtype)
+{
+    fp4_weights *weights;
+    const fp4_status status =
+        fp4_weights_borrow_floats(&weights, &(fp4_float_matrix){values, dtype, ROWS, COLS, 0});
+
+    return status ? status : use_weights(weights, FP4_NVFP4);
 }
 
 static fp4_status use(fp4_tensor *w, fp4_scale_rule rule)
@@ -63,6 +90,8 @@ static void *use_every_way(void *result)
             *status = use(&w, family_way(i).rule);
         fp4_tensor_free(&w);
     }
+    for (fp4_dtype dtype = FP4_F32; dtype <= FP4_F16 && !*status; dtype++)
+        *status = multiply_floats(dtype);
     return NULL;
 }
 

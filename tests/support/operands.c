@@ -1,8 +1,20 @@
 #include "support/operands.h"
 
 #include "support/family.h"
+#include "support/inputs.h"
+#include "support/oracle.h"
 
 #include <stdlib.h>
+#include <string.h>
+
+const fp4_matmul_options activation_kinds[KIND_COUNT] = {
+    {.activations = FP4_ACT_FLOAT},
+    {.activations = FP4_ACT_INT8},
+    {.activations = FP4_ACT_INT8_FAST},
+    {FP4_ACT_QUANTIZED, .activation_format = FP4_INT8_G32},
+    {FP4_ACT_QUANTIZED, .activation_format = FP4_MXFP8_E4M3},
+    {FP4_ACT_QUANTIZED, .activation_format = FP4_IF3},
+};
 
 fp4_format random_format(rng *r)
 {
@@ -324,4 +336,66 @@ float defined_product(operand w, operand x)
         sum = fmaf(dot, scale, sum);
     }
     return sum * w.tensor_scale;
+}
+
+float *defined_matmul(const float *x, size_t m, const fp4_tensor *w,
+                      const fp4_matmul_options *options)
+{
+    float *y = calloc(m * w->rows + 1, sizeof *y);
+    operand *tokens = calloc(m + 1, sizeof *tokens);
+
+    for (size_t i = 0; i < m; i++)
+        tokens[i] = operand_of_activations(x + i * w->cols, w->cols, options);
+    for (size_t row = 0; row < w->rows; row++) {
+        const operand weights = operand_of_weights(w, row);
+
+        for (size_t i = 0; i < m; i++)
+            y[i * w->rows + row] = defined_product(weights, tokens[i]);
+        operand_free(weights);
+    }
+    for (size_t i = 0; i < m; i++)
+        operand_free(tokens[i]);
+    free(tokens);
+    return y;
+}
+
+static oracle *oracle_of(fp4_dtype dtype)
+{
+    static oracle halves[3];
+
+    if (!halves[dtype].values)
+        halves[dtype] = oracle_for_dtype(dtype);
+    return &halves[dtype];
+}
+
+uint32_t output_bits(float value, fp4_dtype dtype)
+{
+    static const uint32_t nans[] = {
+        [FP4_F32] = 0x7FC00000, [FP4_BF16] = 0x7FC0, [FP4_F16] = 0x7E00};
+
+    if (isnan(value))
+        return nans[dtype];
+    return dtype == FP4_F32 ? bits_of(value)
+                            : oracle_encode(oracle_of(dtype), value, FP4_ROUND_NEAREST, false);
+}
+
+uint32_t bits_at(const void *values, fp4_dtype dtype, size_t index)
+{
+    const uint8_t *at = (const uint8_t *)values + index * size_of_dtype(dtype);
+    uint32_t word;
+    uint16_t half;
+
+    if (dtype == FP4_F32) {
+        memcpy(&word, at, sizeof word);
+        return word;
+    }
+    memcpy(&half, at, sizeof half);
+    return half;
+}
+
+float float_at(const void *values, fp4_dtype dtype, size_t index)
+{
+    const uint32_t bits = bits_at(values, dtype, index);
+
+    return dtype == FP4_F32 ? float_of(bits) : oracle_decode(oracle_of(dtype), bits);
 }

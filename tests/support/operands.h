@@ -25,6 +25,10 @@ void random_weights_free(random_weights w);
 
 fp4_format random_format(rng *r);
 
+/* Every kind of activations, with integer blocks of each length among the quantized ones. */
+#define KIND_COUNT ((size_t)6)
+extern const fp4_matmul_options activation_kinds[KIND_COUNT];
+
 /* Sets the options that say what activations become. */
 void choose_activations(fp4_matmul_options *options, rng *r);
 
@@ -47,5 +51,14 @@ void operand_free(operand o);
 
 /* Before any bias. */
 float defined_product(operand w, operand x);
+
+/* The same for all of x[m][cols], as a dense y[m][rows] that the caller frees. */
+float *defined_matmul(const float *x, size_t m, const fp4_tensor *w,
+                      const fp4_matmul_options *options);
+
+/* What a product stores for `value`: the nearest in `dtype`, and one kind of NaN. */
+uint32_t output_bits(float value, fp4_dtype dtype);
+uint32_t bits_at(const void *values, fp4_dtype dtype, size_t index);
+float float_at(const void *values, fp4_dtype dtype, size_t index);
 
 #endif
