@@ -29,7 +29,7 @@ static fp4_status use_weights(fp4_weights *weights, fp4_format activation_format
     for (fp4_activation_kind kind = 0; !status && kind <= FP4_ACT_INT8_FAST; kind++) {
         const fp4_matmul_options options = {
             kind, .activation_format = kind == FP4_ACT_QUANTIZED ? activation_format : 0,
-            .backend = backend_under_test(), .glu = {FP4_GLU_GEGLU}};
+            .backend = backend_under_test(), .glu = {.function = FP4_GLU_GEGLU}};
 
         status = fp4_matmul_experts(restored, values, 2, &routing, &options);
         if (!status)

@@ -38,7 +38,8 @@ typedef struct code_range {
 
 static code_range random_code_range(fp4_format format, rng *r)
 {
-    const bool is_e8m0 = largest_scale(format) == 0xFE && format != FP4_NVFP4_UE5M3;
+    const bool is_e8m0 =
+        !has_tables(format) && largest_scale(format) == 0xFE && format != FP4_NVFP4_UE5M3;
     const int least = is_e8m0 ? 115 : random_between(r, 0, 30);
     const int binades = (int[]){0, 3, 4, is_e8m0 ? 12 : 9, is_e8m0 ? 13 : 11}[random_below(r, 5)];
 
