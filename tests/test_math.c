@@ -9,7 +9,7 @@
 #include <float.h>
 #include <stdlib.h>
 
-#define MAX_EXP_ULPS 1.0
+#define MAX_EXP_ULPS 0.94
 
 typedef struct worst_case {
     double ulps;

@@ -87,7 +87,8 @@ static void check_heights(size_t *runs, const trial *t)
     guarded_free(expected);
 }
 
-static void check_panel(size_t *runs, fp4_view rows, size_t kind, rng *r)
+/* This frees x, which has rows for the tallest batch. */
+static void check_panel(size_t *runs, fp4_view rows, float *x, size_t kind, rng *r)
 {
     const fp4_packer *packer = fp4_find_packer(rows.format);
     const size_t step_bytes = packer->step_bytes(rows.format);
@@ -98,7 +99,7 @@ static void check_panel(size_t *runs, fp4_view rows, size_t kind, rng *r)
     float *start = random_floats(FP4_MAX_BATCH_ROWS * FP4_PANEL_ROWS, r);
     trial t = {{rows.format, codes.data, scales.data, rows.cols, .step_bytes = step_bytes},
                packer,
-               random_floats(FP4_MAX_BATCH_ROWS * rows.cols, r),
+               x,
                activation_kinds[kind],
                start};
 
@@ -110,7 +111,7 @@ static void check_panel(size_t *runs, fp4_view rows, size_t kind, rng *r)
     t.options.workspace = malloc(t.options.workspace_bytes);
     check_heights(runs, &t);
     free(t.options.workspace);
-    free(t.x);
+    free(x);
     free(start);
     guarded_free(scales);
     guarded_free(codes);
@@ -128,8 +129,34 @@ static void check_format(size_t *runs, fp4_format format, size_t kind, rng *r)
     fp4_view view;
 
     assert_ok(fp4_view_tensor(&view, &w.tensor));
-    check_panel(runs, view, kind, r);
+    check_panel(runs, view, random_floats(FP4_MAX_BATCH_ROWS * view.cols, r), kind, r);
     random_weights_free(w);
+}
+
+/*
+ * Kernels keep sums in 16 or 32 bits. So each row of weights repeats one extreme code, under equal
+ * scales with every mantissa bit set, and the activations are all of the largest magnitude.
+ */
+static void check_extremes(size_t *runs, fp4_format format, size_t kind, rng *r)
+{
+    static const uint8_t extremes[] = {0x77, 0xFF, 0x88, 0x80, 0x7F};
+    float *x = calloc(FP4_MAX_BATCH_ROWS * FP4_SPAN, sizeof *x);
+    fp4_tensor w;
+    fp4_view view;
+
+    assert_ok(fp4_tensor_alloc(&w, format, FP4_PANEL_ROWS, FP4_SPAN));
+    for (size_t row = 0; row < w.rows; row++)
+        memset(w.codes + row * w.codes_stride, extremes[row % COUNT_OF(extremes)], w.codes_stride);
+    memset(w.scales, 0x3F, w.rows * w.scales_stride);
+    for (size_t row = 0; row < FP4_MAX_BATCH_ROWS; row++) {
+        const uint64_t signs = row % 3 == 2 ? random_bits(r) : 0 - (uint64_t)(row % 3);
+
+        for (size_t col = 0; col < FP4_SPAN; col++)
+            x[row * FP4_SPAN + col] = signs >> col % 8 & 1 ? -127 : 127;
+    }
+    assert_ok(fp4_view_tensor(&view, &w));
+    check_panel(runs, view, x, kind, r);
+    fp4_tensor_free(&w);
 }
 
 static void check_floats(size_t *runs, fp4_dtype dtype, size_t kind, rng *r)
@@ -141,7 +168,7 @@ static void check_floats(size_t *runs, fp4_dtype dtype, size_t kind, rng *r)
 
     store_as(stored, dtype, values, FP4_PANEL_ROWS * cols);
     assert_ok(fp4_view_floats(&view, &(fp4_float_matrix){stored, dtype, FP4_PANEL_ROWS, cols, 0}));
-    check_panel(runs, view, kind, r);
+    check_panel(runs, view, random_floats(FP4_MAX_BATCH_ROWS * view.cols, r), kind, r);
     free(stored);
     free(values);
 }
@@ -164,6 +191,8 @@ TEST(every_kernel_matches_its_reference)
 
             for (size_t i = 0; i < (has_spans ? 12 : 1); i++)
                 check_format(runs, format, kind, &r);
+            if (fp4_fits_integers(fp4_format_find(format)))
+                check_extremes(runs, format, kind, &r);
         }
     }
     for (size_t i = 0; i < 3 * KIND_COUNT; i++)

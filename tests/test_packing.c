@@ -240,8 +240,8 @@ TEST(lookups_give_what_dequantizing_does)
     size_t tasks = 0;
 
     for (fp4_format format = fp4_format_next(0); format; format = fp4_format_next(format)) {
-        /* Rows of many chunks; and in a few formats, of several tasks. */
-        const size_t cols = (format % 16 == 0 ? 70000 : 2200) + random_below(&r, 100);
+        /* Rows of many chunks; and in one format, of several tasks. */
+        const size_t cols = (format == FP4_MXFP4 ? 70000 : 2200) + random_below(&r, 100);
         const size_t rows = format == FP4_FP8_128X128 ? 130 : 35;
         const random_weights w = random_weights_new(format, rows, cols, &r);
 

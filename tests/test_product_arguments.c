@@ -97,6 +97,30 @@ TEST(bad_outputs)
     fp4_weights_free(odd);
 }
 
+TEST(a_glu_checks_the_row_scales_of_both_its_inputs)
+{
+    fp4_matmul_options options = {.workspace = workspace, .workspace_bytes = sizeof workspace};
+    const fp4_activations *activations;
+    fp4_tensor scaled = tensor;
+    fp4_weights *borrowed;
+    float row_scales[ROWS];
+
+    scaled.row_scales = row_scales;
+    assert_ok(fp4_weights_borrow(&borrowed, &scaled));
+    assert_ok(fp4_activations_prepare(&activations, x, M, COLS, &options));
+    for (size_t i = 0; i < 4; i++) {
+        /* The rows of output 3: a gate and an up projection, apart and then interleaved. */
+        const size_t bad = (const size_t[]){3, ROWS / 2 + 3, 6, 7}[i];
+
+        for (size_t row = 0; row < ROWS; row++)
+            row_scales[row] = row == bad ? 0 : 1;
+        options.glu = (fp4_glu){FP4_GLU_SWIGLU, .is_interleaved = i >= 2};
+        assert_status(fp4_matmul_rows(y, activations, borrowed, 3, 1, &options),
+                      FP4_ERROR_BAD_TENSOR_SCALE);
+    }
+    fp4_weights_free(borrowed);
+}
+
 /* A sum starts by clearing y, which must wait for every check. */
 TEST(bad_weighted_sums_of_experts)
 {
@@ -483,6 +507,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         WRITES_NOTHING(bad_options),
         WRITES_NOTHING(bad_outputs),
+        WRITES_NOTHING(a_glu_checks_the_row_scales_of_both_its_inputs),
         WRITES_NOTHING(bad_weighted_sums_of_experts),
         WRITES_NOTHING(bad_lookups),
         WRITES_NOTHING(activations_that_are_not_finite),

@@ -143,7 +143,7 @@ typedef struct fp4_routing {
  *
  * With routing->weights, y is [m][rows] in float32: each token's weighted sum over its choices. It
  * starts from 0, or with .accumulate from what y holds, and takes one FMA for each choice, in order
- * of the experts' indexes.
+ * of the experts' indexes. NaN or Inf as the weight of a chosen expert gives FP4_ERROR_NOT_FINITE.
  */
 FP4_API fp4_status fp4_matmul_experts(void *y, const void *x, size_t m, const fp4_routing *routing,
                                       const fp4_matmul_options *options);

@@ -37,7 +37,7 @@ FP4_API fp4_status fp4_weights_pack(fp4_weights **weights, const fp4_tensor *ten
  * Packs `count` tensors as one, with the rows of each after those of the one before: Q, K and V, or
  * a gate and its up projection. Each keeps its own tensor scale, so the outputs have the bits that
  * they have apart. The tensors have one format and as many columns. In a format with tiles, each
- * but the last is a whole number of tiles high.
+ * but the last is a whole number of tiles high. Tensor scales then take 4 more bytes for each row.
  */
 FP4_API fp4_status fp4_weights_concat_size(size_t *bytes, const fp4_tensor *tensors, size_t count);
 FP4_API fp4_status fp4_weights_pack_concat(fp4_weights **weights, const fp4_tensor *tensors,
