@@ -35,7 +35,7 @@ static fp4_status make_options(fp4_matmul_options *options, const struct ggml_te
     const enum ggml_prec least = ggml_prec_get_src(node, INPUTS);
     const bool wants_floats = least != GGML_PREC_UNDEFINED && least < GGML_PREC_Q8;
 
-    *options = (fp4_matmul_options){.activations = wants_floats ? FP4_ACT_FLOAT : FP4_ACT_INT8,
+    *options = (fp4_matmul_options){.activations = wants_floats ? FP4_ACT_FLOAT : FP4_ACT_INT8_FAST,
                                     .x_stride = x->nb[1],
                                     .y_stride = node->nb[1],
                                     .parallel_for = {run_on_threads, w}};

@@ -45,6 +45,10 @@ static void fill(tensor *t, float spoiler)
     float *values = random_floats((size_t)ggml_nelements(t), &r);
     void *bytes = malloc(ggml_nbytes(t));
 
+    /* Inputs that int8 holds exactly, both in ggml's blocks of 32 and in our spans of 128. */
+    for (int64_t i = 0; t->type == GGML_TYPE_F32 && i < ggml_nelements(t); i++)
+        values[i] = ldexpf(i % 32 ? (float)random_between(&r, -127, 127) : 127,
+                           -(int)(i / COLS + i % COLS / 128) % 7);
     values[0] += spoiler;
     ggml_quantize_chunk(t->type, values, bytes, 0, ggml_nrows(t), t->ne[0], NULL);
     ggml_backend_tensor_set(t, bytes, 0, ggml_nbytes(t));
@@ -147,7 +151,7 @@ static void compare(enum ggml_type type, graph_kind kind)
         noise += error * error;
         signal += expected * expected;
     }
-    assert_true(noise < 1e-5 * signal); /* ggml rounds its activations' scales to f16 */
+    assert_true(noise < 1e-10 * signal); /* ggml adds in another order */
     tear_down(ours);
     tear_down(stock);
 }
