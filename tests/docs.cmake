@@ -9,11 +9,11 @@ set(prelude [[
 #define CHECK(call) if ((call) != FP4_OK) fail(#call)
 /* What the snippets take for granted. */
 extern size_t rows, cols, code_bytes, scale_bytes, m, thread, threads, capacity, filled;
-extern float *weights, *restored, multiplier, *x, *y, *new_key, *scores;
+extern float *weights, *restored, multiplier, *x, *y, *new_key, *scores, *hidden;
 extern uint8_t *codes, *scales;
 extern int32_t *indexes;
-extern fp4_tensor w, key_cache, value_cache;
-extern fp4_weights *layer, **experts;
+extern fp4_tensor w, gate, up, key_cache, value_cache;
+extern fp4_weights *layer, **experts, **down_projections;
 extern fp4_matmul_options settings;
 void fail(const char *message);
 ]])
