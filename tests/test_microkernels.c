@@ -163,7 +163,7 @@ static void check_floats(size_t *runs, fp4_dtype dtype, size_t kind, rng *r)
 {
     const size_t cols = random_cols(r);
     float *values = random_floats(FP4_PANEL_ROWS * cols, r);
-    uint8_t *stored = malloc(FP4_PANEL_ROWS * cols * sizeof(float));
+    uint8_t *stored = malloc(FP4_PANEL_ROWS * cols * size_of_dtype(dtype));
     fp4_view view;
 
     store_as(stored, dtype, values, FP4_PANEL_ROWS * cols);
