@@ -90,6 +90,13 @@ static inline __m512i emulated_cvtepu8_epi32(__m128i a)
     return out.integers;
 }
 
+static inline __m512i emulated_cvtepi8_epi32(__m128i a)
+{
+    return (emulated){
+        .halves = {_mm256_cvtepi8_epi32(a), _mm256_cvtepi8_epi32(_mm_unpackhi_epi64(a, a))}}
+        .integers;
+}
+
 static inline __m128i emulated_cvtepi32_epi8(__m512i a)
 {
     const emulated in = {.integers = a};
@@ -126,6 +133,7 @@ static inline int32_t emulated_reduce_max_epi32(__m512i a)
 #define _mm512_cvtph_ps                        emulated_cvtph_ps
 #define _mm512_maskz_cvtps_ph(all, a, nearest) emulated_cvtps_ph(a)
 #define _mm512_cvtepu8_epi32                   emulated_cvtepu8_epi32
+#define _mm512_cvtepi8_epi32                   emulated_cvtepi8_epi32
 #define _mm512_cvtepi32_epi8                   emulated_cvtepi32_epi8
 #define _mm512_reduce_max_epi32                emulated_reduce_max_epi32
 
