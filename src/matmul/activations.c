@@ -112,7 +112,8 @@ fp4_status fp4_activations_place(fp4_packed_activations **activations, size_t ro
 void fp4_activations_group(fp4_packed_activations *activations, size_t count, size_t expert)
 {
     /* Batches of even size, since each one pays for decoding all the weights. */
-    for (size_t left = fp4_divide_up(count, FP4_MAX_BATCH_ROWS); left > 0; left--) {
+    for (size_t left = fp4_divide_up(count, fp4_batch_rows(activations->integer_block)); left > 0;
+         left--) {
         const size_t rows = fp4_divide_up(count, left);
 
         activations->groups[activations->group_count] =

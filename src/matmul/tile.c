@@ -114,37 +114,50 @@ static void multiply_rows(fp4_outputs *out, fp4_sums *sums, const fp4_tiling *t,
     }
 }
 
-/* The gates and up projections of a tile go to the stack, where the GLU finds them. */
+/* Leaves the products of some rows in `dst`, from `lane` on. `sums` may be `dst`, for one panel. */
+static void multiply_into(fp4_sums *dst, size_t lane, fp4_sums *sums, const fp4_tiling *t,
+                          size_t first, size_t end)
+{
+    size_t offsets[FP4_MAX_BATCH_ROWS];
+    fp4_outputs out = {(uint8_t *)(*dst + lane), FP4_F32, t->x.rows, .y_offsets = offsets};
+
+    for (size_t row = 0; row < t->x.rows; row++)
+        offsets[row] = row * sizeof *dst;
+    if (end <= first || end - first < FP4_PANEL_ROWS)
+        memset(dst, 0, t->x.rows * sizeof *dst);
+    multiply_rows(&out, sums, t, first, end);
+}
+
 FP4_NOINLINE void multiply_gated(fp4_sums *sums, const fp4_tiling *t, size_t first, size_t end)
 {
     const size_t ups = t->weights->info.rows / 2;
-    _Alignas(FP4_CACHE_LINE) fp4_glu_inputs inputs[FP4_MAX_BATCH_ROWS];
-    size_t offsets[FP4_MAX_BATCH_ROWS];
-    fp4_outputs to_inputs = {.dtype = FP4_F32, .rows = t->x.rows, .y_offsets = offsets};
+    _Alignas(FP4_CACHE_LINE) fp4_sums second[FP4_MAX_BATCH_ROWS];
     fp4_outputs out = t->out;
 
-    for (size_t row = 0; row < t->x.rows; row++)
-        offsets[row] = row * sizeof *inputs;
     for (size_t i = 0; i < FP4_PANEL_ROWS; i++) {
         out.tensor_scales[i] = 1;
         out.bias[i] = -0.0F;
     }
     for (; first < end; first += out.count) {
-        out.count = tile_end(first, end) - first;
-        out.y = t->out.y + first * fp4_dtype_size(out.dtype);
-        prefetch_outputs(&out);
-        if (out.count < FP4_PANEL_ROWS)
-            memset(inputs, 0, t->x.rows * sizeof *inputs);
+        const size_t last = tile_end(first, end);
 
-        to_inputs.y = (uint8_t *)inputs;
+        out.y = t->out.y + first * fp4_dtype_size(out.dtype);
+        out.first_lane = first % FP4_PANEL_ROWS;
+        out.count = last - first;
+        prefetch_outputs(&out);
         if (t->glu.is_interleaved) {
-            multiply_rows(&to_inputs, sums, t, 2 * first, 2 * (first + out.count));
+            const size_t middle = 2 * (first - out.first_lane) + FP4_PANEL_ROWS;
+            const size_t later = 2 * first > middle ? 2 * first : middle;
+
+            multiply_into(sums, 2 * first % FP4_PANEL_ROWS, sums, t, 2 * first,
+                          fp4_min_size(middle, 2 * last));
+            multiply_into(second, later % FP4_PANEL_ROWS, second, t, later, 2 * last);
         } else {
-            multiply_rows(&to_inputs, sums, t, first, first + out.count);
-            to_inputs.y = (uint8_t *)(*inputs + FP4_PANEL_ROWS);
-            multiply_rows(&to_inputs, sums, t, ups + first, ups + first + out.count);
+            /* The up projections may lie across two panels, so they go first and use `sums`. */
+            multiply_into(second, out.first_lane, sums, t, ups + first, ups + last);
+            multiply_into(sums, out.first_lane, sums, t, first, last);
         }
-        t->stages->glu(sums, inputs, t->x.rows, &t->glu);
+        t->stages->glu(sums, second, t->x.rows, &t->glu);
         t->stages->finish(&out, sums);
     }
 }

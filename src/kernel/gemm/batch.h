@@ -18,8 +18,13 @@
 #define FP4_HALF_STEP   ((size_t)16)
 #define FP4_SPAN_HALVES (FP4_SPAN / FP4_HALF_STEP)
 
-/* Enough to repay decoding the weights; few enough to stay in the second-level cache. */
 #define FP4_MAX_BATCH_ROWS ((size_t)128)
+
+/* Enough to repay decoding the weights; few enough to stay in the second-level cache. */
+FP4_INLINE size_t fp4_batch_rows(size_t integer_block)
+{
+    return integer_block == FP4_SPAN ? FP4_MAX_BATCH_ROWS : FP4_MAX_BATCH_ROWS / 2;
+}
 
 /* A batch of activations, from one of its spans on. */
 typedef struct fp4_batch {

@@ -34,19 +34,20 @@ FP4_INLINE vfloat load_alternate(const float *values, uint32_t odd)
                                   vi_permute(vi_load(values + LANES), index)));
 }
 
-static void simd_glu(fp4_sums *dst, fp4_glu_inputs *src, size_t rows, const fp4_glu *how)
+static void simd_glu(fp4_sums *first, fp4_sums *second, size_t rows, const fp4_glu *how)
 {
     const fp4_glu glu = *how; /* which no store can change */
 
     for (size_t row = 0; row < rows; row++) {
         for (size_t i = 0; i < FP4_PANEL_ROWS; i += LANES) {
-            const float *values = src[row];
+            const float *pairs =
+                (2 * i < FP4_PANEL_ROWS ? first : second)[row] + 2 * i % FP4_PANEL_ROWS;
             const vfloat gate =
-                glu.is_interleaved ? load_alternate(values + 2 * i, 0) : vf_load(values + i);
-            const vfloat up = glu.is_interleaved ? load_alternate(values + 2 * i, 1)
-                                                 : vf_load(values + FP4_PANEL_ROWS + i);
+                glu.is_interleaved ? load_alternate(pairs, 0) : vf_load(first[row] + i);
+            const vfloat up =
+                glu.is_interleaved ? load_alternate(pairs, 1) : vf_load(second[row] + i);
 
-            vf_store(dst[row] + i, gated(gate, up, glu));
+            vf_store(first[row] + i, gated(gate, up, glu));
         }
     }
 }

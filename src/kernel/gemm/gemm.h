@@ -84,11 +84,11 @@ typedef struct fp4_outputs {
 
 typedef void fp4_finish_kernel(const fp4_outputs *out, fp4_sums *sums);
 
-/* A row's gates and then its up projections; or both in turns, if they are interleaved. */
-typedef float fp4_glu_inputs[2 * FP4_PANEL_ROWS];
-
-/* The limit is taken as it stands, so it is Inf for none. */
-typedef void fp4_glu_kernel(fp4_sums *dst, fp4_glu_inputs *src, size_t rows, const fp4_glu *glu);
+/*
+ * Applies a GLU, whose limit is Inf for none, and leaves the results in `first`. That holds the
+ * gates and `second` the up projections; or if they are interleaved, each holds half of both.
+ */
+typedef void fp4_glu_kernel(fp4_sums *first, fp4_sums *second, size_t rows, const fp4_glu *glu);
 
 typedef struct fp4_gemm_stages {
     fp4_int8_kernel *to_int8;

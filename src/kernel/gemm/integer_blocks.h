@@ -122,12 +122,18 @@ FP4_INLINE void multiply_row(float *sums, strips s, fp4_integer_span x, nibble_t
                              scale_decoder d, scale_kind kind)
 {
     const step_form form = {block_halves(kind), packed_bits(kind) == 8, false};
-    vfloat kept[TILE_STRIPS] = {vf_load(sums), vf_load(sums + LANES)};
+    vfloat kept[PANEL_STRIPS];
 
+    FP4_UNROLL
+    for (size_t strip = 0; strip < PANEL_STRIPS; strip++)
+        kept[strip] = vf_load(sums + strip * LANES);
     FP4_ROLLED
     for (size_t step = 0; 2 * step < s.halves; step++) {
-        prefetch_codes(s, 2 * step, 2, packed_bits(kind));
-        FOR_EACH_OUTPUT (block, strip, 2 / form.block_halves) {
+        prefetch_panel_codes(s, 2 * step, 2, packed_bits(kind));
+        FP4_UNROLL
+        for (size_t at = 0; at < 2 / form.block_halves * PANEL_STRIPS; at++) {
+            const size_t block = at / PANEL_STRIPS;
+            const size_t strip = at % PANEL_STRIPS;
             const size_t half = 2 * step + block;
             block_dots dots = start_block(x, half, form);
 
@@ -140,8 +146,9 @@ FP4_INLINE void multiply_row(float *sums, strips s, fp4_integer_span x, nibble_t
                           step_scale(s, step, block, strip, d, kind), x.scales[0][half], form);
         }
     }
-    vf_store(sums, kept[0]);
-    vf_store(sums + LANES, kept[1]);
+    FP4_UNROLL
+    for (size_t strip = 0; strip < PANEL_STRIPS; strip++)
+        vf_store(sums + strip * LANES, kept[strip]);
 }
 
 /* Of each block of a step, for one row. */
@@ -271,16 +278,15 @@ FP4_INLINE void multiply_blocks(fp4_sums *sums, const fp4_panel *weights, fp4_ba
 
     for (span_walk walk = first_span(weights, x); walk.panel.cols > 0; next_span(&walk)) {
         prefetch_scales(&walk);
-        FP4_ROLLED
-        for (size_t tile = 0; tile < PANEL_TILES; tile++) {
-            float *out = *sums + tile * TILE_LANES;
-
-            if (is_gemv)
-                multiply_row(out, strips_of(&walk, tile), fp4_integers_of(walk.x), tables, decoder,
-                             kind);
-            else
-                multiply_rows(out, strips_of(&walk, tile), walk.x, tables, decoder, kind);
+        if (is_gemv) {
+            multiply_row(*sums, strips_of(&walk, 0), fp4_integers_of(walk.x), tables, decoder,
+                         kind);
+            continue;
         }
+        FP4_ROLLED
+        for (size_t tile = 0; tile < PANEL_TILES; tile++)
+            multiply_rows(*sums + tile * TILE_LANES, strips_of(&walk, tile), walk.x, tables,
+                          decoder, kind);
     }
 }
 

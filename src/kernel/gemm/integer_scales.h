@@ -25,13 +25,13 @@ FP4_INLINE vint scale_fields(vint codes, bool is_e8m0)
  * leading 1 too many, and doubling and subtracting takes that away. Unlike a product with a
  * subnormal float, this is never slow.
  */
-FP4_INLINE vfloat rebiased(vint fields, vint rebias, bool is_e8m0)
+FP4_INLINE vfloat rebiased(vint fields, vint rebias, bool are_normal)
 {
     const vfloat normal = vf_from_bits(vi_add(fields, rebias));
     const vfloat minus_least_normal =
         vf_from_bits(vi_add(rebias, vi_splat(FLOAT_EXPONENT(1) | FP4_F32_SIGN)));
 
-    return is_e8m0 ? normal : vf_min(normal, vf_fma(normal, vf_splat(2), minus_least_normal));
+    return are_normal ? normal : vf_min(normal, vf_fma(normal, vf_splat(2), minus_least_normal));
 }
 
 FP4_INLINE vfloat e8m0_value(vint fields)

@@ -44,12 +44,11 @@ FP4_INLINE size_t count_blocks(strips s, bool is_e8m0)
     return is_e8m0 ? s.halves / 2 : s.halves;
 }
 
-#define PANEL_STRIPS (FP4_PANEL_ROWS / LANES)
-
 /* For each row of a panel: the exponent of its largest scale in a span. */
 typedef struct scale_range {
     vint tops[PANEL_STRIPS];
     vint spread; /* the most binades between the scales of a row, among those in each lane */
+    vint least;  /* the least code, likewise */
 } scale_range;
 
 FP4_INLINE vint exponents_of(vint codes, bool is_e8m0)
@@ -61,7 +60,7 @@ FP4_INLINE scale_range find_range(strips s, bool is_e8m0)
 {
     uint8_t largest[FP4_PANEL_ROWS + sizeof(vint)];
     uint8_t least[FP4_PANEL_ROWS + sizeof(vint)];
-    scale_range range = {.spread = vi_splat(0)};
+    scale_range range = {.spread = vi_splat(0), .least = vi_splat(UINT8_MAX)};
 
     /* Bytes have only a signed maximum, so these two masks put them in rising or falling order. */
     FP4_UNROLL
@@ -81,8 +80,10 @@ FP4_INLINE scale_range find_range(strips s, bool is_e8m0)
     }
     FP4_UNROLL
     for (size_t strip = 0; strip < PANEL_STRIPS; strip++) {
-        const vint bottom = exponents_of(vi_load_bytes(least + strip * LANES), is_e8m0);
+        const vint code = vi_load_bytes(least + strip * LANES);
+        const vint bottom = exponents_of(code, is_e8m0);
 
+        range.least = vi_min(range.least, code);
         range.tops[strip] = exponents_of(vi_load_bytes(largest + strip * LANES), is_e8m0);
         range.spread = vi_max(range.spread, vi_sub(range.tops[strip], bottom));
     }
@@ -184,13 +185,11 @@ FP4_SHARED void later_tiles(float *sums, const tile_weights *w, const fp4_batch 
 {
     if (DOT_HAS_WIDE_SUMS && shifts)
         later_tiles_as(sums, w->decoded, w->bases, w->packed, *x, *t,
-                       (span_form){true, true, false});
+                       (span_form){true, .shifts = true});
     else if (is_e8m0)
-        later_tiles_as(sums, w->decoded, w->bases, w->packed, *x, *t,
-                       (span_form){true, false, false});
+        later_tiles_as(sums, w->decoded, w->bases, w->packed, *x, *t, (span_form){.is_e8m0 = true});
     else
-        later_tiles_as(sums, w->decoded, w->bases, w->packed, *x, *t,
-                       (span_form){false, false, false});
+        later_tiles_as(sums, w->decoded, w->bases, w->packed, *x, *t, (span_form){0});
 }
 
 FP4_INLINE void sum_span(fp4_sums *sums, tile_weights w, const span_walk *walk,
@@ -210,6 +209,19 @@ FP4_INLINE void sum_span(fp4_sums *sums, tile_weights w, const span_walk *walk,
             later_tiles(*sums + w.packed.lane, &kept, &batch, later, form.is_e8m0, form.shifts);
         }
     }
+}
+
+FP4_INLINE void sum_span_of_row(float *sums, tile_weights w, const span_walk *walk,
+                                const uint8_t *codes, const scale_range *range, bool is_e8m0)
+{
+    const fp4_integer_span x = fp4_integers_of(walk->x);
+
+    w.packed = strips_of(walk, 0);
+    w.packed.codes = codes;
+    if (is_e8m0 || !vi_any(vi_greater(vi_splat(1U << SCALE_MANTISSA_BITS), range->least)))
+        span_gemv(sums, &w, x, (span_form){is_e8m0, .lacks_subnormals = true});
+    else
+        span_gemv(sums, &w, x, (span_form){0});
 }
 
 FP4_INLINE void multiply_spans(fp4_sums *sums, const fp4_panel *weights, fp4_batch x, bool is_e8m0)
@@ -234,7 +246,8 @@ FP4_INLINE void multiply_spans(fp4_sums *sums, const fp4_panel *weights, fp4_bat
         prefetch_scales(&walk);
         if (may_shift && lies_within(&range, SHIFT_BINADES)) {
             make_bases(&bases, &range, decoder, true, true);
-            sum_span(sums, shifted, &walk, codes, &shifted_tiles, (span_form){true, true, true});
+            sum_span(sums, shifted, &walk, codes, &shifted_tiles,
+                     (span_form){true, true, .decodes = true});
             continue;
         }
         make_bases(&bases, &range, decoder, is_e8m0, false);
@@ -248,8 +261,11 @@ FP4_INLINE void multiply_spans(fp4_sums *sums, const fp4_panel *weights, fp4_bat
             add_far_rows(sums, rest, &bases, &here, tops, is_e8m0);
             codes = rest;
         }
-        sum_span(sums, multiplied, &walk, codes, &multiplied_tiles,
-                 (span_form){is_e8m0, false, true});
+        if (x.rows == 1)
+            sum_span_of_row(*sums, multiplied, &walk, codes, &range, is_e8m0);
+        else
+            sum_span(sums, multiplied, &walk, codes, &multiplied_tiles,
+                     (span_form){is_e8m0, .decodes = true});
     }
 }
 

@@ -84,13 +84,17 @@ static float gated(float gate, float up, const fp4_glu *glu)
     return gate / (1 + fp4_exp(-(gate * slope))) * up;
 }
 
-static void apply_glu(fp4_sums *dst, fp4_glu_inputs *src, size_t rows, const fp4_glu *glu)
+static void apply_glu(fp4_sums *first, fp4_sums *second, size_t rows, const fp4_glu *glu)
 {
-    for (size_t row = 0; row < rows; row++)
-        for (size_t i = 0; i < FP4_PANEL_ROWS; i++)
-            dst[row][i] = glu->is_interleaved
-                              ? gated(src[row][2 * i], src[row][2 * i + 1], glu)
-                              : gated(src[row][i], src[row][FP4_PANEL_ROWS + i], glu);
+    for (size_t row = 0; row < rows; row++) {
+        for (size_t i = 0; i < FP4_PANEL_ROWS; i++) {
+            const float *pair =
+                (2 * i < FP4_PANEL_ROWS ? first : second)[row] + 2 * i % FP4_PANEL_ROWS;
+
+            first[row][i] = glu->is_interleaved ? gated(pair[0], pair[1], glu)
+                                                : gated(first[row][i], second[row][i], glu);
+        }
+    }
 }
 
 void fp4_scalar_finish(const fp4_outputs *out, fp4_sums *sums)

@@ -21,8 +21,9 @@ typedef struct span_form {
      * block's is multiplied by its scale as an integer.
      */
     bool shifts;
-    /* The tile decodes the weights as it goes. Unless it has one row, it keeps them for others. */
+    /* The tile decodes the weights as it goes, and keeps them for the others. */
     bool decodes;
+    bool lacks_subnormals; /* among its scales, which saves a GEMV some work */
 } span_form;
 
 /* What a panel's scales in one span are relative to, for each row. */
@@ -61,7 +62,8 @@ FP4_INLINE vint relative_scale(const tile_weights *w, size_t block, size_t strip
 
     if (form.shifts)
         return vi_sub(base, codes);
-    return dot_multiplier(rebiased(scale_fields(codes, form.is_e8m0), base, form.is_e8m0));
+    return dot_multiplier(
+        rebiased(scale_fields(codes, form.is_e8m0), base, form.is_e8m0 || form.lacks_subnormals));
 }
 
 /* The eight weights of each row that one word holds, in the order of fp4_integer_position(). */
@@ -135,7 +137,7 @@ FP4_INLINE void continue_dots(tile_dots dots, const tile_weights *w, const vint 
                 fours[strip][i % 2] = decoded[i][strip];
             else if (i % 2 == 0)
                 decode_word(fours[strip], w, 2 * half + i / 2, strip, shifts[strip], form);
-            if (form.decodes && i % 2 == 0 && rows > 1)
+            if (form.decodes && i % 2 == 0)
                 keep_word(decoded + i, strip, fours[strip]);
         }
         FOR_EACH_OUTPUT (row, strip, rows)
@@ -161,15 +163,13 @@ FP4_INLINE void prefetch_block(const tile_weights *w, fp4_integer_span x, size_t
         prefetch((uintptr_t)(x.values + rows) + block * ahead + at);
 }
 
-FP4_INLINE vint multiplier_of(const tile_weights *w, size_t block, size_t strip, size_t rows,
-                              span_form form)
+FP4_INLINE vint multiplier_of(const tile_weights *w, size_t block, size_t strip, span_form form)
 {
     vint *kept = &w->decoded->multipliers[block][strip];
 
-    if (!form.decodes)
-        return *kept;
-    return rows > 1 ? *kept = relative_scale(w, block, strip, form)
-                    : relative_scale(w, block, strip, form);
+    if (form.decodes)
+        *kept = relative_scale(w, block, strip, form);
+    return *kept;
 }
 
 /* Activations beyond the weights' columns are zeros, so the span's start holds for any length. */
@@ -215,8 +215,8 @@ FP4_INLINE void sum_multiplied(tile_totals totals, const tile_weights *w, fp4_in
                 dots[row][strip] = start_dot(x, row, half, halves);
             continue_dots(dots, w, multipliers, x, rows, half, halves, form);
             if (part == 0) {
-                multipliers[0] = multiplier_of(w, block, 0, rows, form);
-                multipliers[1] = multiplier_of(w, block, 1, rows, form);
+                multipliers[0] = multiplier_of(w, block, 0, form);
+                multipliers[1] = multiplier_of(w, block, 1, form);
             }
             FOR_EACH_OUTPUT (row, strip, rows)
                 totals[row][strip] =
@@ -226,6 +226,11 @@ FP4_INLINE void sum_multiplied(tile_totals totals, const tile_weights *w, fp4_in
 }
 
 /* A unit is a power of two, so converting is the only rounding that the exact sum goes through. */
+FP4_INLINE void add_total(float *sum, vint total, vfloat unit, vfloat x_scale)
+{
+    vf_store(sum, vf_fma(vf_mul(vf_from_int(total), unit), x_scale, vf_load(sum)));
+}
+
 FP4_INLINE void tile_of_height(float *sums, const tile_weights *w, fp4_integer_span x, size_t rows,
                                span_form form)
 {
@@ -244,10 +249,45 @@ FP4_INLINE void tile_of_height(float *sums, const tile_weights *w, fp4_integer_s
 
         FP4_UNROLL
         for (size_t strip = 0; strip < TILE_STRIPS; strip++)
-            vf_store(sums + strip * LANES,
-                     vf_fma(vf_mul(vf_from_int(totals[row][strip]), units[strip]), x_scale,
-                            vf_load(sums + strip * LANES)));
+            add_total(sums + strip * LANES, totals[row][strip], units[strip], x_scale);
     }
+}
+
+/* A GEMV takes all of a panel's strips, which then share each activation. */
+FP4_INLINE void span_gemv(float *sums, const tile_weights *w, fp4_integer_span x, span_form form)
+{
+    const size_t block_size = halves_at_once(form);
+    const size_t halves = fp4_min_size(block_size, DOT_MULTIPLIED_VALUES / FP4_HALF_STEP);
+    vint totals[PANEL_STRIPS];
+
+    FP4_UNROLL
+    for (size_t strip = 0; strip < PANEL_STRIPS; strip++)
+        totals[strip] = vi_splat(0);
+    FP4_ROLLED
+    for (size_t block = 0; block * block_size < w->packed.halves; block++) {
+        prefetch_panel_codes(w->packed, block * block_size, block_size, 4);
+        FP4_UNROLL
+        for (size_t at = 0; at < PANEL_STRIPS * block_size; at += halves) {
+            const size_t strip = at / block_size;
+            const size_t half = block * block_size + at % block_size;
+            vdot dot = start_dot(x, 0, half, halves);
+            vint fours[2];
+
+            FP4_UNROLL
+            for (size_t i = 0; i < halves * HALF_FOURS; i++) {
+                if (i % 2 == 0)
+                    decode_word(fours, w, 2 * half + i / 2, strip, vi_splat(0), form);
+                dot = dot_add_four(dot, fours[i % 2], *x.values + (half + i / 4) * FP4_HALF_STEP,
+                                   i % 4);
+            }
+            totals[strip] =
+                dot_add_multiple(totals[strip], dot, relative_scale(w, block, strip, form));
+        }
+    }
+    FP4_UNROLL
+    for (size_t strip = 0; strip < PANEL_STRIPS; strip++)
+        add_total(sums + strip * LANES, totals[strip], vf_load(w->bases->units + strip * LANES),
+                  vf_splat(x.terms->scale));
 }
 
 FP4_INLINE size_t most_rows(span_form form)

@@ -8,9 +8,10 @@
 #include "kernel/gemm/reference.h"
 #include "kernel/vec/primitives.h"
 
-#define TILE_STRIPS ((size_t)2)
-#define TILE_LANES  (TILE_STRIPS * LANES)
-#define PANEL_TILES (FP4_PANEL_ROWS / TILE_LANES)
+#define TILE_STRIPS  ((size_t)2)
+#define TILE_LANES   (TILE_STRIPS * LANES)
+#define PANEL_STRIPS (FP4_PANEL_ROWS / LANES)
+#define PANEL_TILES  (FP4_PANEL_ROWS / TILE_LANES)
 
 /* clang-format off */
 /* Runs TILE(rows) with `rows` as a constant, which is at most `most`. */
@@ -108,6 +109,12 @@ FP4_INLINE void prefetch_codes(strips s, size_t half, size_t count, size_t bits)
     FP4_UNROLL
     for (size_t at = 0; at < count * FP4_HALF_STEP * TILE_LANES * bits / 8; at += FP4_CACHE_LINE)
         prefetch(s.next + half * s.next_half_bytes + at);
+}
+
+/* The same for a GEMV, which takes all of a panel's tiles at once, from the first. */
+FP4_INLINE void prefetch_panel_codes(strips s, size_t half, size_t count, size_t bits)
+{
+    prefetch_codes(s, half * PANEL_TILES, count * PANEL_TILES, bits);
 }
 
 /* clang-format off */

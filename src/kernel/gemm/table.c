@@ -5,7 +5,7 @@
 #include "kernel/kernels.h"
 
 /* clang-format off */
-/* What gemm/integers.h and gemm/floats.h define, for one instruction set. */
+/* What an extension for dot products defines, and what a whole backend does. */
 #define INTEGER_KERNELS(X, isa, backend, extension)                                                \
     X(isa, integer_spans,  backend, extension, FP4_INTEGER_SPANS,  fp4_integer_packer)             \
     X(isa, integer_blocks, backend, extension, FP4_INTEGER_BLOCKS, fp4_integer_packer)
