@@ -19,6 +19,13 @@ static inline size_t fp4_divide_up(size_t dividend, size_t divisor)
     return dividend / divisor + (dividend % divisor != 0);
 }
 
+/* Of a power of two below 2^16. */
+static inline uint32_t fp4_log2(size_t power)
+{
+    return (uint32_t)(((power & 0xAAAA) != 0) | ((power & 0xCCCC) != 0) << 1 |
+                      ((power & 0xF0F0) != 0) << 2 | ((power & 0xFF00) != 0) << 3);
+}
+
 static inline fp4_status fp4_multiply_sizes(size_t *product, size_t a, size_t b)
 {
     if (b != 0 && a > SIZE_MAX / b)

@@ -95,4 +95,24 @@ FP4_INLINE uint32_t fp4_grid_ties_fall_above(fp4_grid grid)
     return grid == FP4_GRID_E2M0 ? fp4_to_bits(1) : FP4_F32_INF;
 }
 
+/* The code of the magnitude on the grid that is nearest to that of y. */
+FP4_INLINE uint32_t fp4_nearest_code(float y, fp4_grid grid)
+{
+    const fp4_minifloat *type = fp4_grids[grid].type;
+    const uint32_t magnitude = fp4_magnitude_bits(y);
+    const uint32_t nudged = magnitude - (magnitude > fp4_grid_ties_fall_above(grid));
+
+    return fp4_min_u32(fp4_minifloat_round(type, nudged, FP4_ROUND_NEAREST), type->max_code);
+}
+
+/* From the code of a magnitude. */
+FP4_INLINE uint32_t fp4_signed_code(uint32_t code, bool is_negative, fp4_grid grid)
+{
+    const uint32_t sign_bit = fp4_grids[grid].type->sign_bit;
+
+    if (!is_negative || (code == 0 && fp4_grids[grid].is_integer))
+        return code;
+    return fp4_grid_is_twos_complement(grid) ? 2 * sign_bit - code : code | sign_bit;
+}
+
 #endif

@@ -41,6 +41,13 @@ typedef uint32_t fp4_quantize_kernel(fp4_blocks dst, const uint8_t *src, fp4_dty
 typedef void fp4_dequantize_kernel(uint8_t *dst, fp4_dtype dtype, fp4_blocks src, size_t count,
                                    const fp4_decoding *decoding);
 
+/* Lets other threads see what this one has decoded with `bypass_cache`. */
+typedef void fp4_fence_kernel(void);
+
+/* Raises each of `maxima` to the largest magnitude in its block, as float32 bits. */
+typedef void fp4_block_amax_kernel(uint32_t *maxima, const uint8_t *src, fp4_dtype dtype,
+                                   size_t count, size_t block_size);
+
 static inline fp4_status fp4_finite_or_error(uint32_t amax)
 {
     return amax < FP4_F32_INF ? FP4_OK : FP4_ERROR_NOT_FINITE;
@@ -124,8 +131,10 @@ typedef void fp4_sum_rows_kernel(float (*sums)[FP4_SUM_COLS], const fp4_weightin
 typedef struct fp4_kernels {
     fp4_backend backend;
     fp4_amax_kernel *amax;
+    fp4_block_amax_kernel *block_amax;
     fp4_quantize_kernel *quantize;
     fp4_dequantize_kernel *dequantize;
+    fp4_fence_kernel *fence;
     fp4_encode_kernel *encode;
     fp4_decode_kernel *decode;
     fp4_widen_kernel *widen;

@@ -5,20 +5,20 @@ size_t fp4_band_rows(const fp4_format_row *format, fp4_scale_rule rule)
     return rule == FP4_SCALE_TILED ? format->info.block_size : format->info.block_rows;
 }
 
-/* Each column's largest magnitude. As bits, so that NaN wins. */
-static void find_envelope(float *envelope, const fp4_band *band, fp4_run chunk)
+/* The columns whose maxima are gathered at a time. Long runs are what the CPU prefetches best. */
+#define BAND_COLS ((size_t)4096)
+
+/* The largest magnitude of each tile. */
+static void find_maxima(uint32_t *maxima, const fp4_band *band, fp4_run chunk, size_t block_size)
 {
-    _Alignas(FP4_CACHE_LINE) float values[FP4_CHUNK_VALUES];
+    const fp4_source *src = band->src;
+    _Alignas(FP4_CACHE_LINE) float rotated[FP4_CHUNK_VALUES];
 
-    memset(envelope, 0, chunk.count * sizeof *envelope);
+    memset(maxima, 0, fp4_divide_up(chunk.count, block_size) * sizeof *maxima);
     for (size_t row = 0; row < band->rows; row++, chunk.row++) {
-        fp4_source_read(values, band->src, chunk);
-        for (size_t i = 0; i < chunk.count; i++) {
-            const int32_t magnitude = (int32_t)fp4_magnitude_bits(values[i]);
-            const int32_t largest = (int32_t)fp4_to_bits(envelope[i]);
+        const fp4_values values = fp4_source_values(src, chunk, rotated);
 
-            envelope[i] = fp4_from_bits((uint32_t)(magnitude > largest ? magnitude : largest));
-        }
+        src->kernels->block_amax(maxima, values.data, values.dtype, chunk.count, block_size);
     }
 }
 
@@ -39,27 +39,26 @@ static uint32_t quantize_chunk(const fp4_band *band, size_t row, fp4_run chunk, 
     recipe.noise_keys[1] = (uint32_t)(keys >> 32);
     if (recipe.importance)
         recipe.importance += chunk.col;
-    if (!src->hadamard.points)
-        return src->kernels->quantize(dst, fp4_source_at(src, chunk.row, chunk.col),
-                                      src->layout.dtype, chunk.count, &recipe);
-    fp4_source_read(rotated, src, chunk);
-    return src->kernels->quantize(dst, (const uint8_t *)rotated, FP4_F32, chunk.count, &recipe);
+
+    const fp4_values values = fp4_source_values(src, chunk, rotated);
+    return src->kernels->quantize(dst, values.data, values.dtype, chunk.count, &recipe);
 }
 
 uint32_t fp4_quantize_band(const fp4_band *band, const fp4_recipe *recipe)
 {
-    const bool needs_room = band->rows > 1 || band->src->hadamard.points;
-    _Alignas(FP4_CACHE_LINE) float envelope[FP4_CHUNK_VALUES];
+    const size_t limit = band->src->hadamard.points ? FP4_CHUNK_VALUES
+                         : band->rows > 1           ? BAND_COLS
+                                                    : band->run.count;
+    uint32_t maxima[BAND_COLS / FP4_MIN_BLOCK_SIZE];
     fp4_recipe own = *recipe;
     uint32_t amax = 0;
 
     if (recipe->method == FP4_METHOD_TABLE)
         return fp4_quantize_to_tables(band, recipe);
-    for (fp4_run chunk = {0};
-         fp4_next_chunk(&chunk, band->run, needs_room ? FP4_CHUNK_VALUES : band->run.count);) {
+    for (fp4_run chunk = {0}; fp4_next_chunk(&chunk, band->run, limit);) {
         if (band->rows > 1) {
-            find_envelope(envelope, band, chunk);
-            own.envelope = envelope;
+            find_maxima(maxima, band, chunk, recipe->format->info.block_size);
+            own.maxima = maxima;
         }
         for (size_t row = 0; row < band->rows; row++)
             amax = fp4_max_u32(amax, quantize_chunk(band, row, chunk, own));

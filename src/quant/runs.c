@@ -20,6 +20,7 @@ typedef struct split {
     size_t pieces;
     size_t task_pieces;
     uint32_t *results;
+    void (*end_task)(void);
 } split;
 
 static void visit_share(void *job, size_t index)
@@ -40,10 +41,18 @@ static void visit_share(void *job, size_t index)
         result = fp4_max_u32(result, loop->visit(loop->context, run));
         left -= taken;
     }
+    if (all->end_task)
+        all->end_task();
     all->results[index] = result;
 }
 
 uint32_t fp4_for_each_run(fp4_run_loop loop, fp4_parallel_for parallel_for)
+{
+    return fp4_for_each_run_then(loop, parallel_for, NULL);
+}
+
+uint32_t fp4_for_each_run_then(fp4_run_loop loop, fp4_parallel_for parallel_for,
+                               void (*end_task)(void))
 {
     const size_t values = loop.rows * loop.cols;
 
@@ -59,7 +68,8 @@ uint32_t fp4_for_each_run(fp4_run_loop loop, fp4_parallel_for parallel_for)
     const size_t wanted_tasks = fp4_min_size(values / MIN_TASK_VALUES, MAX_TASKS);
     const bool is_shared = parallel_for.run && wanted_tasks > 1;
     uint32_t results[MAX_TASKS];
-    split all = {&loop, pieces, is_shared ? fp4_divide_up(pieces, wanted_tasks) : pieces, results};
+    split all = {&loop, pieces, is_shared ? fp4_divide_up(pieces, wanted_tasks) : pieces, results,
+                 end_task};
     const size_t tasks = fp4_divide_up(pieces, all.task_pieces);
     uint32_t result = 0;
 

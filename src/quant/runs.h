@@ -37,4 +37,8 @@ typedef struct fp4_run_loop {
  */
 uint32_t fp4_for_each_run(fp4_run_loop loop, fp4_parallel_for parallel_for);
 
+/* The same, where each task calls `end_task` after its last run. That may be NULL. */
+uint32_t fp4_for_each_run_then(fp4_run_loop loop, fp4_parallel_for parallel_for,
+                               void (*end_task)(void));
+
 #endif

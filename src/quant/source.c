@@ -55,6 +55,14 @@ void fp4_source_read(float *dst, const fp4_source *src, fp4_run run)
         src->kernels->widen(dst, values, src->layout.dtype, run.count);
 }
 
+fp4_values fp4_source_values(const fp4_source *src, fp4_run run, float *room)
+{
+    if (!src->hadamard.points)
+        return (fp4_values){fp4_source_at(src, run.row, run.col), src->layout.dtype};
+    fp4_source_read(room, src, run);
+    return (fp4_values){(const uint8_t *)room, FP4_F32};
+}
+
 uint32_t fp4_source_amax(const fp4_source *src, fp4_run run)
 {
     _Alignas(FP4_CACHE_LINE) float values[FP4_CHUNK_VALUES];

@@ -30,7 +30,16 @@ static inline const uint8_t *fp4_source_at(const fp4_source *src, size_t row, si
     return src->values + fp4_float_offset(&src->layout, row, col);
 }
 
-/* These two expect the default floating-point mode. The maximum is as kernels give it. */
+typedef struct fp4_values {
+    const uint8_t *data;
+    fp4_dtype dtype;
+} fp4_values;
+
+/*
+ * These three expect the default floating-point mode. The first leaves the values where they are,
+ * unless they are to be rotated; then it uses `room`. The maximum is as kernels give it.
+ */
+fp4_values fp4_source_values(const fp4_source *src, fp4_run run, float *room);
 void fp4_source_read(float *dst, const fp4_source *src, fp4_run run);
 uint32_t fp4_source_amax(const fp4_source *src, fp4_run run);
 

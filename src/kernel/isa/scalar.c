@@ -3,8 +3,10 @@
 const fp4_kernels fp4_scalar_kernels = {
     .backend = FP4_BACKEND_SCALAR,
     .amax = fp4_scalar_amax,
+    .block_amax = fp4_scalar_block_amax,
     .quantize = fp4_scalar_quantize,
     .dequantize = fp4_scalar_dequantize,
+    .fence = fp4_scalar_fence,
     .encode = fp4_scalar_encode,
     .decode = fp4_scalar_decode,
     .widen = fp4_scalar_widen,

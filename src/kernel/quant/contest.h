@@ -28,38 +28,19 @@ typedef struct contest {
  */
 #define ESTIMATE_TOLERANCE 0x1p-10F
 
-/* The grid value nearest to y >= 0, which must not need saturating. */
-FP4_INLINE vfloat nearest_value(vfloat y, fp4_grid grid)
-{
-    if (grid == FP4_GRID_INT4)
-        return vf_sub(vf_add(y, vf_splat(0x1p23F)), vf_splat(0x1p23F));
-
-    /*
-     * Veltkamp's splitting: y - 2^22 y keeps two bits of y. Below 1.5 the step must stay at 0.5. At
-     * a tie y has few bits, so 2^22 y is an even number of steps and the even code wins.
-     */
-    const vfloat size = vf_max_positive(y, vf_splat(1.5F));
-    return vf_fma(size, vf_splat(0x1p22F), vf_fnma(size, vf_splat(0x1p22F), y));
-}
-
 /* One block's error, by the definition. Rounding is symmetric, so this works on magnitudes. */
 FP4_INLINE float defined_error(const uint8_t *src, size_t block, const candidate *scales,
                                bool second, const fp4_recipe *recipe, variant v)
 {
-    const fp4_grid grid = second ? v.format->second_grid : v.format->grid;
-    const vfloat stretch = vf_splat(second ? fp4_second_grid_inverse_step(v.format) : 1);
-    const vfloat step = vf_splat(second ? fp4_second_grid_step(v.format) : 1);
+    const grid_lanes grid = lanes_of_grid(v.format, second);
     const float scale = fp4_scale_value(v.format, (uint8_t)scales->bytes[block]);
     const float inverse = -scales->factors[block];
     float squares[FP4_MAX_TUNED_BLOCK];
 
     for (size_t i = 0; i < block_size(v); i += LANES) {
         const vfloat x = vf_abs(load_values(src, block * block_size(v) + i, v));
-        const vfloat y = vf_mul(vf_mul(x, vf_splat(inverse)), stretch);
-        const vfloat value = nearest_value(vf_min_positive(y, vf_splat(fp4_grid_max(grid))), grid);
-        const vfloat scaled = vf_mul(vf_mul(value, vf_splat(scale)), vf_splat(recipe->tensor_amax));
-        const vfloat difference = vf_sub(vf_div(vf_mul(scaled, step), vf_splat(recipe->range)), x);
-        vf_store(squares + i, vf_mul(difference, difference));
+
+        vf_store(squares + i, squared_errors(x, vf_splat(scale), vf_splat(inverse), &grid, recipe));
     }
     return fp4_sum_squares(squares, block_size(v));
 }
@@ -71,23 +52,25 @@ FP4_INLINE bool has_contest(variant v)
 
 FP4_INLINE void open_contest(contest *out, vfloat amax, const fp4_recipe *recipe, variant v)
 {
-    const vfloat ideal = ideal_scales(amax, recipe, v);
-    const vfloat scale = by_reciprocal(&out->first, ideal, recipe, v);
-    const vfloat inverse = vf_abs(vf_load(out->first.factors));
+    const rule_lanes r = lanes_of_rule(v.format, recipe);
+    const rounded first = scales_by_reciprocal(amax, 1, &r);
+    const vfloat inverse = inverse_units(first.value, &r);
 
+    set_candidate(&out->first, first.code, inverse);
     vf_store(out->first_factors, inverse);
     if (has_second_grid(v)) {
         const vint flag = vi_splat(fp4_second_grid_flag(v.format));
         const float step = fp4_second_grid_step(v.format);
 
-        set_candidate(&out->rival, vi_or(vi_load(out->first.bytes), flag), inverse);
+        set_candidate(&out->rival, vi_or(first.code, flag), inverse);
         vf_store(out->rival_factors,
                  vf_mul(inverse, vf_splat(fp4_second_grid_inverse_step(v.format))));
         vf_store(out->rival_weights, vf_splat(step * step));
     } else {
-        const vfloat unit =
-            vf_div(by_reciprocal(&out->rival, vf_mul(ideal, vf_splat(1.5F)), recipe, v), scale);
+        const rounded rival = scales_by_reciprocal(amax, FOUR_OVER_SIX, &r);
+        const vfloat unit = vf_div(rival.value, first.value);
 
+        fill_candidate(&out->rival, rival, &r, v);
         vf_store(out->rival_factors, vf_abs(vf_load(out->rival.factors)));
         vf_store(out->rival_weights, vf_mul(unit, unit));
     }
@@ -128,15 +111,16 @@ FP4_INLINE vfloat spread(const float by_block[LANES], size_t first, variant v)
 
 /* The squared distances of y from the grid, summed only as far as one vector. */
 FP4_INLINE vfloat estimate_error(const uint8_t *src, size_t first, const float factors[LANES],
-                                 fp4_grid grid, variant v)
+                                 bool second, variant v)
 {
+    const grid_lanes grid = lanes_of_grid(v.format, second);
     const vfloat factor = spread(factors, first, v);
     vfloat sum = vf_splat(0);
 
     FP4_UNROLL
     for (size_t i = 0; i < blocks_at_once(v) * block_size(v); i += LANES) {
         const vfloat y = vf_mul(load_magnitudes(src, first * block_size(v) + i, v), factor);
-        const vfloat distance = vf_sub(y, nearest_value(y, grid));
+        const vfloat distance = vf_sub(y, second ? nearest_integer(y) : nearest_value(y, &grid));
         sum = i == 0 ? vf_mul(distance, distance) : vf_fma(distance, distance, sum);
     }
     return sum;
@@ -145,13 +129,12 @@ FP4_INLINE vfloat estimate_error(const uint8_t *src, size_t first, const float f
 /* The first candidate's error less the rival's, in the units of the first's y. */
 FP4_INLINE vfloat estimate_lead(const contest *both, const uint8_t *src, variant v)
 {
-    const fp4_grid rival_grid = has_second_grid(v) ? v.format->second_grid : v.format->grid;
     vint leads[LANES];
 
     FP4_UNROLL
     for (size_t i = 0; i < LANES; i += blocks_at_once(v)) {
-        const vfloat first = estimate_error(src, i, both->first_factors, v.format->grid, v);
-        const vfloat rival = estimate_error(src, i, both->rival_factors, rival_grid, v);
+        const vfloat first = estimate_error(src, i, both->first_factors, false, v);
+        const vfloat rival = estimate_error(src, i, both->rival_factors, has_second_grid(v), v);
         leads[i / blocks_at_once(v)] =
             vi_bits(vf_fnma(rival, spread(both->rival_weights, i, v), first));
     }
@@ -168,10 +151,8 @@ FP4_INLINE vint find_doubts(const contest *both, vfloat amax, vfloat lead, varia
     const vint is_clear = vf_less(vf_splat(ESTIMATE_TOLERANCE), vf_abs(lead));
 
     /* The tolerance holds if nothing saturates, and the defined squares stay in float32's range. */
-    const vfloat inverse = vf_load(both->first_factors);
-    const vint is_bounded =
-        vi_and(stays_on_grid(&both->first, amax, v),
-               vi_and(vf_less(vf_splat(0x1p-50F), inverse), vf_less(inverse, vf_splat(0x1p50F))));
+    const vint is_bounded = vi_and(stays_on_grid(&both->first, amax, v),
+                                   has_moderate_unit(vf_load(both->first_factors)));
 
     /* A block of zeros is a tie, and the estimate has not given it to the rival. */
     const vint has_values = vi_greater(vi_bits(amax), vi_splat(0));

@@ -117,8 +117,6 @@ FP4_INLINE void dequantize_tuned(uint8_t *dst, fp4_dtype dtype, fp4_blocks src, 
 
     group_dequantizers[fp4_format_index(format)][dtype](dst, stream, src, groups,
                                                         decoding->tensor_scale);
-    if (stream)
-        finish_streaming();
     if (done < count)
         dequantize_tail(dst + done * fp4_dtype_size(dtype), dtype,
                         fp4_blocks_after(src, groups * LANES, format), count - done, decoding);
@@ -133,6 +131,11 @@ static void simd_dequantize(uint8_t *dst, fp4_dtype dtype, fp4_blocks src, size_
         dequantize_int8(dst, dtype, src, count, decoding);
     else
         dequantize_generally(dst, dtype, src, count, decoding);
+}
+
+static void simd_fence(void)
+{
+    finish_streaming();
 }
 
 #endif

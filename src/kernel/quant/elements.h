@@ -3,6 +3,7 @@
 #define FP4_KERNEL_QUANT_ELEMENTS_H
 
 #include "kernel/quant/group.h"
+#include "kernel/quant/rounding.h"
 
 /* The vectors of values whose codes fill one vector. */
 #define PACK_VECTORS 8
@@ -27,34 +28,10 @@ FP4_INLINE bool is_routine(const candidate *scales, vfloat amax, variant v)
     return vi_all(vi_and(stays_on_grid(scales, amax, v), keeps_signs));
 }
 
-/*
- * An anchor is a float whose last place is the grid's step near |y|, and whose low bits hold what
- * the count of such steps lacks to be the code. Adding |y| to it rounds to nearest even and leaves
- * the code in the low bits.
- *
- *     |y|       E2M1 step  steps  codes  anchor
- *     [0, 2]    0.5        0-4    0-4    2^22
- *     [2, 4]    1          2-4    4-6    2^23 + 2 steps
- *     [4, 6]    2          2-3    6-7    2^24 + 4 steps
- *
- * Neighbouring anchors agree for a while on both sides of 2 and of 4, so it is enough to pick one
- * by floor(0.45 |y|), which a single FMA computes. For the least |y| that gives -1: the fourth
- * entry. The anchors are negated because vb_from_low_bytes() wants negative input.
- */
-static const float anchors[][4] = {
-    [FP4_GRID_E2M1] = {-0x1p22F, -(0x1p23F + 2), -(0x1p24F + 8), -0x1p22F},
-    [FP4_GRID_INT4] = {-0x1p23F, -0x1p23F, -0x1p23F, -0x1p23F},
-};
-
-/* Rounds to the top of either grid, and picks the third anchor. */
-#define CLAMP 6.6F
-
-FP4_INLINE vint round_magnitude(vfloat y, const float anchor_table[4], bool may_saturate)
+FP4_INLINE vint round_magnitude(vfloat y, fp4_grid grid, bool may_saturate)
 {
-    const vfloat size = may_saturate ? vf_min_positive(vf_abs(y), vf_splat(CLAMP)) : vf_abs(y);
-    const vint index = vi_bits(vf_fma(size, vf_splat(0.45F), vf_splat(0x1p23F - 0.5F)));
-
-    return vi_bits(vf_sub(vf_look_up_4(anchor_table, index), size));
+    return round_to_nibble(
+        may_saturate ? vf_min_positive(vf_abs(y), vf_splat(NIBBLE_CLAMP)) : vf_abs(y), grid);
 }
 
 /* The same on whichever grid the block takes, by indexing: a branch would be a coin toss. */
@@ -64,7 +41,7 @@ FP4_INLINE vint round_on_either_grid(vfloat y, uint32_t scale_byte, bool may_sat
     const float stretches[] = {1, fp4_second_grid_inverse_step(v.format)};
     const uint32_t grid = v.format->grid + second * (v.format->second_grid - v.format->grid);
 
-    return round_magnitude(vf_mul(y, vf_splat(stretches[second])), anchors[grid], may_saturate);
+    return round_magnitude(vf_mul(y, vf_splat(stretches[second])), (fp4_grid)grid, may_saturate);
 }
 
 /*
@@ -98,7 +75,7 @@ FP4_INLINE vint round_vector(vfloat minus_y, group in, size_t index, variant v)
             in.is_routine ? minus_y : vf_min(minus_y, vf_splat(fp4_grid_max(FP4_GRID_INT4))));
     if (has_second_grid(v))
         return round_on_either_grid(minus_y, scale_byte, !in.is_routine, v);
-    return round_magnitude(minus_y, anchors[v.format->grid], !in.is_routine);
+    return round_magnitude(minus_y, v.format->grid, !in.is_routine);
 }
 
 /*

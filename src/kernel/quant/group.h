@@ -6,7 +6,7 @@
 #ifndef FP4_KERNEL_QUANT_GROUP_H
 #define FP4_KERNEL_QUANT_GROUP_H
 
-#include "kernel/quant/arrays.h"
+#include "kernel/quant/maxima.h"
 
 /* What a kernel is specialised by. Every field is a constant, so every test of one folds away. */
 typedef struct variant {
@@ -65,8 +65,8 @@ FP4_INLINE vfloat load_values(const uint8_t *src, size_t index, variant v)
     return load_floats(src, index, v.dtype);
 }
 
-/* A short run cannot repay the fence and the partly written lines that streaming ends with. */
-#define MIN_STREAM_BYTES 16384
+/* A short run cannot repay the partly written lines that streaming starts and ends with. */
+#define MIN_STREAM_BYTES 2048
 
 FP4_INLINE bool should_stream(const uint8_t *dst, size_t bytes, const fp4_decoding *decoding)
 {
@@ -93,28 +93,7 @@ FP4_INLINE void write_two_vectors(uint8_t *dst, bool stream, const vfloat values
 
 FP4_INLINE vfloat block_maxima(const uint8_t *src, variant v)
 {
-    vint partial[LANES];
-
-#ifdef WIDE_VECTORS
-    if (unquantized_block_bytes(v) < sizeof(vint)) {
-        FP4_UNROLL
-        for (size_t i = 0; i < LANES / 2; i++)
-            partial[i] = magnitudes(vi_load(src + i * sizeof(vint)), v.dtype);
-        return vf_from_bits(
-            widen_larger_half(vi_fold_each_half(partial, FOLD_MAX_HALVES), v.dtype));
-    }
-#endif
-    FP4_UNROLL
-    for (size_t block = 0; block < LANES; block++, src += unquantized_block_bytes(v)) {
-        partial[block] = magnitudes(vi_load(src), v.dtype);
-        FP4_UNROLL
-        for (size_t at = sizeof(vint); at < unquantized_block_bytes(v); at += sizeof(vint))
-            partial[block] =
-                larger(partial[block], magnitudes(vi_load(src + at), v.dtype), v.dtype);
-    }
-    if (v.dtype == FP4_F32)
-        return vf_from_bits(vi_fold_each(partial, FOLD_MAX));
-    return vf_from_bits(widen_larger_half(vi_fold_each(partial, FOLD_MAX_HALVES), v.dtype));
+    return group_maxima(src, block_size(v), v.dtype);
 }
 
 #endif

@@ -178,8 +178,6 @@ FP4_SHARED void dequantize_int8(uint8_t *dst, fp4_dtype dtype, fp4_blocks src, s
         dequantize_int8_blocks(dst, stream, src, blocks, (variant){&int8_shape, .dtype = FP4_BF16});
     else
         dequantize_int8_blocks(dst, stream, src, blocks, (variant){&int8_shape, .dtype = FP4_F16});
-    if (stream)
-        finish_streaming();
     fp4_scalar_dequantize(dst + bytes, dtype, fp4_blocks_after(src, blocks, &int8_shape),
                           count % INT8_BLOCK, decoding);
 }

@@ -20,8 +20,8 @@
         .dequantize = simd_dequantize, .encode = simd_encode, .decode = simd_decode,               \
         .widen = simd_widen, .to_int8 = simd_to_int8, .arrange = simd_arrange,                     \
         .interleave = simd_interleave, .multiply = simd_multiply, .finish = simd_finish,           \
-        .sum_rows = simd_sum_rows, .rotate = simd_rotate,                                          \
-        .multiply_decoded = simd_multiply_decoded,                                                 \
+        .sum_rows = simd_sum_rows, .rotate = simd_rotate, .block_amax = simd_block_amax,           \
+        .fence = simd_fence, .multiply_decoded = simd_multiply_decoded,                            \
     }
 
 #endif

@@ -173,8 +173,6 @@ FP4_INLINE uint32_t quantize_tuned(fp4_blocks dst, const uint8_t *src, fp4_dtype
 }
 
 /* The general kernel finds the scales, and the tuned one rounds while the values are in cache. */
-#define SEARCH_CHUNK ((size_t)2048)
-
 FP4_INLINE uint32_t search_tuned(fp4_blocks dst, const uint8_t *src, fp4_dtype dtype, size_t count,
                                  fp4_recipe recipe)
 {
@@ -183,12 +181,12 @@ FP4_INLINE uint32_t search_tuned(fp4_blocks dst, const uint8_t *src, fp4_dtype d
     uint32_t amax = 0;
 
     while (count >= group_values) {
-        const size_t groups = fp4_min_size(count, SEARCH_CHUNK) / group_values;
+        const size_t groups = fp4_min_size(count, CHUNK_VALUES) / group_values;
         const size_t values = groups * group_values;
 
+        store_general_scales(dst.scales, src, dtype, values, &recipe);
         amax = fp4_max_u32(
-            amax, quantize_generally((fp4_blocks){NULL, dst.scales}, src, dtype, values, &recipe));
-        group_quantizers[fp4_format_index(format)][dtype](dst, src, groups, &recipe);
+            amax, group_quantizers[fp4_format_index(format)][dtype](dst, src, groups, &recipe));
         dst = fp4_blocks_after(dst, groups * LANES, format);
         src += values * fp4_dtype_size(dtype);
         count -= values;

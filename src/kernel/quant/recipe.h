@@ -28,9 +28,9 @@ typedef struct fp4_recipe {
     bool is_stochastic;
     uint64_t seed;
 
-    /* The rest belongs to one run. The arrays have an entry for each of its values, or are NULL. */
-    const float *importance;
-    const float *envelope; /* magnitudes that set the scales, in place of the run's own */
+    /* The rest belongs to one run. Either array may be NULL. */
+    const float *importance; /* for each value */
+    const uint32_t *maxima;  /* for each block, in place of its own: those of the rows of a tile */
     uint32_t noise_keys[2];
 } fp4_recipe;
 

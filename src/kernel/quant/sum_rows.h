@@ -61,8 +61,8 @@ FP4_INLINE void sum_decoded_rows(float (*sums)[FP4_SUM_COLS], const fp4_weightin
     for (size_t row = 0; row < job->tensor->rows; row++) {
         const fp4_decoding decoding = fp4_row_decoding(job->tensor, row);
 
-        dequantize_generally((uint8_t *)values, FP4_F32,
-                             fp4_view_blocks(job->tensor, row, job->col), job->count, &decoding);
+        simd_dequantize((uint8_t *)values, FP4_F32, fp4_view_blocks(job->tensor, row, job->col),
+                        job->count, &decoding);
         for (size_t i = 0; i < job->m; i++) {
             const vfloat weight =
                 vf_splat(fp4_load_value(job->x + i * job->x_stride, FP4_F32, row));

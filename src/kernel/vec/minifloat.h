@@ -5,13 +5,6 @@
 #include "codec/minifloat.h"
 #include "kernel/vec/primitives.h"
 
-/* The power of two at or below a positive value, but no less than `least`. */
-FP4_INLINE vfloat vf_binade(vfloat a, float least)
-{
-    return vf_max_positive(vf_from_bits(vi_and(vi_bits(a), vi_splat(FP4_F32_INF))),
-                           vf_splat(least));
-}
-
 /* Follows fp4_minifloat_round(). `rounds_up` is a mask, for FP4_ROUND_UP. */
 FP4_INLINE vint minifloat_round(const fp4_minifloat *type, vint magnitude, bool nearest,
                                 vint rounds_up)
@@ -80,33 +73,6 @@ FP4_INLINE vint minifloat_decode(const fp4_minifloat *type, vint code)
                          bits);
     const vint keeps_sign = vi_and_not(negative, vi_equal(bits, vi_splat(FP4_F32_NAN)));
     return vi_or(bits, vi_and(keeps_sign, vi_splat(FP4_F32_SIGN)));
-}
-
-typedef struct rounded {
-    vint code;
-    vfloat value;
-} rounded;
-
-/*
- * Rounds a positive value to nearest and saturates, in far fewer steps than minifloat_encode() but
- * only in the default floating-point mode. Adding a power of two whose last place is the type's
- * step makes the adder do the rounding, and leaves the count of steps in the sum's low bits.
- */
-FP4_INLINE rounded minifloat_round_by_adding(const fp4_minifloat *type, vfloat value)
-{
-    const uint32_t shift = FP4_F32_MANTISSA_BITS - type->mantissa_bits;
-    const float least_normal = fp4_minifloat_decode(type, 1U << type->mantissa_bits);
-    const vfloat clamped =
-        vf_min_positive(value, vf_splat(fp4_minifloat_decode(type, type->max_code)));
-    const vint binade = vi_bits(vf_binade(clamped, least_normal));
-    const vfloat anchor = vf_from_bits(vi_add(binade, vi_splat(shift << FP4_F32_MANTISSA_BITS)));
-    const vfloat sum = vf_add(clamped, anchor);
-
-    return (rounded){
-        .code = vi_add(vi_sub(vi_bits(sum), vi_bits(anchor)),
-                       vi_right(vi_sub(binade, vi_splat(fp4_to_bits(least_normal))), shift)),
-        .value = vf_sub(sum, anchor),
-    };
 }
 
 #endif

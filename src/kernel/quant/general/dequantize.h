@@ -1,202 +1,293 @@
 /*
- * Decoding in any format but int8_g32, in memory order. A vector must lie within a block, so wider
- * ones leave this to their NARROWER_KERNELS.
+ * Decoding in any format but int8_g32. It is built on the conversion from float16.
+ *
+ * A code with at most 5 exponent bits becomes a float16 once its mantissa is shifted into place.
+ * That float16 is too small by a power of two, which is multiplied into the block's scale. This
+ * holds for subnormal codes as well, and the conversion takes no longer for those.
  */
 #ifndef FP4_KERNEL_QUANT_GENERAL_DEQUANTIZE_H
 #define FP4_KERNEL_QUANT_GENERAL_DEQUANTIZE_H
 
-#include "kernel/quant/arrays.h"
+#include "kernel/quant/general/packing.h"
 #include "kernel/quant/scale_values.h"
 
-#ifdef NARROWER_KERNELS
-#define dequantize_generally NARROWER_KERNELS.dequantize
-#else
+/* Less than a chunk, so that stores to memory go on while the next codes are unpacked. */
+#define DECODE_VALUES ((size_t)1024)
+#define DECODE_BLOCKS (DECODE_VALUES / FP4_MIN_BLOCK_SIZE + LANES)
 
-/* NOLINTNEXTLINE(misc-redundant-expression): they are equal only for some backends */
-_Static_assert(LANES <= FP4_MIN_BLOCK_SIZE, "a vector has one scale");
+#define CODE_PREFETCH_BYTES 2048
 
-#define CHUNK_VALUES   ((size_t)512)
-#define OVERREAD_BYTES FP4_MAX_BLOCK_SIZE /* at most, past the last code */
-#define OCTET_VECTORS  (8 / LANES)        /* eight codes are a whole number of bytes */
+/* Integers in two's complement are looked up first, and so become the bytes of E5M2. */
+static const uint8_t int4_as_e5m2[16] = {0x00, 0x3C, 0x40, 0x42, 0x44, 0x45, 0x46, 0x47,
+                                         0xC8, 0xC7, 0xC6, 0xC5, 0xC4, 0xC2, 0xC0, 0xBC};
 
-/* Brings each of eight codes to the low bits of a lane. */
-typedef struct unpacker {
-    vint bytes[OCTET_VECTORS];
-    vint shifts[OCTET_VECTORS];
-    vint mask;
-    size_t bits;
-} unpacker;
+/* How a grid's codes become float16, once their sign is the top bit of a half. */
+typedef struct half_form {
+    uint32_t shift; /* of the magnitude, to the right */
+    float factor;   /* from the float16 to the code's value */
+} half_form;
 
-FP4_INLINE unpacker unpacker_for(size_t bits)
+FP4_INLINE half_form half_form_of(fp4_grid grid)
 {
-    unpacker u = {.mask = vi_splat((1U << bits) - 1), .bits = bits};
+    const fp4_minifloat *type = fp4_grids[grid == FP4_GRID_INT4 ? FP4_GRID_E5M2 : grid].type;
+    const uint32_t exponent_bits = fp4_log2(type->sign_bit) - type->mantissa_bits;
+    const uint32_t exponent = FP4_F32_BIAS + fp4_binary16.bias - type->bias;
 
-    for (size_t i = 0; i < OCTET_VECTORS; i++) {
-        const vint first_bits = vi_mul(vi_add(lane_numbers(), vi_splat((uint32_t)(i * LANES))),
-                                       vi_splat((uint32_t)bits));
-
-        u.bytes[i] = vi_add(vi_mul(vi_right(first_bits, 3), vi_splat(0x0101)), vi_splat(0x0100));
-        u.shifts[i] = vi_and(first_bits, vi_splat(7));
-    }
-    return u;
+    return (half_form){5 - exponent_bits, fp4_from_bits(exponent << FP4_F32_MANTISSA_BITS)};
 }
 
-/* From `index` on. */
-FP4_INLINE vint unpack(const uint8_t *codes, size_t index, const unpacker *u)
-{
-    const size_t part = index / LANES % OCTET_VECTORS;
-    const vint pairs = vb_look_up(vb_repeat(codes + index / 8 * u->bits), u->bytes[part]);
+/* It lasts for a whole run. The last two arrays are only for a format with two grids. */
+typedef struct dequantizer {
+    _Alignas(vint) float scales[DECODE_BLOCKS];
+    uint32_t shifts[DECODE_BLOCKS];
+    float steps[DECODE_BLOCKS]; /* which take the factor, in place of the scales */
+    half_form forms[2];
+    const fp4_decoding *decoding;
+    uint32_t flag;
+    uint32_t block_shift; /* the logarithm of the values under one scale */
+    uint32_t to_top;      /* the shift that takes a code's sign to the top of its byte */
+    uint32_t max_code;    /* above which a magnitude is no number */
+} dequantizer;
 
-    return vi_and(vi_right_each(pairs, u->shifts[part]), u->mask);
+FP4_INLINE bool has_int4(const fp4_format_row *format)
+{
+    return format->grid == FP4_GRID_INT4 || format->second_grid == FP4_GRID_INT4;
 }
 
-FP4_INLINE void store_product(uint8_t *dst, size_t index, vint element, vfloat step, vfloat scale)
-{
-    vf_store(dst + index * sizeof(float),
-             vf_with_standard_nan(vf_mul(vf_mul(vf_from_bits(element), step), scale)));
-}
-
-FP4_INLINE void decode_tiles(uint8_t *dst, fp4_blocks src, size_t count, const unpacker *u,
-                             const fp4_decoding *decoding)
+FP4_INLINE void begin_decoding(dequantizer *d, const fp4_decoding *decoding)
 {
     const fp4_format_row *format = decoding->format;
+    const bool has_tables = format->method == FP4_METHOD_TABLE;
+    const bool is_fp8 = has_tables || format->info.element_bits == 8;
 
-    for (size_t start = 0; start < count; start += FP4_TABLE_SPAN) {
-        const uint8_t *tile =
-            src.scales + start / format->info.block_size * format->info.scale_bytes;
-        const float scale =
-            fp4_table_scale(format, tile, decoding->tile_row, start % format->info.block_size) *
-            decoding->tensor_scale;
-        uint8_t entry_codes[16] = {0};
+    d->decoding = decoding;
+    d->flag = fp4_second_grid_flag(format);
+    d->block_shift = fp4_log2(has_tables ? FP4_TABLE_SPAN : format->info.block_size);
+    d->to_top = is_fp8 || has_int4(format) ? 0 : 8 - (uint32_t)format->info.element_bits;
+    d->max_code = is_fp8 ? fp4_grids[format->grid].type->max_code : 0x7F;
+    d->forms[0] = half_form_of(format->grid);
+    if (d->flag) {
+        d->forms[1] = half_form_of(format->second_grid);
+        d->forms[1].factor *= fp4_second_grid_step(format);
+    }
+}
 
-        memcpy(entry_codes, tile, FP4_TABLE_ENTRIES);
-        FP4_ROLLED
-        for (size_t i = start; i < start + FP4_TABLE_SPAN; i += LANES) {
-            const vint entries = vb_look_up(vb_repeat(entry_codes), unpack(src.codes, i, u));
-            store_product(dst, i, minifloat_decode(&fp4_minifloats[FP4_E4M3], entries), vf_splat(1),
-                          vf_splat(scale));
+/* This and the next return whether every scale is finite, with its factor. */
+FP4_INLINE bool decode_scales(dequantizer *restrict d, const uint8_t *stored, size_t count)
+{
+    const fp4_format_row *format = d->decoding->format;
+    const size_t bytes = format->info.scale_bytes;
+    const size_t blocks = ((count - 1) >> d->block_shift) + 1;
+    const vfloat tensor_scale = vf_splat(d->decoding->tensor_scale);
+    const vfloat factor = vf_splat(d->flag ? 1 : d->forms[0].factor);
+    vint largest = vi_splat(0);
+
+    for (size_t i = 0; i < blocks; i += LANES) {
+        uint8_t padded[sizeof(vint)];
+        vint words = vi_splat(0);
+
+        if (bytes > 0 && i + LANES <= blocks) {
+            words = load_scales(stored + i * bytes, bytes);
+        } else if (bytes > 0) {
+            vi_store(padded, words);
+            words = load_scales(memcpy(padded, stored + i * bytes, (blocks - i) * bytes), bytes);
+        }
+
+        const vfloat scales = vf_mul(vf_mul(scale_values(format, words), tensor_scale), factor);
+        vf_store(d->scales + i, scales);
+        largest = vi_max(largest, vi_magnitude(scales));
+        if (d->flag) {
+            const vint is_second = vi_greater(words, vi_splat(d->flag - 1));
+
+            vi_store(d->shifts + i, vi_select(is_second, vi_splat(d->forms[1].shift),
+                                              vi_splat(d->forms[0].shift)));
+            vf_store(d->steps + i, vf_select(is_second, vf_splat(d->forms[1].factor),
+                                             vf_splat(d->forms[0].factor)));
         }
     }
+    return !vi_any(vi_greater(largest, vi_splat(FP4_F32_INF - 1)));
 }
 
-/* Each block's scale, times the tensor scale. */
-FP4_INLINE void decode_scales(float *dst, const uint8_t *scales, size_t blocks,
-                              const fp4_decoding *decoding)
+/* Also replaces each code with its entry in the tile's table, which is in E4M3. */
+FP4_INLINE bool decode_tables(dequantizer *restrict d, uint8_t *restrict codes, const uint8_t *tile,
+                              size_t count)
 {
-    const fp4_format_row *format = decoding->format;
-
-    FP4_ROLLED
-    for (size_t first = 0; first < blocks; first += LANES) {
-        uint32_t words[LANES] = {0};
-
-        if (format->info.scale_bytes == 1 && first + LANES <= blocks) {
-            vi_store(words, vi_load_bytes(scales + first));
-        } else {
-            FP4_ROLLED
-            for (size_t i = first; i < fp4_min_size(first + LANES, blocks); i++)
-                words[i - first] = fp4_load_scale(format, scales, i);
-        }
-        vf_store(dst + first,
-                 vf_mul(scale_values(format, vi_load(words)), vf_splat(decoding->tensor_scale)));
-    }
-}
-
-/* The value of each code of a grid of 6 bits or fewer. It has no NaN, and needs no test for one. */
-typedef struct small_grid {
-    vint magnitude_mask;
-    vint first_normal; /* code */
-    vint rebias;
-    vfloat least;
-    vfloat step;
-    uint32_t mantissa_shift;
-    uint32_t sign_shift;
-    bool is_twos_complement;
-} small_grid;
-
-FP4_INLINE small_grid small_grid_of(fp4_grid grid, size_t bits, float step)
-{
-    const fp4_minifloat *type = fp4_grids[grid].type;
-
-    return (small_grid){vi_splat(type->sign_bit - 1),
-                        vi_splat(1U << type->mantissa_bits),
-                        vi_splat((FP4_F32_BIAS - type->bias) << FP4_F32_MANTISSA_BITS),
-                        vf_splat(fp4_minifloat_least(type)),
-                        vf_splat(step),
-                        FP4_F32_MANTISSA_BITS - type->mantissa_bits,
-                        32 - (uint32_t)bits,
-                        grid == FP4_GRID_INT4};
-}
-
-FP4_INLINE vint decode_small(vint codes, const small_grid *grid)
-{
-    if (grid->is_twos_complement)
-        return vi_bits(vf_from_int(vi_sub(vi_xor(codes, vi_splat(8)), vi_splat(8))));
-
-    const vint magnitude = vi_and(codes, grid->magnitude_mask);
-    const vint size = vi_select(vi_greater(grid->first_normal, magnitude),
-                                vi_bits(vf_mul(vf_from_int(magnitude), grid->least)),
-                                vi_add(vi_left(magnitude, grid->mantissa_shift), grid->rebias));
-    return vi_or(size, vi_left(vi_xor(codes, magnitude), grid->sign_shift));
-}
-
-FP4_INLINE void decode_blocks(uint8_t *dst, fp4_blocks src, size_t count, const unpacker *u,
-                              const fp4_decoding *decoding)
-{
-    const fp4_format_row *format = decoding->format;
+    const fp4_format_row *format = d->decoding->format;
     const size_t size = format->info.block_size;
-    const size_t blocks = fp4_divide_up(count, size);
-    const uint32_t flag = fp4_second_grid_flag(format);
-    float scales[CHUNK_VALUES / FP4_MIN_BLOCK_SIZE];
-    const fp4_minifloat type = *fp4_grids[format->grid].type; /* which no store can change */
-    small_grid grids[2];
+    uint32_t largest = 0;
 
-    decode_scales(scales, src.scales, blocks, decoding);
-    for (size_t block = 0, i = 0; u->bits == 8 && block < blocks; block++)
-        for (; i < (block + 1) * size; i += LANES)
-            store_product(dst, i, minifloat_decode(&type, vi_load_bytes(src.codes + i)),
-                          vf_splat(1), vf_splat(scales[block]));
-    if (u->bits == 8)
-        return;
+    for (size_t start = 0; start < count; start += size, tile += format->info.scale_bytes) {
+        const vint first_four = vi_load_splat(tile);
+        const vint entries = vi_select(vi_equal(vi_and(lane_numbers(), vi_splat(1)), vi_splat(0)),
+                                       first_four, vi_load_splat(tile + 4));
 
-    grids[0] = small_grid_of(format->grid, u->bits, 1);
-    if (flag)
-        grids[1] = small_grid_of(format->second_grid, u->bits, fp4_second_grid_step(format));
-    for (size_t block = 0, i = 0; block < blocks; block++) {
-        const small_grid *grid = &grids[flag && src.scales[block] & flag];
+        FP4_ROLLED
+        for (size_t i = start; i < start + size; i += SPAN_VALUES)
+            vi_store(codes + i, vb_look_up(entries, vi_load(codes + i)));
+        FP4_ROLLED
+        for (size_t col = 0; col < size; col += FP4_TABLE_SPAN) {
+            const float scale = fp4_table_scale(format, tile, d->decoding->tile_row, col) *
+                                d->decoding->tensor_scale * d->forms[0].factor;
 
-        for (; i < (block + 1) * size; i += LANES)
-            store_product(dst, i, decode_small(unpack(src.codes, i, u), grid), grid->step,
-                          vf_splat(scales[block]));
+            d->scales[(start + col) / FP4_TABLE_SPAN] = scale;
+            largest = fp4_max_u32(largest, fp4_magnitude_bits(scale));
+        }
     }
+    return largest < FP4_F32_INF;
+}
+
+/* Where INT4 is the second grid, the first grid's codes are shifted to the top here too. */
+FP4_INLINE void look_up_int4(uint8_t *restrict codes, size_t count, const dequantizer *d)
+{
+    for (size_t i = 0; i < count; i += SPAN_VALUES) {
+        const vint nibbles = vi_load(codes + i);
+        vint bytes = vb_look_up(vb_repeat(int4_as_e5m2), nibbles);
+
+        if (d->flag)
+            bytes = vi_select(vi_equal(entries_of_lanes(d->shifts, i, 4, d->block_shift),
+                                       vi_splat(d->forms[1].shift)),
+                              bytes, vi_left(nibbles, 4));
+        vi_store(codes + i, bytes);
+    }
+}
+
+/* Orders a span's bytes so that interleaving, which stays within sets of 16, keeps them in order.
+ */
+FP4_INLINE vint before_interleaving(vint bytes)
+{
+    uint32_t lanes[LANES];
+
+    FP4_UNROLL
+    for (uint32_t i = 0; i < LANES; i++)
+        lanes[i] = i / 4 * 2 + i % 2 + i / 2 % 2 * (uint32_t)(LANES / 2);
+    return LANES == 4 ? bytes : vi_permute(bytes, vi_load(lanes));
+}
+
+/* Returns the largest magnitude of each byte's place. */
+FP4_INLINE vint decode_spans_of(uint8_t *restrict dst, bool stream, const uint8_t *codes,
+                                size_t first, size_t end, const dequantizer *d, fp4_dtype dtype,
+                                bool has_two_grids)
+{
+    const vint signs = vi_splat(0x80008000U);
+    vint largest = vi_splat(0);
+
+    for (; first < end; first += SPAN_VALUES, codes += SPAN_VALUES) {
+        const vint bytes = before_interleaving(vi_load(codes));
+        const vint on_top = vi_left(bytes, d->to_top);
+
+        prefetch((uintptr_t)codes + CODE_PREFETCH_BYTES);
+        largest = vb_max(largest, vi_and(bytes, vb_splat(0x7F)));
+        FP4_UNROLL
+        for (size_t half = 0; half < 2; half++, dst += 2 * LANES * fp4_dtype_size(dtype)) {
+            const size_t at = first + half * 2 * LANES;
+            const vint wide = half ? vb_interleave_high(vi_splat(0), on_top)
+                                   : vb_interleave_low(vi_splat(0), on_top);
+            const vint shifts = has_two_grids ? entries_of_lanes(d->shifts, at, 2, d->block_shift)
+                                              : vi_splat(d->forms[0].shift);
+            uint16_t halves[2 * LANES];
+            vfloat values[2];
+
+            vi_store(halves,
+                     vi_or(vi_and(wide, signs), vi_right_each(vi_and_not(wide, signs), shifts)));
+            FP4_UNROLL
+            for (size_t i = 0; i < 2; i++) {
+                vfloat element = vf_load_f16(halves + i * LANES);
+
+                if (has_two_grids)
+                    element =
+                        vf_mul(element, factors_of_lanes(d->steps, at + i * LANES, d->block_shift));
+                values[i] =
+                    vf_mul(element, factors_of_lanes(d->scales, at + i * LANES, d->block_shift));
+            }
+            write_two_vectors(dst, stream, values, (variant){.dtype = dtype});
+        }
+    }
+    return largest;
+}
+
+FP4_INLINE vint decode_spans_in(uint8_t *restrict dst, bool stream, const uint8_t *codes,
+                                size_t first, size_t end, const dequantizer *d, fp4_dtype dtype)
+{
+    return d->flag ? decode_spans_of(dst, stream, codes, first, end, d, dtype, true)
+                   : decode_spans_of(dst, stream, codes, first, end, d, dtype, false);
+}
+
+/*
+ * Decodes whole spans, from `first` to `end`. Both pointers are to the first. Returns whether every
+ * code was a number.
+ */
+FP4_SHARED bool decode_spans(uint8_t *restrict dst, bool stream, const uint8_t *codes, size_t first,
+                             size_t end, const dequantizer *d, fp4_dtype dtype)
+{
+    const vint largest =
+        dtype == FP4_F32    ? decode_spans_in(dst, stream, codes, first, end, d, FP4_F32)
+        : dtype == FP4_BF16 ? decode_spans_in(dst, stream, codes, first, end, d, FP4_BF16)
+                            : decode_spans_in(dst, stream, codes, first, end, d, FP4_F16);
+
+    return !vi_any(vb_greater(largest, vb_splat((int8_t)d->max_code)));
+}
+
+/*
+ * Decodes the first `count` of `left` values. It gives up, and returns false, if the result might
+ * hold NaN or a scale is too large for its factor. No quantizer writes the first, and no model has
+ * the second.
+ */
+FP4_INLINE bool decode_part(uint8_t *dst, fp4_dtype dtype, bool stream, fp4_blocks src,
+                            size_t count, size_t left, dequantizer *d)
+{
+    const fp4_format_row *format = d->decoding->format;
+    const size_t bits = format->info.element_bits;
+    const size_t whole = count / SPAN_VALUES * SPAN_VALUES;
+    _Alignas(vint) uint8_t room[DECODE_VALUES];
+    const uint8_t *codes = src.codes;
+
+    if (bits < 8) {
+        uint8_t padded[DECODE_VALUES + sizeof(vint)];
+        const size_t bytes = fp4_code_bytes(format, count);
+
+        if ((left - count) / 8 * bits < sizeof(vint)) {
+            memset(padded + bytes, 0, sizeof(vint));
+            codes = memcpy(padded, codes, bytes);
+        }
+        unpack_codes(room, codes, bytes * 8 / bits, bits);
+        codes = room;
+    }
+    if (!(format->method == FP4_METHOD_TABLE ? decode_tables(d, room, src.scales, count)
+                                             : decode_scales(d, src.scales, count)))
+        return false;
+    if (has_int4(format))
+        look_up_int4(room, count, d);
+    if (!decode_spans(dst, stream, codes, 0, whole, d, dtype))
+        return false;
+    if (whole == count)
+        return true;
+
+    uint8_t last[SPAN_VALUES] = {0};
+    uint8_t values[SPAN_VALUES * sizeof(float)];
+
+    memcpy(last, codes + whole, count - whole);
+    const bool is_finite = decode_spans(values, false, last, whole, count, d, dtype);
+    memcpy(dst + whole * fp4_dtype_size(dtype), values, (count - whole) * fp4_dtype_size(dtype));
+    return is_finite;
 }
 
 FP4_SHARED void dequantize_generally(uint8_t *dst, fp4_dtype dtype, fp4_blocks src, size_t count,
                                      const fp4_decoding *decoding)
 {
     const fp4_format_row *format = decoding->format;
-    const unpacker u = unpacker_for(format->info.element_bits);
-    uint8_t codes[CHUNK_VALUES + OVERREAD_BYTES];
-    float values[CHUNK_VALUES];
+    const size_t blocks = DECODE_VALUES >> fp4_log2(format->info.block_size);
+    const bool stream = should_stream(dst, count * fp4_dtype_size(dtype), decoding);
+    dequantizer d;
 
-    for (size_t start = 0; start < count; start += CHUNK_VALUES) {
-        const size_t size = fp4_min_size(CHUNK_VALUES, count - start);
-        const size_t bytes = fp4_code_bytes(format, size);
-        const bool is_direct = dtype == FP4_F32 && size % FP4_MAX_BLOCK_SIZE == 0;
-        uint8_t *out = is_direct ? dst + start * sizeof(float) : (uint8_t *)values;
-        fp4_blocks chunk = fp4_blocks_after(src, start / format->info.block_size, format);
+    begin_decoding(&d, decoding);
+    for (size_t start = 0, block = 0; start < count; start += DECODE_VALUES, block += blocks) {
+        const size_t size = fp4_min_size(DECODE_VALUES, count - start);
+        const fp4_blocks part = fp4_blocks_after(src, block, format);
+        uint8_t *out = dst + start * fp4_dtype_size(dtype);
 
-        if (count - start < CHUNK_VALUES + FP4_MAX_BLOCK_SIZE && !(is_direct && u.bits == 8)) {
-            memset(codes + bytes, 0, OVERREAD_BYTES);
-            chunk.codes = memcpy(codes, chunk.codes, bytes);
-        }
-        if (format->method == FP4_METHOD_TABLE)
-            decode_tiles(out, chunk, size, &u, decoding);
-        else
-            decode_blocks(out, chunk, size, &u, decoding);
-        if (!is_direct)
-            narrow(dst + start * fp4_dtype_size(dtype), dtype, values, size);
+        if (!decode_part(out, dtype, stream, part, size, count - start, &d))
+            fp4_scalar_dequantize(out, dtype, part, size, decoding);
     }
 }
 
-#endif
 #endif

@@ -2,7 +2,7 @@
 #ifndef FP4_KERNEL_QUANT_GENERAL_SEARCH_H
 #define FP4_KERNEL_QUANT_GENERAL_SEARCH_H
 
-#include "kernel/quant/general/rules.h"
+#include "kernel/quant/general/contest.h"
 
 #define MAX_TRIALS 16 /* under way at once */
 
@@ -23,17 +23,11 @@ typedef struct trials {
     size_t count;
 } trials;
 
-/*
- * Rounding is Veltkamp's splitting: adding a multiple of y and taking it away keeps only y's top
- * bits. Below 1.5 times the least normal value, the multiple stays. A tie may go either way.
- */
+/* A tie may round either way, since its distance is the same. */
 FP4_INLINE vfloat sum_distances(const search *s, vfloat inverse, const grid_lanes *grid,
                                 bool weighs)
 {
-    const vfloat max = grid->max;
-    const vfloat least = vf_mul(grid->least_normal, vf_splat(1.5F));
-    const vfloat splitter = vf_from_bits(
-        vi_left(vi_add(grid->dropped_bits, vi_splat(FP4_F32_BIAS)), FP4_F32_MANTISSA_BITS));
+    const grid_lanes own = *grid;
     vfloat sums[2] = {vf_splat(0), vf_splat(0)};
 
     FP4_ROLLED
@@ -45,12 +39,8 @@ FP4_INLINE vfloat sum_distances(const search *s, vfloat inverse, const grid_lane
         for (size_t i = 0; i < 4; i++)
             y[i] = vf_mul(s->sizes[first + i], inverse);
         FP4_UNROLL
-        for (size_t i = 0; i < 4; i++) {
-            const vfloat clamped = vf_min_positive(y[i], max);
-            const vfloat size = vf_max_positive(clamped, least);
-
-            nearest[i] = vf_fma(size, splitter, vf_fnma(size, splitter, clamped));
-        }
+        for (size_t i = 0; i < 4; i++)
+            nearest[i] = nearest_value(saturate(y[i], &own), &own);
         FP4_UNROLL
         for (size_t i = 0; i < 4; i++) {
             const vfloat distance = vf_sub(y[i], nearest[i]);
@@ -148,7 +138,7 @@ FP4_INLINE void start_from(search *s, vint standard)
         vint wins = vf_less(rival_error, clearly_below(s, error));
 
         if (!vi_all(vi_or(wins, loses)))
-            wins = vi_or(wins, vi_and_not(rival_wins(s->in, standard, rival, r), loses));
+            wins = vi_or(wins, vi_and_not(rival_wins_exactly(s->in, standard, rival, r), loses));
         s->best = vi_select(wins, rival, standard);
         error = vf_select(wins, rival_error, error);
     }

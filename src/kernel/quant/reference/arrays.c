@@ -1,4 +1,4 @@
-/* Kernels that know nothing of blocks. */
+/* Kernels that know nothing of formats. */
 #include "kernel/quant/reference/reference.h"
 
 uint32_t fp4_scalar_amax(const uint8_t *src, fp4_dtype dtype, size_t count)
@@ -8,6 +8,14 @@ uint32_t fp4_scalar_amax(const uint8_t *src, fp4_dtype dtype, size_t count)
     for (size_t i = 0; i < count; i++)
         amax = fp4_max_u32(amax, fp4_magnitude_bits(fp4_load_value(src, dtype, i)));
     return amax;
+}
+
+void fp4_scalar_block_amax(uint32_t *maxima, const uint8_t *src, fp4_dtype dtype, size_t count,
+                           size_t block_size)
+{
+    for (size_t i = 0; i < count; i += block_size, maxima++)
+        *maxima = fp4_max_u32(*maxima, fp4_scalar_amax(src + i * fp4_dtype_size(dtype), dtype,
+                                                       fp4_min_size(block_size, count - i)));
 }
 
 uint32_t fp4_scalar_encode(uint8_t *codes, const float *values, size_t count,

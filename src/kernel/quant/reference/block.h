@@ -57,16 +57,6 @@ static inline float fp4_scaled(float x, const fp4_scaling *s)
     return (s->method == FP4_METHOD_POWER_OF_TWO ? y : y + 0.0F) * s->stretch;
 }
 
-/* The code of the magnitude on the grid that is nearest to that of y. */
-static inline uint32_t fp4_nearest_code(float y, fp4_grid grid)
-{
-    const fp4_minifloat *type = fp4_grids[grid].type;
-    const uint32_t magnitude = fp4_magnitude_bits(y);
-    const uint32_t nudged = magnitude - (magnitude > fp4_grid_ties_fall_above(grid));
-
-    return fp4_min_u32(fp4_minifloat_round(type, nudged, FP4_ROUND_NEAREST), type->max_code);
-}
-
 static inline float fp4_nearest_magnitude(float x, const fp4_scaling *s)
 {
     return fp4_grid_decode(s->grid, fp4_nearest_code(fp4_scaled(x, s), s->grid));

@@ -44,3 +44,8 @@ void fp4_scalar_dequantize(uint8_t *dst, fp4_dtype dtype, fp4_blocks src, size_t
             fp4_store_value(dst, dtype, start + i, fp4_with_standard_nan(values[i]));
     }
 }
+
+/* Ordinary stores need none. */
+void fp4_scalar_fence(void)
+{
+}

@@ -28,15 +28,6 @@ static uint32_t stochastic_code(float y, fp4_grid grid, float noise)
                                                                                      : nearest;
 }
 
-static uint32_t with_sign_of(float y, uint32_t code, fp4_grid grid)
-{
-    const uint32_t sign_bit = fp4_grids[grid].type->sign_bit;
-
-    if (!(fp4_to_bits(y) & FP4_F32_SIGN) || (code == 0 && fp4_grids[grid].is_integer))
-        return code;
-    return fp4_grid_is_twos_complement(grid) ? 2 * sign_bit - code : code | sign_bit;
-}
-
 /*
  * As ggml's quantize_row_q8_0_ref(), wherever that stays finite. A scale that would round to Inf
  * saturates instead, and so do its codes. Where the reciprocal overflows, the codes are zero, as
@@ -83,7 +74,7 @@ static uint32_t quantize_block(uint8_t *codes, const fp4_block *in, const fp4_re
                                   ? stochastic_code(y, s.grid, noise_at(in->start + i, recipe))
                                   : fp4_nearest_code(y, s.grid);
 
-        codes[i] = (uint8_t)with_sign_of(y, code, s.grid);
+        codes[i] = (uint8_t)fp4_signed_code(code, signbit(y), s.grid);
     }
     return scale;
 }
@@ -109,8 +100,9 @@ uint32_t fp4_scalar_quantize(fp4_blocks dst, const uint8_t *src, fp4_dtype dtype
         if (recipe->importance)
             read_padded(in.importance, in.size, recipe->importance + in.start, FP4_F32, size);
 
-        const float *magnitudes = recipe->envelope ? recipe->envelope + in.start : in.x;
-        const uint32_t amax = fp4_scalar_amax((const uint8_t *)magnitudes, FP4_F32, size);
+        const uint32_t amax = recipe->maxima
+                                  ? recipe->maxima[block]
+                                  : fp4_scalar_amax((const uint8_t *)in.x, FP4_F32, size);
         in.amax = fp4_from_bits(amax);
         run_amax = fp4_max_u32(run_amax, amax);
 

@@ -5,8 +5,10 @@
 #include "kernel/kernels.h"
 
 fp4_amax_kernel fp4_scalar_amax;
+fp4_block_amax_kernel fp4_scalar_block_amax;
 fp4_quantize_kernel fp4_scalar_quantize;
 fp4_dequantize_kernel fp4_scalar_dequantize;
+fp4_fence_kernel fp4_scalar_fence;
 fp4_encode_kernel fp4_scalar_encode;
 fp4_decode_kernel fp4_scalar_decode;
 fp4_widen_kernel fp4_scalar_widen;

@@ -1,0 +1,123 @@
+/*
+ * Chooses a chunk's scales, a group of blocks at a time. It follows fp4_scalar_choose_scale() in
+ * kernel/quant/reference/scales.c.
+ */
+#ifndef FP4_KERNEL_QUANT_GENERAL_SCALES_H
+#define FP4_KERNEL_QUANT_GENERAL_SCALES_H
+
+#include "kernel/quant/general/search.h"
+
+/* Part of a run. */
+typedef struct chunk {
+    const uint8_t *src;
+    fp4_dtype dtype;
+    size_t start; /* within the run */
+    size_t count;
+    size_t blocks;
+} chunk;
+
+typedef struct chunk_scales {
+    _Alignas(vint) uint32_t words[PADDED_BLOCKS]; /* to store */
+    float factors[PADDED_BLOCKS]; /* -y is x times this; under FP4_METHOD_DIVISION, over it */
+} chunk_scales;
+
+FP4_INLINE vfloat tops_under(vint scales, const recipe_lanes *r)
+{
+    return vf_mul(r->rule.top, units_under(scales, r));
+}
+
+FP4_INLINE vint without_saturation(vint scales, vfloat amax, const recipe_lanes *r)
+{
+    const vint saturates = vf_less(tops_under(scales, r), amax);
+    const vint stays_finite =
+        vf_less(tops_under(vi_add(scales, vi_splat(1)), r), vf_from_bits(vi_splat(FP4_F32_INF)));
+
+    return vi_sub(scales, vi_and(saturates, stays_finite));
+}
+
+FP4_INLINE bool compares_errors(const recipe_lanes *r)
+{
+    return r->flag || r->recipe->method == FP4_METHOD_FOUR_OVER_SIX ||
+           r->recipe->rule == FP4_SCALE_SEARCH;
+}
+
+/* Improves on the standard scales of the group that starts at `block`. */
+FP4_SHARED void refine_scales(rounded *scales, const chunk *c, size_t block, vfloat amax,
+                              const recipe_lanes *r)
+{
+    const fp4_recipe *recipe = r->recipe;
+    const size_t first = block << r->block_shift;
+    const size_t count = fp4_min_size(LANES << r->block_shift, c->count - first);
+    block_lanes in;
+
+    in.size = r->format->info.block_size;
+    if (compares_errors(r))
+        load_lanes(in.x, in.size, c->src + first * fp4_dtype_size(c->dtype), c->dtype, count);
+    if (recipe->importance)
+        load_lanes(in.importance, in.size, recipe->importance + c->start + first, FP4_F32, count);
+
+    if (recipe->rule == FP4_SCALE_SEARCH)
+        scales->code = search_scales(&in, scales->code, r);
+    else if (compares_errors(r))
+        *scales = hold_contest(&in, amax, *scales, r);
+    if (recipe->is_stochastic)
+        scales->code = without_saturation(scales->code, amax, r);
+    if (recipe->is_stochastic || recipe->rule == FP4_SCALE_SEARCH)
+        scales->value = scale_values(r->format, scales->code);
+}
+
+FP4_INLINE void gather_maxima(uint32_t maxima[CHUNK_BLOCKS], const chunk *c, const recipe_lanes *r)
+{
+    if (r->recipe->maxima) {
+        vi_store(maxima + (c->blocks - 1) / LANES * LANES, vi_splat(0));
+        memcpy(maxima, r->recipe->maxima + (c->start >> r->block_shift),
+               c->blocks * sizeof *maxima);
+    } else {
+        find_maxima(maxima, c->src, c->dtype, c->count, r->format->info.block_size);
+    }
+}
+
+FP4_INLINE void set_scales(chunk_scales *out, size_t block, rounded scales, bool divides,
+                           const rule_lanes *rule)
+{
+    vi_store(out->words + block, scales.code);
+    vf_store(out->factors + block, vf_negate(divides ? vf_mul(scales.value, rule->tensor_scale)
+                                                     : inverse_units(scales.value, rule)));
+}
+
+/* Returns the largest magnitude. */
+FP4_SHARED uint32_t choose_chunk_scales(chunk_scales *restrict out, const chunk *c,
+                                        const recipe_lanes *r)
+{
+    const fp4_recipe *recipe = r->recipe;
+    const bool divides = recipe->method == FP4_METHOD_DIVISION;
+    const bool refines = compares_errors(r) || recipe->is_stochastic;
+    _Alignas(vint) uint32_t maxima[CHUNK_BLOCKS];
+    vint largest = vi_splat(0);
+
+    if (!r->format->scale_type) {
+        for (size_t block = 0; block < c->blocks; block += LANES)
+            set_scales(out, block, (rounded){vi_splat(0), vf_splat(1)}, divides, &r->rule);
+        return simd_amax(c->src, c->dtype, c->count);
+    }
+    gather_maxima(maxima, c, r);
+    for (size_t block = 0; block < c->blocks; block += LANES) {
+        const vfloat amax = vf_load(maxima + block);
+        rounded scales;
+
+        if (recipe->method == FP4_METHOD_POWER_OF_TWO)
+            scales = power_of_two_scales(vf_mul(amax, r->rule.inverse_scale), recipe->rule,
+                                         r->format->grid);
+        else if (divides)
+            scales = scales_by_division(amax, &r->rule);
+        else
+            scales = scales_by_reciprocal(amax, 1, &r->rule);
+        if (refines)
+            refine_scales(&scales, c, block, amax, r);
+        set_scales(out, block, scales, divides, &r->rule);
+        largest = vi_max(largest, vi_bits(amax));
+    }
+    return vi_reduce_max(largest);
+}
+
+#endif
