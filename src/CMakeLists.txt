@@ -57,6 +57,7 @@ add_library(fp4
     kernel/gemm/reference_operands.c
     kernel/quant/reference/quantize.c
     kernel/isa/scalar.c
+    kernel/quant/reference/phases.c
     kernel/quant/reference/scales.c
     kernel/quant/reference/search.c
     quant/arrays.c
@@ -69,6 +70,7 @@ add_library(fp4
     quant/runs.c
     quant/source.c
     quant/tables.c
+    quant/tensor_scale.c
     quant/windows.c
     transform/requantize.c
     transform/rotate.c

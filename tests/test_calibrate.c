@@ -280,6 +280,46 @@ TEST(with_nothing_to_feed_back_it_is_search)
     free(src);
 }
 
+/* The other values hold the scale at 1, and E2M0 takes the ties toward zero. */
+TEST(ties_round_as_in_quantizing)
+{
+    static const float ties[] = {0.5F, -1.5F, 3, 1.5F};
+    static const float nearest[] = {0, -1, 2, 1};
+    const size_t cols = 32;
+    fp4_tensor w = new_tensor(FP4_MXFP3, cols);
+
+    for (size_t i = 0; i < cols * cols; i++)
+        hessian[i] = i / cols == i % cols ? 1 : 0;
+    for (size_t i = 0; i < ROWS * cols; i++)
+        weights[i] = i % cols < COUNT_OF(ties) ? ties[i % cols] : (float)(1 << i % 3);
+    assert_ok(fp4_gptq(&w, weights, FP4_F32, hessian, NULL));
+    for (size_t i = 0; i < ROWS * COUNT_OF(ties); i++)
+        assert_true(value_at(&w, i % ROWS, i / ROWS, 1) == nearest[i / ROWS]);
+    fp4_tensor_free(&w);
+}
+
+TEST(every_backend_writes_the_same_bytes_or_is_refused)
+{
+    static const fp4_format formats[] = {FP4_IF3, FP4_IF4, FP4_MXFP8_E4M3, FP4_INT8_G32};
+
+    make_layer(TOKENS, COLS);
+    for (size_t i = 0; i < COUNT_OF(formats); i++) {
+        fp4_tensor expected = new_tensor(formats[i], COLS);
+        fp4_tensor w = new_tensor(formats[i], COLS);
+
+        assert_ok(fp4_gptq(&expected, weights, FP4_F32, hessian, NULL));
+        for (fp4_backend backend = FP4_BACKEND_SCALAR; fp4_backend_name(backend); backend++) {
+            assert_status(
+                fp4_gptq(&w, weights, FP4_F32, hessian, &(fp4_gptq_options){.backend = backend}),
+                fp4_backend_available(backend) ? FP4_OK : FP4_ERROR_BACKEND_UNAVAILABLE);
+            assert_memory_equal(w.codes, expected.codes, ROWS * w.codes_stride);
+            assert_memory_equal(w.scales, expected.scales, ROWS * w.scales_stride);
+        }
+        fp4_tensor_free(&expected);
+        fp4_tensor_free(&w);
+    }
+}
+
 TEST(a_singular_hessian_and_dead_columns_still_help)
 {
     static float decoded[ROWS * COLS];
@@ -329,6 +369,8 @@ int main(void)
         cmocka_unit_test(it_more_than_halves_the_error_of_outputs),
         cmocka_unit_test(a_huge_column_does_not_drown_the_others),
         cmocka_unit_test(with_nothing_to_feed_back_it_is_search),
+        cmocka_unit_test(ties_round_as_in_quantizing),
+        cmocka_unit_test(every_backend_writes_the_same_bytes_or_is_refused),
         cmocka_unit_test(a_singular_hessian_and_dead_columns_still_help),
         cmocka_unit_test(bad_input_is_refused),
     };

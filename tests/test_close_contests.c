@@ -1,6 +1,6 @@
 /*
- * SIMD backends choose between Four Over Six's or IF4's two candidates by an estimate. These blocks
- * lie on the very border where the scalar choice flips, and at every distance from it.
+ * SIMD backends choose between Four Over Six's or an IF format's two candidates by an estimate.
+ * These blocks lie on the very border where the scalar choice flips, and at every distance from it.
  */
 #include "support/harness.h"
 #include "support/random.h"
@@ -32,12 +32,12 @@ static void blend(float block[BLOCK], float ends[2][BLOCK], double t)
 static uint8_t scalar_choice(float ends[2][BLOCK], double t, const way *how, float tensor_amax)
 {
     float block[BLOCK];
-    uint8_t codes[BLOCK / 2];
-    uint8_t scale;
+    uint8_t codes[BLOCK];
+    uint8_t scales[2]; /* where blocks are of 8, the first one decides */
 
     blend(block, ends, t);
-    quantize(codes, &scale, block, BLOCK, how, tensor_amax, FP4_BACKEND_SCALAR);
-    return scale;
+    quantize(codes, scales, block, BLOCK, how, tensor_amax, FP4_BACKEND_SCALAR);
+    return scales[0];
 }
 
 /* Returns whether the two random ends had a border between them. */
@@ -61,8 +61,8 @@ static bool check_a_border(const way *how, rng *r)
     }
 
     float x[COLS];
-    uint8_t codes[2][COLS / 2];
-    uint8_t scales[2][COLS / BLOCK];
+    uint8_t codes[2][COLS] = {{0}};
+    uint8_t scales[2][2 * COLS / BLOCK] = {{0}};
     for (size_t i = 0; i < STEPS; i++) {
         const double distance = exp2(-28 + 0.6 * (double)i);
         blend(x + 2 * i * BLOCK, ends, fmax(low - distance, 0));
@@ -72,20 +72,33 @@ static bool check_a_border(const way *how, rng *r)
     quantize(codes[1], scales[1], x, COLS, how, tensor_amax, backend_under_test());
     assert_memory_equal(scales[0], scales[1], sizeof scales[0]);
     assert_memory_equal(codes[0], codes[1], sizeof codes[0]);
+
+    /* One block in doubt sends its whole group to the definition, so each is also tried alone. */
+    for (size_t i = 0; i < COLS / BLOCK / 4; i++) {
+        quantize(codes[0], scales[0], x + i * BLOCK, BLOCK, how, tensor_amax, FP4_BACKEND_SCALAR);
+        quantize(codes[1], scales[1], x + i * BLOCK, BLOCK, how, tensor_amax, backend_under_test());
+        assert_int_equal(scales[0][0], scales[1][0]);
+    }
     return true;
 }
 
 TEST(close_contests_go_as_in_the_scalar_code)
 {
     const way contested[] = {{"nvfp4_46", FP4_NVFP4, FP4_SCALE_FOUR_OVER_SIX},
-                             {"if4", FP4_IF4, FP4_SCALE_STANDARD}};
+                             {"if4", FP4_IF4, FP4_SCALE_STANDARD},
+                             {"nvfp4_bs8_46", FP4_NVFP4_BS8, FP4_SCALE_FOUR_OVER_SIX},
+                             {"if3", FP4_IF3, FP4_SCALE_STANDARD},
+                             {"if6_e2m3", FP4_IF6_E2M3, FP4_SCALE_STANDARD},
+                             {"if6_e3m2", FP4_IF6_E3M2, FP4_SCALE_STANDARD}};
     rng r = {1};
 
     for (size_t i = 0; i < COUNT_OF(contested); i++) {
         int borders = 0;
-        for (int attempt = 0; attempt < 10000; attempt++)
+        const int attempts = contested[i].format <= FP4_IF4 ? 10000 : 2000;
+
+        for (int attempt = 0; attempt < attempts; attempt++)
             borders += check_a_border(&contested[i], &r);
-        assert_true(borders > 500);
+        assert_true(borders > attempts / 20);
     }
 }
 

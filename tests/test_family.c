@@ -2,6 +2,7 @@
 #include "support/family.h"
 #include "support/inputs.h"
 #include "support/operands.h"
+#include "support/pool.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -130,6 +131,7 @@ TEST(validation_finds_a_bad_scale_of_any_kind)
         {FP4_INT4_G32, 1, 0x7F, FP4_ERROR_NAN_BLOCK_SCALE},
         {FP4_INT4_G32, 1, 0xBF, FP4_ERROR_NEGATIVE_BLOCK_SCALE},
         {FP4_INT8_G32, 1, 0xFC, FP4_ERROR_NAN_BLOCK_SCALE},
+        {FP4_FP8_1X128, 3, 0xFF, FP4_ERROR_NEGATIVE_BLOCK_SCALE},
         {FP4_FP8_128X128, 3, 0xBF, FP4_ERROR_NEGATIVE_BLOCK_SCALE},
         {FP4_NVFP4_UE5M3, 0, 0xFF, FP4_ERROR_NAN_BLOCK_SCALE},
         {FP4_LUT3, 7, 0xFF, FP4_ERROR_NAN_BLOCK_SCALE},
@@ -203,6 +205,66 @@ TEST(the_phase_is_the_best_of_sixteen)
     assert_status(fp4_quantize(&w, x, FP4_F32, &(fp4_quantize_options){.tensor_scale = 2}),
                   FP4_ERROR_BAD_TENSOR_SCALE);
     fp4_tensor_free(&w);
+}
+
+/* More chunks than threads take at once, and rows that end within a block. */
+TEST(the_errors_of_the_phases_are_the_same_bits_everywhere)
+{
+    const size_t cols = 1101;
+    static float x[140 * 1101];
+    rng r = {4};
+
+    for (input_kind kind = 0; kind <= INPUT_KIND_COUNT; kind++) {
+        const bool searches = kind == INPUT_KIND_COUNT;
+        const size_t rows = kind == INPUT_GAUSSIAN ? 140 : 3;
+        fp4_quantize_options options = {searches ? FP4_SCALE_SEARCH : FP4_SCALE_STANDARD,
+                                        .backend = FP4_BACKEND_SCALAR};
+        double errors[3][FP4_PHASES] = {{0}};
+        size_t tasks = 0;
+
+        generate_row(x, rows * cols, searches ? INPUT_GAUSSIAN : kind, 1, &r);
+        assert_ok(fp4_measure_phases(errors[0], x, FP4_F32, rows, cols, &options));
+        options.backend = backend_under_test();
+        assert_runs_on(options.backend,
+                       fp4_measure_phases(errors[1], x, FP4_F32, rows, cols, &options));
+        options.parallel_for = two_threads(&tasks);
+        assert_ok(fp4_measure_phases(errors[2], x, FP4_F32, rows, cols, &options));
+        assert_memory_equal(errors[1], errors[0], sizeof errors[0]);
+        assert_memory_equal(errors[2], errors[0], sizeof errors[0]);
+        assert_true(tasks > 16 || rows < 140);
+    }
+}
+
+TEST(a_measured_tensor_scale_gives_the_bytes_of_one_call)
+{
+    static float x[8 * 64];
+
+    generate_row(x, COUNT_OF(x), INPUT_GAUSSIAN, 1, &(rng){5});
+    for (fp4_format format = fp4_format_next(0); format; format = fp4_format_next(format)) {
+        fp4_quantize_options options = options_for(FP4_SCALE_STANDARD);
+        fp4_tensor whole;
+        fp4_tensor w;
+
+        assert_ok(fp4_tensor_alloc(&whole, format, 8, 64));
+        assert_ok(fp4_tensor_alloc(&w, format, 8, 64));
+        assert_ok(fp4_quantize(&whole, x, FP4_F32, &options));
+        assert_ok(fp4_measure_tensor_scale(&options, format, x, FP4_F32, 8, 64));
+        assert_ok(fp4_quantize_prepare(&w, &options));
+        assert_ok(fp4_quantize_rows(&w, 0, 8, x, FP4_F32, &options));
+        assert_memory_equal(w.codes, whole.codes, 8 * w.codes_stride);
+        fp4_tensor_free(&whole);
+        fp4_tensor_free(&w);
+    }
+
+    fp4_quantize_options given = {.tensor_amax = 9};
+    assert_ok(fp4_measure_tensor_scale(&given, FP4_NVFP4, x, FP4_F32, 8, 64));
+    assert_same_float(given.tensor_amax, 9);
+    assert_status(fp4_measure_tensor_scale(NULL, FP4_NVFP4, x, FP4_F32, 8, 64),
+                  FP4_ERROR_NULL_POINTER);
+    assert_status(fp4_measure_tensor_scale(&given, 0, x, FP4_F32, 8, 64), FP4_ERROR_UNKNOWN_FORMAT);
+    x[77] = NAN;
+    assert_status(fp4_measure_tensor_scale(&given, FP4_NVFP4, x, FP4_F32, 8, 64),
+                  FP4_ERROR_NOT_FINITE);
 }
 
 /* Every way to choose eight of the E4M3 values from -1 to -1.875 and from 1 to 1.875. */
@@ -285,6 +347,8 @@ int main(int argc, char **argv)
         cmocka_unit_test(validation_finds_a_bad_scale_of_any_kind),
         cmocka_unit_test(tiles_cannot_be_cut),
         cmocka_unit_test(the_phase_is_the_best_of_sixteen),
+        cmocka_unit_test(the_errors_of_the_phases_are_the_same_bits_everywhere),
+        cmocka_unit_test(a_measured_tensor_scale_gives_the_bytes_of_one_call),
         cmocka_unit_test(the_searched_table_is_the_best_there_is),
         cmocka_unit_test(fp8_codes_that_are_no_number_are_invalid),
     };

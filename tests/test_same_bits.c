@@ -318,6 +318,32 @@ TEST(decoding_arbitrary_bytes)
     }
 }
 
+/* Arbitrary bytes hold so many NaNs that SIMD backends leave them to the scalar code. */
+TEST(decoding_each_code_alone)
+{
+    const size_t cols = 70;
+    rng r = {8};
+
+    for (fp4_format format = fp4_format_next(0); format; format = fp4_format_next(format)) {
+        const trial t = {{.name = fp4_format_describe(format)->name, format},
+                         256,
+                         cols,
+                         .dtype = (fp4_dtype)(format % 3)};
+        float *ones = malloc(t.rows * cols * sizeof *ones);
+        fp4_tensor w;
+
+        for (size_t i = 0; i < t.rows * cols; i++)
+            ones[i] = 1;
+        assert_ok(fp4_tensor_alloc(&w, format, t.rows, cols));
+        assert_ok(fp4_quantize(&w, ones, FP4_F32, NULL));
+        for (size_t row = 0; row < t.rows; row++)
+            w.codes[row * w.codes_stride + random_below(&r, w.codes_stride)] = (uint8_t)row;
+        check_dequantize(&w, &w, &t, &r);
+        fp4_tensor_free(&w);
+        free(ones);
+    }
+}
+
 /* Outputs this large are written around the cache, where the alignment allows. */
 TEST(decoding_large_outputs)
 {
@@ -327,6 +353,7 @@ TEST(decoding_large_outputs)
     check_arbitrary_bytes(&(trial){.how = ways[7], .rows = 1024, .cols = 4099}, &r);
     check_arbitrary_bytes(&(trial){.how = ways[0], .rows = 2048, .cols = 4096, .dtype = FP4_BF16},
                           &r);
+    check_trial(&(trial){{"fp8_row", FP4_FP8_ROW}, .rows = 1024, .cols = 4100}, &r);
 }
 
 int main(int argc, char **argv)
@@ -338,6 +365,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(the_whole_family_on_every_kind_of_input),
         cmocka_unit_test(on_the_callers_threads),
         cmocka_unit_test(decoding_arbitrary_bytes),
+        cmocka_unit_test(decoding_each_code_alone),
         cmocka_unit_test(decoding_large_outputs),
     };
 

@@ -110,6 +110,15 @@ FP4_API fp4_status fp4_measure_phases(double errors[FP4_PHASES], const void *src
                                       const fp4_quantize_options *options);
 FP4_API float fp4_best_phase(const double errors[FP4_PHASES]);
 
+/*
+ * Step 1 for a whole matrix with one tensor scale. If `options` leave the tensor scale open, it
+ * sets their tensor_amax or, for a phase, their tensor_scale, as fp4_quantize() would. Either way,
+ * NaN or Inf gives FP4_ERROR_NOT_FINITE.
+ */
+FP4_API fp4_status fp4_measure_tensor_scale(fp4_quantize_options *options, fp4_format format,
+                                            const void *src, fp4_dtype dtype, size_t rows,
+                                            size_t cols);
+
 FP4_API fp4_status fp4_quantize_prepare(fp4_tensor *dst, const fp4_quantize_options *options);
 
 /*

@@ -1,9 +1,8 @@
 /* Rows are innermost here, so that compilers vectorize across them. */
 #include "calibrate/block.h"
 
+#include "base/architecture.h"
 #include "base/try.h"
-
-#include <math.h>
 
 #define LINE_VALUES ((size_t)8) /* half a cache line, since blocks straddle them */
 #define SLAB_VALUES ((size_t)1024)
@@ -15,6 +14,7 @@ typedef struct block_job {
     size_t size;
     size_t block; /* where it is stored in a row */
     float importance[SLAB_VALUES];
+    float elements[2][UINT8_MAX + 1]; /* the value of each code, on either grid */
 } block_job;
 
 /* As many of the block's rows as stay in the nearest cache. */
@@ -25,12 +25,8 @@ typedef struct slab {
     float weights[SLAB_VALUES];  /* [place][row] */
     uint32_t codes[SLAB_VALUES]; /* likewise */
     uint32_t scales[SLAB_ROWS];
-    /* Each row's grid. */
     float units[SLAB_ROWS];
-    float tops[SLAB_ROWS];
-    float least_normals[SLAB_ROWS];
-    float anchors[SLAB_ROWS]; /* times a binade, its last place is the grid's step there */
-    uint32_t twos_complement[SLAB_ROWS]; /* a mask */
+    uint32_t grids[SLAB_ROWS]; /* 1 for the second */
 } slab;
 
 static float *errors_at(const slab *s, size_t place)
@@ -93,17 +89,11 @@ static void find_targets(float *targets, const slab *s)
 static void set_grid(slab *s, size_t row, uint32_t scale)
 {
     const fp4_gptq_band *band = s->job->band;
-    const fp4_grid which = fp4_block_grid(band->format, scale);
-    const fp4_grid_row *grid = &fp4_grids[which];
 
     s->scales[row] = scale;
     s->units[row] = fp4_scale_value(band->format, scale) * band->dst.tensor_scale *
                     fp4_block_step(band->format, scale);
-    s->tops[row] = grid->max;
-    s->twos_complement[row] = fp4_grid_is_twos_complement(which) ? UINT32_MAX : 0;
-    s->least_normals[row] =
-        fp4_from_bits(fp4_minifloat_min_exponent(grid->type) << FP4_F32_MANTISSA_BITS);
-    s->anchors[row] = (float)(1U << (FP4_F32_MANTISSA_BITS - grid->type->mantissa_bits));
+    s->grids[row] = (scale & fp4_second_grid_flag(band->format)) != 0;
 }
 
 /* The rows' blocks are searched as one long row. */
@@ -124,32 +114,29 @@ static fp4_status choose_scales(slab *s)
     return FP4_OK;
 }
 
-/*
- * Gives one place its codes, and turns its sums into errors. Adding the anchor rounds a size to the
- * grid, and leaves in the low bits how many steps it lies above zero at that binade's spacing.
- */
+/* Gives one place its codes, and turns its sums into errors. No code is a negative zero. */
 static void round_place(float *restrict errors, slab *restrict s, size_t place)
 {
-    const uint32_t sign_bit = 1U << (s->job->band->format->info.element_bits - 1);
+    const fp4_format_row *format = s->job->band->format;
+    const float *weights = s->weights + place * s->rows;
+    uint32_t *codes = s->codes + place * s->rows;
+    const size_t rows = s->rows;
 
-    for (size_t row = 0, at = place * s->rows; row < s->rows; row++, at++) {
-        const float y = (s->weights[at] + errors[row]) / s->units[row];
-        const float size = fabsf(y) < s->tops[row] ? fabsf(y) : s->tops[row];
-        const float least = s->least_normals[row];
-        const float binade = fp4_from_bits(fp4_to_bits(size > least ? size : least) & FP4_F32_INF);
-        const float anchor = binade * s->anchors[row];
-        const float element = copysignf((size + anchor) - anchor, y);
-        const float codes_below =
-            (float)(int32_t)(fp4_to_bits(binade) - fp4_to_bits(least)) / s->anchors[row];
-        const uint32_t code =
-            fp4_to_bits(size + anchor) - fp4_to_bits(anchor) + (uint32_t)(int32_t)codes_below;
-        /* In four bits, 8 + code with a sign bit; 16 - code in two's complement. */
-        const uint32_t negated =
-            sign_bit + code + (s->twos_complement[row] & (sign_bit - 2 * code));
+    for (size_t row = 0; row < rows; row++)
+        errors[row] = (weights[row] + errors[row]) / s->units[row];
+    for (uint32_t second = 0; second <= (format->second_grid != FP4_GRID_NONE); second++) {
+        const fp4_grid grid = second ? format->second_grid : format->grid;
 
-        errors[row] = s->weights[at] - element * s->units[row];
-        s->codes[at] = element < 0 ? negated : code;
+        for (size_t row = 0; row < rows; row++) {
+            const uint32_t size = fp4_nearest_code(errors[row], grid);
+            const bool is_negative = (fp4_to_bits(errors[row]) >= FP4_F32_SIGN) & (size != 0);
+            const uint32_t code = fp4_signed_code(size, is_negative, grid);
+
+            codes[row] = s->grids[row] == second ? code : codes[row];
+        }
     }
+    for (size_t row = 0; row < rows; row++)
+        errors[row] = weights[row] - s->job->elements[s->grids[row]][codes[row]] * s->units[row];
 }
 
 static void store_row(const slab *s, size_t row)
@@ -171,12 +158,7 @@ static void store_row(const slab *s, size_t row)
                         s->scales[row]);
 }
 
-/* This much is not BLAS, and at the baseline's vector width it would take as long. */
-#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
-__attribute__((flatten, target_clones("avx512f", "avx2", "default")))
-#endif
-static fp4_status
-quantize_slab(slab *s)
+static fp4_status quantize_slab(slab *s)
 {
     load_weights(s);
     FP4_TRY(choose_scales(s));
@@ -189,6 +171,38 @@ quantize_slab(slab *s)
     return FP4_OK;
 }
 
+#ifdef FP4_X86_64
+/* This much is not BLAS, and at the baseline's vector width it would take as long. */
+__attribute__((flatten, target("avx2"))) static fp4_status quantize_slab_on_avx2(slab *s)
+{
+    return quantize_slab(s);
+}
+
+__attribute__((flatten, target("avx512f"))) static fp4_status quantize_slab_on_avx512(slab *s)
+{
+    return quantize_slab(s);
+}
+#endif
+
+static fp4_status quantize_slab_on(fp4_backend backend, slab *s)
+{
+#ifdef FP4_X86_64
+    if (backend == FP4_BACKEND_AVX512 || backend == FP4_BACKEND_AVX512_BASE)
+        return quantize_slab_on_avx512(s);
+    if (backend == FP4_BACKEND_AVX2 || backend == FP4_BACKEND_AVX2_BASE)
+        return quantize_slab_on_avx2(s);
+#endif
+    (void)backend;
+    return quantize_slab(s);
+}
+
+static void list_elements(float *elements, fp4_grid grid)
+{
+    for (uint32_t code = 0; grid != FP4_GRID_NONE && code < 2 * fp4_grids[grid].type->sign_bit;
+         code++)
+        elements[code] = fp4_grid_decode(grid, code);
+}
+
 fp4_status fp4_gptq_block(const fp4_gptq_band *band, size_t first)
 {
     const size_t size = band->format->info.block_size;
@@ -196,11 +210,13 @@ fp4_status fp4_gptq_block(const fp4_gptq_band *band, size_t first)
     block_job job = {band, first, size, .block = band->factors->columns[first] / size};
     slab s = {.job = &job};
 
+    list_elements(job.elements[0], band->format->grid);
+    list_elements(job.elements[1], band->format->second_grid);
     for (size_t i = 0; i < SLAB_VALUES; i += job.size)
         memcpy(job.importance + i, band->factors->weights + first, job.size * sizeof(float));
     for (; s.first_row < band->dst.rows; s.first_row += s.rows) {
         s.rows = fp4_min_size(slab_rows, band->dst.rows - s.first_row);
-        FP4_TRY(quantize_slab(&s));
+        FP4_TRY(quantize_slab_on(band->searching.backend, &s));
     }
     return FP4_OK;
 }

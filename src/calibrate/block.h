@@ -9,7 +9,7 @@
 typedef struct fp4_gptq_band {
     const fp4_format_row *format;
     const fp4_factors *factors;
-    fp4_quantize_options searching; /* which fix the tensor scale */
+    fp4_quantize_options searching; /* which fix the tensor scale and name the backend */
     fp4_tensor dst;                 /* with both strides */
     float *weights;                 /* rotated */
     size_t weights_stride; /* in floats; padded, so that rows do not share a set of the cache */

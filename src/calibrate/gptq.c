@@ -56,22 +56,16 @@ static fp4_status prepare(fp4_quantize_options *searching, fp4_tensor *dst, cons
                           fp4_dtype dtype, const fp4_gptq_options *options)
 {
     const bool searches = fp4_scale_rule_fits(FP4_SCALE_SEARCH, dst->format);
-    const fp4_quantize_options reading = {searches ? FP4_SCALE_SEARCH : FP4_SCALE_STANDARD,
-                                          .stride = options->stride, .backend = options->backend,
-                                          .rotation = options->rotation};
-    double errors[FP4_PHASES] = {0};
-    float amax;
+    fp4_quantize_options reading = {searches ? FP4_SCALE_SEARCH : FP4_SCALE_STANDARD,
+                                    options->tensor_amax,
+                                    options->tensor_scale,
+                                    options->stride,
+                                    options->backend ? options->backend : fp4_backend_default(),
+                                    .rotation = options->rotation};
 
-    *searching = (fp4_quantize_options){reading.scale_rule, options->tensor_amax,
-                                        options->tensor_scale, .backend = options->backend};
-    FP4_TRY(fp4_measure_amax(&amax, src, dtype, dst->rows, dst->cols, &reading));
-    if (options->tensor_scale == 0 && dst->format == FP4_MXFP4_PHASE) {
-        FP4_TRY(fp4_measure_phases(errors, src, dtype, dst->rows, dst->cols, &reading));
-        searching->tensor_amax = 0;
-        searching->tensor_scale = fp4_best_phase(errors);
-    } else if (options->tensor_scale == 0 && options->tensor_amax == 0) {
-        searching->tensor_amax = amax;
-    }
+    FP4_TRY(fp4_measure_tensor_scale(&reading, dst->format, src, dtype, dst->rows, dst->cols));
+    *searching = (fp4_quantize_options){reading.scale_rule, reading.tensor_amax,
+                                        reading.tensor_scale, .backend = reading.backend};
     return fp4_quantize_prepare(dst, searching);
 }
 

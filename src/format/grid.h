@@ -109,10 +109,11 @@ FP4_INLINE uint32_t fp4_nearest_code(float y, fp4_grid grid)
 FP4_INLINE uint32_t fp4_signed_code(uint32_t code, bool is_negative, fp4_grid grid)
 {
     const uint32_t sign_bit = fp4_grids[grid].type->sign_bit;
+    const uint32_t least_signed = fp4_grids[grid].is_integer; /* Integers have no -0. */
+    const uint32_t negated =
+        fp4_grid_is_twos_complement(grid) ? 2 * sign_bit - code : code | sign_bit;
 
-    if (!is_negative || (code == 0 && fp4_grids[grid].is_integer))
-        return code;
-    return fp4_grid_is_twos_complement(grid) ? 2 * sign_bit - code : code | sign_bit;
+    return is_negative && code >= least_signed ? negated : code;
 }
 
 #endif

@@ -175,6 +175,9 @@ FP4_INLINE double fp4_damage_ratio(const fp4_format_row *format)
     return format->info.element_bits == 3 ? 0.1259 : 0.03163;
 }
 
+/* The fp8_* formats have no search. This is a macro so that assertions can use it. */
+#define FP4_CAN_SEARCH(grid, method) ((grid) != FP4_GRID_E4M3 || (method) != FP4_METHOD_DIVISION)
+
 /* Its tensor scale only moves the data among the powers of two. */
 FP4_INLINE bool fp4_has_phase(const fp4_format_row *format)
 {

@@ -1,5 +1,6 @@
 #include <fp4/tensor.h>
 
+#include "base/bytes.h"
 #include "base/try.h"
 #include "format/view.h"
 
@@ -26,17 +27,28 @@ static fp4_status check_block(const fp4_format_row *format, const uint8_t *scale
                                                : FP4_ERROR_NAN_BLOCK_SCALE;
 }
 
-/* Compilers vectorize this. */
+static uint8_t larger_byte(uint8_t a, uint8_t b)
+{
+    return a > b ? a : b;
+}
+
+/* Compilers vectorize this. A cache line of maxima keeps several vectors under way at once. */
 static uint8_t largest_byte(const uint8_t *bytes, size_t count, uint8_t mask)
 {
+    uint8_t maxima[FP4_CACHE_LINE] = {0};
     uint8_t largest = 0;
 
+    for (; count >= FP4_CACHE_LINE; count -= FP4_CACHE_LINE, bytes += FP4_CACHE_LINE)
+        for (size_t i = 0; i < FP4_CACHE_LINE; i++)
+            maxima[i] = larger_byte(maxima[i], bytes[i] & mask);
+    for (size_t i = 0; i < FP4_CACHE_LINE; i++)
+        largest = larger_byte(largest, maxima[i]);
     for (size_t i = 0; i < count; i++)
-        largest = (bytes[i] & mask) > largest ? bytes[i] & mask : largest;
+        largest = larger_byte(largest, bytes[i] & mask);
     return largest;
 }
 
-/* Likewise, for little-endian pairs of bytes. */
+/* They vectorize this too, for little-endian pairs of bytes. */
 static uint16_t largest_pair(const uint8_t *bytes, size_t count, uint16_t mask)
 {
     uint16_t largest = 0;
@@ -46,6 +58,18 @@ static uint16_t largest_pair(const uint8_t *bytes, size_t count, uint16_t mask)
         largest = pair > largest ? pair : largest;
     }
     return largest;
+}
+
+/* Likewise, for four bytes. Anything but a finite float without a sign sets the top bit. */
+static bool has_bad_float(const uint8_t *bytes, size_t count)
+{
+    uint32_t bad = 0;
+
+    for (size_t i = 0; i < count; i++) {
+        const uint32_t word = fp4_load_le32(bytes + 4 * i);
+        bad |= word | (word + (FP4_F32_SIGN - FP4_F32_INF));
+    }
+    return bad & FP4_F32_SIGN;
 }
 
 /* On failure, *block says where. */
@@ -64,6 +88,8 @@ static fp4_status check_scales(size_t *block, const fp4_view *view, size_t row)
         largest_pair(scales, view->row_blocks, (uint16_t)fp4_scale_code(format, 0xFFFF)) <=
             format->scale_type->max_code)
         return FP4_OK;
+    if (format->info.scale_bytes == 4 && !has_bad_float(scales, view->row_blocks))
+        return FP4_OK;
     for (*block = 0; *block < view->row_blocks; ++*block)
         FP4_TRY(check_block(format, scales, *block));
     return FP4_OK;
@@ -76,13 +102,16 @@ static fp4_status check_codes(size_t *block, const fp4_view *view, size_t row)
 
     if (info->element_bits != 8 || fp4_grids[view->format->grid].is_integer)
         return FP4_OK;
-    for (size_t col = 0; col < view->cols; col += info->block_size) {
-        *block = col / info->block_size;
-        if (largest_byte(codes + col, fp4_min_size(info->block_size, view->cols - col), 0x7F) >
-            fp4_grids[view->format->grid].type->max_code)
-            return FP4_ERROR_NOT_FINITE;
-    }
-    return FP4_OK;
+
+    const uint32_t max_code = fp4_grids[view->format->grid].type->max_code;
+    if (largest_byte(codes, view->cols, 0x7F) <= max_code)
+        return FP4_OK;
+
+    size_t col = 0;
+    while ((codes[col] & 0x7FU) <= max_code)
+        col++;
+    *block = col / info->block_size;
+    return FP4_ERROR_NOT_FINITE;
 }
 
 fp4_status fp4_tensor_validate(const fp4_tensor *tensor, fp4_block_position *bad_block)

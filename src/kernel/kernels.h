@@ -41,6 +41,12 @@ typedef uint32_t fp4_quantize_kernel(fp4_blocks dst, const uint8_t *src, fp4_dty
 typedef void fp4_dequantize_kernel(uint8_t *dst, fp4_dtype dtype, fp4_blocks src, size_t count,
                                    const fp4_decoding *decoding);
 
+/* The squared error of at most FP4_PHASE_VALUES finite values, under each phase's recipe. */
+#define FP4_PHASE_VALUES ((size_t)1024)
+
+typedef void fp4_phase_kernel(double errors[FP4_PHASES], const float *values, size_t count,
+                              const fp4_recipe recipes[FP4_PHASES]);
+
 /* Lets other threads see what this one has decoded with `bypass_cache`. */
 typedef void fp4_fence_kernel(void);
 
@@ -133,6 +139,7 @@ typedef struct fp4_kernels {
     fp4_amax_kernel *amax;
     fp4_block_amax_kernel *block_amax;
     fp4_quantize_kernel *quantize;
+    fp4_phase_kernel *phase_errors;
     fp4_dequantize_kernel *dequantize;
     fp4_fence_kernel *fence;
     fp4_encode_kernel *encode;

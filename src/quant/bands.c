@@ -59,6 +59,7 @@ uint32_t fp4_quantize_band(const fp4_band *band, const fp4_recipe *recipe)
         if (band->rows > 1) {
             find_maxima(maxima, band, chunk, recipe->format->info.block_size);
             own.maxima = maxima;
+            own.band_bytes = band->rows * band->src->layout.stride;
         }
         for (size_t row = 0; row < band->rows; row++)
             amax = fp4_max_u32(amax, quantize_chunk(band, row, chunk, own));

@@ -130,12 +130,7 @@ fp4_status fp4_quantize(fp4_tensor *dst, const void *src, fp4_dtype dtype,
     FP4_TRY(begin(&job, dst, 0, dst ? dst->rows : 0, src, dtype, options));
     if (job.dst.row_scales)
         return quantize_by_row(dst, &job);
-    if (fp4_recipe_needs_amax(job.dst.format, settings)) {
-        FP4_TRY(fp4_source_measure(&settings->tensor_amax, &job.src));
-        if (fp4_has_phase(job.dst.format))
-            settings->tensor_scale = fp4_choose_phase(&job.src, 0, dst->rows, settings->scale_rule,
-                                                      settings->parallel_for);
-    }
+    FP4_TRY(fp4_resolve_tensor_scale(settings, job.dst.format, &job.src));
     job.recipe = fp4_make_recipe(job.dst.format, settings);
     fp4_set_tensor_scale(dst, job.recipe.tensor_scale);
     return quantize(&job);

@@ -28,7 +28,7 @@ static bool rule_fits(const fp4_format_row *format, fp4_scale_rule rule)
     case FP4_SCALE_FOUR_OVER_SIX:
         return fp4_has_four_over_six(format);
     case FP4_SCALE_SEARCH:
-        return format->grid != FP4_GRID_E4M3 || format->method == FP4_METHOD_POWER_OF_TWO;
+        return FP4_CAN_SEARCH(format->grid, format->method);
     case FP4_SCALE_TILED:
         return format->format == FP4_NVFP4;
     }
@@ -177,17 +177,4 @@ fp4_recipe fp4_make_recipe(const fp4_format_row *format, const fp4_quantize_opti
         recipe.windows[1] = fp4_search_window(format, format->second_grid, options->importance);
     }
     return recipe;
-}
-
-fp4_recipe fp4_make_row_recipe(const fp4_format_row *format, const fp4_quantize_options *options,
-                               const fp4_source *src, size_t row)
-{
-    fp4_quantize_options own = *options;
-
-    if (fp4_recipe_needs_amax(format, options) && fp4_has_phase(format))
-        own.tensor_scale =
-            fp4_choose_phase(src, row, 1, options->scale_rule, (fp4_parallel_for){0});
-    else if (fp4_recipe_needs_amax(format, options))
-        own.tensor_amax = fp4_from_bits(fp4_source_amax(src, (fp4_run){row, 0, src->cols}));
-    return fp4_make_recipe(format, &own);
 }

@@ -14,13 +14,13 @@ bool fp4_recipe_needs_amax(const fp4_format_row *format, const fp4_quantize_opti
 /* The options have been checked. Here a tensor_amax of 0 means a tensor of zeros. */
 fp4_recipe fp4_make_recipe(const fp4_format_row *format, const fp4_quantize_options *options);
 
+/* Completes checked options, so that a recipe made from them suits the whole source. */
+fp4_status fp4_resolve_tensor_scale(fp4_quantize_options *options, const fp4_format_row *format,
+                                    const fp4_source *src);
+
 /* For a row with a tensor scale of its own, which is measured if the options leave it open. */
 fp4_recipe fp4_make_row_recipe(const fp4_format_row *format, const fp4_quantize_options *options,
                                const fp4_source *src, size_t row);
-
-/* The best tensor scale for some rows, in MXFP4 with a phase. */
-float fp4_choose_phase(const fp4_source *src, size_t first_row, size_t rows, fp4_scale_rule rule,
-                       fp4_parallel_for parallel_for);
 
 fp4_window fp4_search_window(const fp4_format_row *format, fp4_grid grid, bool is_weighted);
 

@@ -5,6 +5,7 @@ const fp4_kernels fp4_scalar_kernels = {
     .amax = fp4_scalar_amax,
     .block_amax = fp4_scalar_block_amax,
     .quantize = fp4_scalar_quantize,
+    .phase_errors = fp4_scalar_phase_errors,
     .dequantize = fp4_scalar_dequantize,
     .fence = fp4_scalar_fence,
     .encode = fp4_scalar_encode,

@@ -120,7 +120,8 @@ FP4_INLINE vfloat estimate_error(const uint8_t *src, size_t first, const float f
     FP4_UNROLL
     for (size_t i = 0; i < blocks_at_once(v) * block_size(v); i += LANES) {
         const vfloat y = vf_mul(load_magnitudes(src, first * block_size(v) + i, v), factor);
-        const vfloat distance = vf_sub(y, second ? nearest_integer(y) : nearest_value(y, &grid));
+        const vfloat distance =
+            vf_sub(y, second ? round_to_integer(y).value : nearest_value(y, &grid));
         sum = i == 0 ? vf_mul(distance, distance) : vf_fma(distance, distance, sum);
     }
     return sum;

@@ -63,7 +63,9 @@ FP4_INLINE vfloat saturate(vfloat size, const grid_lanes *grid)
 /* Applies E2M0's rule for ties. On other grids it changes nothing, and may be left out. */
 FP4_INLINE vfloat break_ties(vfloat size, const grid_lanes *grid)
 {
-    return vf_from_bits(vi_add(vi_bits(size), vi_greater(vi_bits(size), grid->ties_fall_above)));
+    const vint below = vi_sub(vi_bits(size), vi_splat(1));
+
+    return vf_from_bits(vi_max(below, vi_min(vi_bits(size), grid->ties_fall_above)));
 }
 
 /* The power of two at or below a magnitude, but no less than the least normal value. */
@@ -88,6 +90,14 @@ FP4_INLINE rounded round_to_grid(vfloat size, const grid_lanes *grid)
 
     return (rounded){vi_add(vi_bits(sum), vi_right_each(vi_bits(sum), grid->dropped_bits)),
                      vf_sub(anchor, sum)};
+}
+
+/* The same for a grid of integers, which has a single anchor. */
+FP4_INLINE rounded round_to_integer(vfloat size)
+{
+    const vfloat sum = vf_sub(vf_splat(-0x1p23F), size);
+
+    return (rounded){vi_bits(sum), vf_sub(vf_splat(-0x1p23F), sum)};
 }
 
 /*
@@ -132,12 +142,6 @@ FP4_INLINE vfloat nearest_value(vfloat size, const grid_lanes *grid)
     const vfloat base = vf_max_positive(size, vf_mul(grid->least_normal, vf_splat(1.5F)));
 
     return vf_fma(base, splitter, vf_fnma(base, splitter, size));
-}
-
-/* The same for an integer grid, which has a single anchor. */
-FP4_INLINE vfloat nearest_integer(vfloat size)
-{
-    return vf_sub(vf_add(size, vf_splat(0x1p23F)), vf_splat(0x1p23F));
 }
 
 #endif

@@ -50,8 +50,9 @@ FP4_INLINE void estimate_errors(vfloat errors[2], const block_lanes *in, const v
             for (size_t k = 0; k < 2; k++) {
                 const vfloat y = vf_mul(vf_abs(vf_from_bits(in->x[first + i])), factors[k]);
                 const vfloat size = saturate(y, &grids[k]);
-                const vfloat distance = vf_sub(
-                    y, has_two_grids && k ? nearest_integer(size) : nearest_value(size, &grids[k]));
+                const vfloat distance =
+                    vf_sub(y, has_two_grids && k ? round_to_integer(size).value
+                                                 : nearest_value(size, &grids[k]));
 
                 errors[k] = vf_fma(distance, distance, errors[k]);
             }

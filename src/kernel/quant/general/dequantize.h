@@ -11,10 +11,6 @@
 #include "kernel/quant/general/packing.h"
 #include "kernel/quant/scale_values.h"
 
-/* Less than a chunk, so that stores to memory go on while the next codes are unpacked. */
-#define DECODE_VALUES ((size_t)1024)
-#define DECODE_BLOCKS (DECODE_VALUES / FP4_MIN_BLOCK_SIZE + LANES)
-
 #define CODE_PREFETCH_BYTES 2048
 
 /* Integers in two's complement are looked up first, and so become the bytes of E5M2. */
@@ -38,13 +34,13 @@ FP4_INLINE half_form half_form_of(fp4_grid grid)
 
 /* It lasts for a whole run. The last two arrays are only for a format with two grids. */
 typedef struct dequantizer {
-    _Alignas(vint) float scales[DECODE_BLOCKS];
-    uint32_t shifts[DECODE_BLOCKS];
-    float steps[DECODE_BLOCKS]; /* which take the factor, in place of the scales */
+    _Alignas(vint) float scales[OCTETS(CHUNK_VALUES)];
+    uint32_t shifts[OCTETS(CHUNK_VALUES)];
+    float steps[OCTETS(CHUNK_VALUES)]; /* which take the factor, in place of the scales */
     half_form forms[2];
     const fp4_decoding *decoding;
     uint32_t flag;
-    uint32_t block_shift; /* the logarithm of the values under one scale */
+    uint32_t block_shift; /* the logarithm of the block size */
     uint32_t to_top;      /* the shift that takes a code's sign to the top of its byte */
     uint32_t max_code;    /* above which a magnitude is no number */
 } dequantizer;
@@ -57,12 +53,11 @@ FP4_INLINE bool has_int4(const fp4_format_row *format)
 FP4_INLINE void begin_decoding(dequantizer *d, const fp4_decoding *decoding)
 {
     const fp4_format_row *format = decoding->format;
-    const bool has_tables = format->method == FP4_METHOD_TABLE;
-    const bool is_fp8 = has_tables || format->info.element_bits == 8;
+    const bool is_fp8 = format->method == FP4_METHOD_TABLE || format->info.element_bits == 8;
 
     d->decoding = decoding;
     d->flag = fp4_second_grid_flag(format);
-    d->block_shift = fp4_log2(has_tables ? FP4_TABLE_SPAN : format->info.block_size);
+    d->block_shift = fp4_log2(format->info.block_size);
     d->to_top = is_fp8 || has_int4(format) ? 0 : 8 - (uint32_t)format->info.element_bits;
     d->max_code = is_fp8 ? fp4_grids[format->grid].type->max_code : 0x7F;
     d->forms[0] = half_form_of(format->grid);
@@ -94,15 +89,17 @@ FP4_INLINE bool decode_scales(dequantizer *restrict d, const uint8_t *stored, si
         }
 
         const vfloat scales = vf_mul(vf_mul(scale_values(format, words), tensor_scale), factor);
-        vf_store(d->scales + i, scales);
+        repeat_by_octet(d->scales, i, vi_bits(scales), d->block_shift);
         largest = vi_max(largest, vi_magnitude(scales));
         if (d->flag) {
             const vint is_second = vi_greater(words, vi_splat(d->flag - 1));
+            const vint shifts =
+                vi_select(is_second, vi_splat(d->forms[1].shift), vi_splat(d->forms[0].shift));
+            const vfloat steps =
+                vf_select(is_second, vf_splat(d->forms[1].factor), vf_splat(d->forms[0].factor));
 
-            vi_store(d->shifts + i, vi_select(is_second, vi_splat(d->forms[1].shift),
-                                              vi_splat(d->forms[0].shift)));
-            vf_store(d->steps + i, vf_select(is_second, vf_splat(d->forms[1].factor),
-                                             vf_splat(d->forms[0].factor)));
+            repeat_by_octet(d->shifts, i, shifts, d->block_shift);
+            repeat_by_octet(d->steps, i, vi_bits(steps), d->block_shift);
         }
     }
     return !vi_any(vi_greater(largest, vi_splat(FP4_F32_INF - 1)));
@@ -129,7 +126,8 @@ FP4_INLINE bool decode_tables(dequantizer *restrict d, uint8_t *restrict codes, 
             const float scale = fp4_table_scale(format, tile, d->decoding->tile_row, col) *
                                 d->decoding->tensor_scale * d->forms[0].factor;
 
-            d->scales[(start + col) / FP4_TABLE_SPAN] = scale;
+            for (size_t i = 0; i < FP4_TABLE_SPAN / OCTET; i++)
+                d->scales[(start + col) / OCTET + i] = scale;
             largest = fp4_max_u32(largest, fp4_magnitude_bits(scale));
         }
     }
@@ -144,9 +142,9 @@ FP4_INLINE void look_up_int4(uint8_t *restrict codes, size_t count, const dequan
         vint bytes = vb_look_up(vb_repeat(int4_as_e5m2), nibbles);
 
         if (d->flag)
-            bytes = vi_select(vi_equal(entries_of_lanes(d->shifts, i, 4, d->block_shift),
-                                       vi_splat(d->forms[1].shift)),
-                              bytes, vi_left(nibbles, 4));
+            bytes = vi_select(
+                vi_equal(entries_of_lanes(d->shifts, i, 0, 4), vi_splat(d->forms[1].shift)), bytes,
+                vi_left(nibbles, 4));
         vi_store(codes + i, bytes);
     }
 }
@@ -163,11 +161,19 @@ FP4_INLINE vint before_interleaving(vint bytes)
     return LANES == 4 ? bytes : vi_permute(bytes, vi_load(lanes));
 }
 
+/* The loop is compiled once for each of these. */
+typedef enum decoding_rule {
+    DECODE_PLAINLY,
+    DECODE_STRADDLING,
+    DECODE_TWO_GRIDS /* which may straddle too */
+} decoding_rule;
+
 /* Returns the largest magnitude of each byte's place. */
 FP4_INLINE vint decode_spans_of(uint8_t *restrict dst, bool stream, const uint8_t *codes,
                                 size_t first, size_t end, const dequantizer *d, fp4_dtype dtype,
-                                bool has_two_grids)
+                                decoding_rule rule)
 {
+    const bool has_two_grids = rule == DECODE_TWO_GRIDS;
     const vint signs = vi_splat(0x80008000U);
     vint largest = vi_splat(0);
 
@@ -179,11 +185,11 @@ FP4_INLINE vint decode_spans_of(uint8_t *restrict dst, bool stream, const uint8_
         largest = vb_max(largest, vi_and(bytes, vb_splat(0x7F)));
         FP4_UNROLL
         for (size_t half = 0; half < 2; half++, dst += 2 * LANES * fp4_dtype_size(dtype)) {
-            const size_t at = first + half * 2 * LANES;
             const vint wide = half ? vb_interleave_high(vi_splat(0), on_top)
                                    : vb_interleave_low(vi_splat(0), on_top);
-            const vint shifts = has_two_grids ? entries_of_lanes(d->shifts, at, 2, d->block_shift)
-                                              : vi_splat(d->forms[0].shift);
+            const vint shifts = has_two_grids
+                                    ? entries_of_lanes(d->shifts, first, half * 2 * LANES, 2)
+                                    : vi_splat(d->forms[0].shift);
             uint16_t halves[2 * LANES];
             vfloat values[2];
 
@@ -194,10 +200,10 @@ FP4_INLINE vint decode_spans_of(uint8_t *restrict dst, bool stream, const uint8_
                 vfloat element = vf_load_f16(halves + i * LANES);
 
                 if (has_two_grids)
-                    element =
-                        vf_mul(element, factors_of_lanes(d->steps, at + i * LANES, d->block_shift));
-                values[i] =
-                    vf_mul(element, factors_of_lanes(d->scales, at + i * LANES, d->block_shift));
+                    element = vf_mul(element, factors_of_lanes(d->steps, first, 2 * half + i,
+                                                               rule != DECODE_PLAINLY));
+                values[i] = vf_mul(element, factors_of_lanes(d->scales, first, 2 * half + i,
+                                                             rule != DECODE_PLAINLY));
             }
             write_two_vectors(dst, stream, values, (variant){.dtype = dtype});
         }
@@ -208,8 +214,11 @@ FP4_INLINE vint decode_spans_of(uint8_t *restrict dst, bool stream, const uint8_
 FP4_INLINE vint decode_spans_in(uint8_t *restrict dst, bool stream, const uint8_t *codes,
                                 size_t first, size_t end, const dequantizer *d, fp4_dtype dtype)
 {
-    return d->flag ? decode_spans_of(dst, stream, codes, first, end, d, dtype, true)
-                   : decode_spans_of(dst, stream, codes, first, end, d, dtype, false);
+    if (d->flag)
+        return decode_spans_of(dst, stream, codes, first, end, d, dtype, DECODE_TWO_GRIDS);
+    if (LANES > OCTET && straddles_blocks(d->decoding->format))
+        return decode_spans_of(dst, stream, codes, first, end, d, dtype, DECODE_STRADDLING);
+    return decode_spans_of(dst, stream, codes, first, end, d, dtype, DECODE_PLAINLY);
 }
 
 /*
@@ -238,11 +247,11 @@ FP4_INLINE bool decode_part(uint8_t *dst, fp4_dtype dtype, bool stream, fp4_bloc
     const fp4_format_row *format = d->decoding->format;
     const size_t bits = format->info.element_bits;
     const size_t whole = count / SPAN_VALUES * SPAN_VALUES;
-    _Alignas(vint) uint8_t room[DECODE_VALUES];
+    _Alignas(vint) uint8_t room[CHUNK_VALUES];
     const uint8_t *codes = src.codes;
 
     if (bits < 8) {
-        uint8_t padded[DECODE_VALUES + sizeof(vint)];
+        uint8_t padded[CHUNK_VALUES + sizeof(vint)];
         const size_t bytes = fp4_code_bytes(format, count);
 
         if ((left - count) / 8 * bits < sizeof(vint)) {
@@ -275,13 +284,13 @@ FP4_SHARED void dequantize_generally(uint8_t *dst, fp4_dtype dtype, fp4_blocks s
                                      const fp4_decoding *decoding)
 {
     const fp4_format_row *format = decoding->format;
-    const size_t blocks = DECODE_VALUES >> fp4_log2(format->info.block_size);
+    const size_t blocks = CHUNK_VALUES >> fp4_log2(format->info.block_size);
     const bool stream = should_stream(dst, count * fp4_dtype_size(dtype), decoding);
     dequantizer d;
 
     begin_decoding(&d, decoding);
-    for (size_t start = 0, block = 0; start < count; start += DECODE_VALUES, block += blocks) {
-        const size_t size = fp4_min_size(DECODE_VALUES, count - start);
+    for (size_t start = 0, block = 0; start < count; start += CHUNK_VALUES, block += blocks) {
+        const size_t size = fp4_min_size(CHUNK_VALUES, count - start);
         const fp4_blocks part = fp4_blocks_after(src, block, format);
         uint8_t *out = dst + start * fp4_dtype_size(dtype);
 

@@ -11,11 +11,13 @@
 typedef enum element_rule {
     ELEMENTS_BY_PRODUCT,
     ELEMENTS_BY_QUOTIENT,
-    ELEMENTS_ON_ANY_GRID, /* by product; also where there are two grids, or E2M0's ties */
+    /* These two are by product, and vectors may straddle blocks. */
+    ELEMENTS_ON_ANY_GRID, /* E2M0 too */
+    ELEMENTS_ON_TWO_GRIDS,
     ELEMENTS_STOCHASTIC
 } element_rule;
 
-/* Rounding takes the longest, so that is where the next chunks are fetched. */
+/* Rounding takes the longest, so that is where later values are fetched. */
 #define GENERAL_PREFETCH_BYTES 12288
 
 FP4_INLINE vfloat noise_at(size_t first, const fp4_recipe *recipe)
@@ -29,8 +31,9 @@ FP4_INLINE vfloat noise_at(size_t first, const fp4_recipe *recipe)
 }
 
 /* Follows stochastic_code() in kernel/quant/reference/quantize.c. */
-FP4_INLINE vint stochastic_codes(vfloat size, rounded nearest, const grid_lanes *grid, vfloat noise)
+FP4_INLINE vint stochastic_codes(vfloat size, const grid_lanes *grid, vfloat noise)
 {
+    const rounded nearest = round_to_grid(break_ties(size, grid), grid);
     const vfloat distance = vf_sub(size, nearest.value);
     const vint to_step =
         vi_left(vi_sub(grid->dropped_bits, vi_splat(FP4_F32_MANTISSA_BITS)), FP4_F32_MANTISSA_BITS);
@@ -42,55 +45,93 @@ FP4_INLINE vint stochastic_codes(vfloat size, rounded nearest, const grid_lanes 
 
 /* What the loop reads. It lasts for a whole run. */
 typedef struct rounder {
-    chunk_scales scales;
-    /* By the flags of a vector's first and last lanes: a wide one holds two blocks of 8. */
-    grid_lanes grids[2][2];
+    /* -y is x times this, or under FP4_METHOD_DIVISION x over it. */
+    _Alignas(vint) float factors[OCTETS(CHUNK_VALUES)];
+    uint32_t takes_second_grid[OCTETS(CHUNK_VALUES)]; /* masks, if the format has two */
     const recipe_lanes *r;
     size_t start; /* of the chunk within the run */
     element_rule rule;
 } rounder;
 
-FP4_INLINE void begin_rounding(rounder *out, const recipe_lanes *r)
+FP4_INLINE void begin_rounding(rounder *out, const recipe_lanes *r, size_t count)
 {
-    const vint is_last_half = vi_greater(lane_numbers(), vi_splat(LANES / 2 - 1));
-
+    /* Without block scales, one divisor serves every chunk. */
+    for (size_t i = 0; !r->format->scale_type && i * OCTET < fp4_min_size(count, CHUNK_VALUES);
+         i += LANES)
+        vf_store(out->factors + i, vf_negate(r->rule.tensor_scale));
     out->r = r;
-    out->grids[0][0] = r->grids[0];
-    for (size_t pair = 1; r->flag && pair < 4; pair++)
-        for (size_t at = 0; at < sizeof(grid_lanes); at += sizeof(vint))
-            vi_store((uint8_t *)&out->grids[pair / 2][pair % 2] + at,
-                     vi_select(is_last_half, vi_load((const uint8_t *)&r->grids[pair % 2] + at),
-                               vi_load((const uint8_t *)&r->grids[pair / 2] + at)));
-
     if (r->recipe->is_stochastic)
         out->rule = ELEMENTS_STOCHASTIC;
     else if (r->recipe->method == FP4_METHOD_DIVISION)
         out->rule = ELEMENTS_BY_QUOTIENT;
-    else if (r->flag || r->format->grid == FP4_GRID_E2M0)
+    else if (r->flag)
+        out->rule = ELEMENTS_ON_TWO_GRIDS;
+    else if (r->format->grid == FP4_GRID_E2M0 || straddles_blocks(r->format))
         out->rule = ELEMENTS_ON_ANY_GRID;
     else
         out->rule = ELEMENTS_BY_PRODUCT;
 }
 
-/* The codes of the magnitudes of the vector at `first` in the chunk. */
-FP4_INLINE vint round_magnitudes(vfloat minus_y, size_t first, const rounder *job,
-                                 element_rule rule)
+FP4_INLINE void set_factors(rounder *restrict job, const chunk_scales *scales, size_t blocks)
 {
     const recipe_lanes *r = job->r;
 
+    for (size_t block = 0; block < blocks; block += LANES) {
+        const vfloat values = vf_load(scales->values + block);
+        const vfloat factors = r->recipe->method == FP4_METHOD_DIVISION
+                                   ? vf_mul(values, r->rule.tensor_scale)
+                                   : inverse_units(values, &r->rule);
+
+        repeat_by_octet(job->factors, block, vi_bits(vf_negate(factors)), r->block_shift);
+        if (r->flag)
+            repeat_by_octet(job->takes_second_grid, block,
+                            vi_greater(vi_load(scales->words + block), vi_splat(r->flag - 1)),
+                            r->block_shift);
+    }
+}
+
+/* -y for the span at `first` in the chunk. */
+FP4_INLINE void scale_span(vint minus_y[4], const uint8_t *src, size_t first, const rounder *job,
+                           fp4_dtype dtype, element_rule rule)
+{
+    const bool divides =
+        rule == ELEMENTS_BY_QUOTIENT ||
+        (rule == ELEMENTS_STOCHASTIC && job->r->recipe->method == FP4_METHOD_DIVISION);
+
+    FP4_UNROLL
+    for (size_t i = 0; i < 4; i++) {
+        const vfloat x = load_floats(src, i * LANES, dtype);
+        const vfloat factor = factors_of_lanes(job->factors, first, i, rule > ELEMENTS_BY_QUOTIENT);
+
+        minus_y[i] = vi_bits(divides ? vf_div(x, factor) : vf_mul(x, factor));
+    }
+}
+
+/* The codes of the magnitudes of the index-th vector of the span at `first` in the chunk. */
+FP4_INLINE vint round_magnitudes(vfloat minus_y, size_t first, size_t index, const rounder *job,
+                                 element_rule rule)
+{
+    const recipe_lanes *r = job->r;
+    const vfloat size = saturate(vf_abs(minus_y), &r->grids[0]);
+
     if (rule <= ELEMENTS_BY_QUOTIENT)
-        return round_to_grid(saturate(vf_abs(minus_y), job->grids[0]), job->grids[0]).code;
+        return round_to_grid(size, &r->grids[0]).code;
 
-    const uint32_t *words = job->scales.words;
-    const size_t last = LANES > FP4_MIN_BLOCK_SIZE ? first + LANES - 1 : first;
-    const grid_lanes *grid = &job->grids[(words[first >> r->block_shift] & r->flag) != 0]
-                                        [(words[last >> r->block_shift] & r->flag) != 0];
-    const vfloat size = saturate(vf_mul(vf_abs(minus_y), grid->stretch), grid);
-    const rounded nearest = round_to_grid(break_ties(size, grid), grid);
+    const bool is_stochastic = rule == ELEMENTS_STOCHASTIC;
+    const vfloat noise =
+        is_stochastic ? noise_at(job->start + first + index * LANES, r->recipe) : size;
+    const vint codes = is_stochastic
+                           ? stochastic_codes(size, &r->grids[0], noise)
+                           : round_to_grid(break_ties(size, &r->grids[0]), &r->grids[0]).code;
+    if (rule == ELEMENTS_ON_ANY_GRID || (is_stochastic && !r->flag))
+        return codes;
 
-    if (rule == ELEMENTS_ON_ANY_GRID)
-        return nearest.code;
-    return stochastic_codes(size, nearest, grid, noise_at(job->start + first, r->recipe));
+    /* Blocks take either grid as often as not, so both are computed. */
+    const vfloat stretched = saturate(vf_mul(vf_abs(minus_y), r->grids[1].stretch), &r->grids[1]);
+    return vi_select(entries_of_lanes(job->takes_second_grid, first, index * LANES, 1),
+                     is_stochastic ? stochastic_codes(stretched, &r->grids[1], noise)
+                                   : round_to_integer(stretched).code,
+                     codes);
 }
 
 /*
@@ -102,29 +143,25 @@ FP4_INLINE void round_spans_of(uint8_t *restrict codes, const uint8_t *src, size
 {
     const recipe_lanes *r = job->r;
     const size_t span_bytes = SPAN_VALUES * fp4_dtype_size(dtype);
-    const bool divides = rule == ELEMENTS_BY_QUOTIENT ||
-                         (rule == ELEMENTS_STOCHASTIC && r->recipe->method == FP4_METHOD_DIVISION);
+    const size_t lookahead = r->recipe->maxima ? r->recipe->band_bytes : GENERAL_PREFETCH_BYTES;
     const vint negative_above = vb_splat(r->recipe->method == FP4_METHOD_POWER_OF_TWO ? -1 : 0);
     const vint sign_bits = vi_splat(0x01010101U << (r->format->info.element_bits - 1));
+    vint ahead[4];
 
+    /* Scaling runs a span ahead, so that the steps which wait for it do not fill the scheduler. */
+    scale_span(ahead, src, first, job, dtype, rule);
     for (; first < end; first += SPAN_VALUES, src += span_bytes, codes += SPAN_VALUES) {
-        vint minus_y[4];
+        const vint minus_y[4] = {ahead[0], ahead[1], ahead[2], ahead[3]};
         vint sizes[4];
 
         FP4_UNROLL
         for (size_t at = 0; at < span_bytes; at += FP4_CACHE_LINE)
-            prefetch((uintptr_t)src + GENERAL_PREFETCH_BYTES + at);
-        FP4_UNROLL
-        for (size_t i = 0; i < 4; i++) {
-            const vfloat x = load_floats(src, i * LANES, dtype);
-            const vfloat factor =
-                factors_of_lanes(job->scales.factors, first + i * LANES, r->block_shift);
-
-            minus_y[i] = vi_bits(divides ? vf_div(x, factor) : vf_mul(x, factor));
-        }
+            prefetch((uintptr_t)src + lookahead + at);
+        if (first + SPAN_VALUES < end)
+            scale_span(ahead, src + span_bytes, first + SPAN_VALUES, job, dtype, rule);
         FP4_UNROLL
         for (size_t i = 0; i < 4; i++)
-            sizes[i] = round_magnitudes(vf_from_bits(minus_y[i]), first + i * LANES, job, rule);
+            sizes[i] = round_magnitudes(vf_from_bits(minus_y[i]), first, i, job, rule);
 
         const vint signs = vi_and(vb_greater(vb_from_ints(minus_y), negative_above), sign_bits);
         vi_store(codes, vb_to_memory_order(vi_or(vb_from_low_bytes(sizes), signs)));
@@ -140,6 +177,8 @@ FP4_INLINE void round_spans_in(uint8_t *restrict codes, const uint8_t *src, size
         round_spans_of(codes, src, first, end, job, dtype, ELEMENTS_BY_QUOTIENT);
     else if (job->rule == ELEMENTS_ON_ANY_GRID)
         round_spans_of(codes, src, first, end, job, dtype, ELEMENTS_ON_ANY_GRID);
+    else if (job->rule == ELEMENTS_ON_TWO_GRIDS)
+        round_spans_of(codes, src, first, end, job, dtype, ELEMENTS_ON_TWO_GRIDS);
     else
         round_spans_of(codes, src, first, end, job, dtype, ELEMENTS_STOCHASTIC);
 }
@@ -179,9 +218,7 @@ FP4_INLINE void fix_integer_signs(uint8_t *restrict codes, size_t count, const r
                             vi_and(is_negative, carries));
 
         if (r->flag)
-            fixed = vi_select(vi_greater(entries_of_lanes(job->scales.words, i, 4, r->block_shift),
-                                         vi_splat(r->flag - 1)),
-                              fixed, old);
+            fixed = vi_select(entries_of_lanes(job->takes_second_grid, i, 0, 4), fixed, old);
         vi_store(codes + i, fixed);
     }
 }

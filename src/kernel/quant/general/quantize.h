@@ -29,7 +29,8 @@ FP4_INLINE void write_codes(uint8_t *dst, const chunk *c, const rounder *job)
     _Alignas(vint) uint8_t room[CHUNK_VALUES];
     uint8_t *codes = format->info.element_bits == 8 && padded == whole ? dst : room;
 
-    round_spans(codes, c->src, 0, whole, job, c->dtype);
+    if (whole > 0)
+        round_spans(codes, c->src, 0, whole, job, c->dtype);
     if (padded > whole) {
         uint8_t last[PADDED_VALUES * sizeof(float)] = {0};
 
@@ -48,16 +49,22 @@ FP4_SHARED uint32_t quantize_generally(fp4_blocks dst, const uint8_t *src, fp4_d
 {
     uint32_t amax = 0;
     recipe_lanes r;
+    chunk_scales scales;
     rounder job;
 
     fill_recipe(&r, recipe);
-    begin_rounding(&job, &r);
+    begin_rounding(&job, &r, count);
     for (job.start = 0; job.start < count; job.start += CHUNK_VALUES) {
         const chunk c = chunk_at(src, dtype, job.start, count, &r);
         const fp4_blocks out = fp4_blocks_after(dst, c.start >> r.block_shift, r.format);
 
-        amax = fp4_max_u32(amax, choose_chunk_scales(&job.scales, &c, &r));
-        store_scales(out.scales, job.scales.words, c.blocks, r.format->info.scale_bytes);
+        if (r.format->scale_type) {
+            amax = fp4_max_u32(amax, choose_chunk_scales(&scales, &c, &r));
+            store_scales(out.scales, scales.words, c.blocks, r.format->info.scale_bytes);
+            set_factors(&job, &scales, c.blocks);
+        } else {
+            amax = fp4_max_u32(amax, simd_amax(c.src, dtype, c.count));
+        }
         write_codes(out.codes, &c, &job);
     }
     return amax;

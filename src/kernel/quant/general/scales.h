@@ -16,9 +16,11 @@ typedef struct chunk {
     size_t blocks;
 } chunk;
 
+/* By block. Each stage runs over a whole chunk, so that its long chains of steps overlap. */
 typedef struct chunk_scales {
-    _Alignas(vint) uint32_t words[PADDED_BLOCKS]; /* to store */
-    float factors[PADDED_BLOCKS]; /* -y is x times this; under FP4_METHOD_DIVISION, over it */
+    _Alignas(vint) uint32_t maxima[CHUNK_BLOCKS];
+    uint32_t words[CHUNK_BLOCKS]; /* to store */
+    float values[CHUNK_BLOCKS];
 } chunk_scales;
 
 FP4_INLINE vfloat tops_under(vint scales, const recipe_lanes *r)
@@ -41,31 +43,6 @@ FP4_INLINE bool compares_errors(const recipe_lanes *r)
            r->recipe->rule == FP4_SCALE_SEARCH;
 }
 
-/* Improves on the standard scales of the group that starts at `block`. */
-FP4_SHARED void refine_scales(rounded *scales, const chunk *c, size_t block, vfloat amax,
-                              const recipe_lanes *r)
-{
-    const fp4_recipe *recipe = r->recipe;
-    const size_t first = block << r->block_shift;
-    const size_t count = fp4_min_size(LANES << r->block_shift, c->count - first);
-    block_lanes in;
-
-    in.size = r->format->info.block_size;
-    if (compares_errors(r))
-        load_lanes(in.x, in.size, c->src + first * fp4_dtype_size(c->dtype), c->dtype, count);
-    if (recipe->importance)
-        load_lanes(in.importance, in.size, recipe->importance + c->start + first, FP4_F32, count);
-
-    if (recipe->rule == FP4_SCALE_SEARCH)
-        scales->code = search_scales(&in, scales->code, r);
-    else if (compares_errors(r))
-        *scales = hold_contest(&in, amax, *scales, r);
-    if (recipe->is_stochastic)
-        scales->code = without_saturation(scales->code, amax, r);
-    if (recipe->is_stochastic || recipe->rule == FP4_SCALE_SEARCH)
-        scales->value = scale_values(r->format, scales->code);
-}
-
 FP4_INLINE void gather_maxima(uint32_t maxima[CHUNK_BLOCKS], const chunk *c, const recipe_lanes *r)
 {
     if (r->recipe->maxima) {
@@ -77,46 +54,63 @@ FP4_INLINE void gather_maxima(uint32_t maxima[CHUNK_BLOCKS], const chunk *c, con
     }
 }
 
-FP4_INLINE void set_scales(chunk_scales *out, size_t block, rounded scales, bool divides,
-                           const rule_lanes *rule)
+FP4_INLINE rounded standard_scales(vfloat amax, const recipe_lanes *r)
 {
-    vi_store(out->words + block, scales.code);
-    vf_store(out->factors + block, vf_negate(divides ? vf_mul(scales.value, rule->tensor_scale)
-                                                     : inverse_units(scales.value, rule)));
+    if (r->recipe->method == FP4_METHOD_POWER_OF_TWO)
+        return power_of_two_scales(vf_mul(amax, r->rule.inverse_scale), r->recipe->rule,
+                                   r->format->grid);
+    return r->recipe->method == FP4_METHOD_DIVISION ? scales_by_division(amax, &r->rule)
+                                                    : scales_by_reciprocal(amax, 1, &r->rule);
+}
+
+/* Improves on the standard scales, where the rule asks for more than a block's maximum. */
+FP4_SHARED void refine_scales(chunk_scales *restrict out, const chunk *c, const recipe_lanes *r)
+{
+    const fp4_recipe *recipe = r->recipe;
+    block_lanes in;
+
+    in.size = r->format->info.block_size;
+    for (size_t block = 0, first = 0; block < c->blocks; block += LANES, first += LANES * in.size) {
+        const size_t count = fp4_min_size(LANES * in.size, c->count - first);
+        const vfloat amax = vf_load(out->maxima + block);
+        rounded scales = {vi_load(out->words + block), vf_load(out->values + block)};
+
+        if (compares_errors(r))
+            load_lanes(in.x, in.size, c->src + first * fp4_dtype_size(c->dtype), c->dtype, count);
+        if (recipe->importance)
+            load_lanes(in.importance, in.size, recipe->importance + c->start + first, FP4_F32,
+                       count);
+
+        if (recipe->rule == FP4_SCALE_SEARCH)
+            scales.code = search_scales(&in, scales.code, r);
+        else if (compares_errors(r))
+            scales = hold_contest(&in, amax, scales, r);
+        if (recipe->is_stochastic)
+            scales.code = without_saturation(scales.code, amax, r);
+        if (recipe->is_stochastic || recipe->rule == FP4_SCALE_SEARCH)
+            scales.value = scale_values(r->format, scales.code);
+        vi_store(out->words + block, scales.code);
+        vf_store(out->values + block, scales.value);
+    }
 }
 
 /* Returns the largest magnitude. */
 FP4_SHARED uint32_t choose_chunk_scales(chunk_scales *restrict out, const chunk *c,
                                         const recipe_lanes *r)
 {
-    const fp4_recipe *recipe = r->recipe;
-    const bool divides = recipe->method == FP4_METHOD_DIVISION;
-    const bool refines = compares_errors(r) || recipe->is_stochastic;
-    _Alignas(vint) uint32_t maxima[CHUNK_BLOCKS];
     vint largest = vi_splat(0);
 
-    if (!r->format->scale_type) {
-        for (size_t block = 0; block < c->blocks; block += LANES)
-            set_scales(out, block, (rounded){vi_splat(0), vf_splat(1)}, divides, &r->rule);
-        return simd_amax(c->src, c->dtype, c->count);
-    }
-    gather_maxima(maxima, c, r);
+    gather_maxima(out->maxima, c, r);
     for (size_t block = 0; block < c->blocks; block += LANES) {
-        const vfloat amax = vf_load(maxima + block);
-        rounded scales;
+        const vfloat amax = vf_load(out->maxima + block);
+        const rounded scales = standard_scales(amax, r);
 
-        if (recipe->method == FP4_METHOD_POWER_OF_TWO)
-            scales = power_of_two_scales(vf_mul(amax, r->rule.inverse_scale), recipe->rule,
-                                         r->format->grid);
-        else if (divides)
-            scales = scales_by_division(amax, &r->rule);
-        else
-            scales = scales_by_reciprocal(amax, 1, &r->rule);
-        if (refines)
-            refine_scales(&scales, c, block, amax, r);
-        set_scales(out, block, scales, divides, &r->rule);
+        vi_store(out->words + block, scales.code);
+        vf_store(out->values + block, scales.value);
         largest = vi_max(largest, vi_bits(amax));
     }
+    if (compares_errors(r) || r->recipe->is_stochastic)
+        refine_scales(out, c, r);
     return vi_reduce_max(largest);
 }
 

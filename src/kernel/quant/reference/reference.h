@@ -7,6 +7,7 @@
 fp4_amax_kernel fp4_scalar_amax;
 fp4_block_amax_kernel fp4_scalar_block_amax;
 fp4_quantize_kernel fp4_scalar_quantize;
+fp4_phase_kernel fp4_scalar_phase_errors;
 fp4_dequantize_kernel fp4_scalar_dequantize;
 fp4_fence_kernel fp4_scalar_fence;
 fp4_encode_kernel fp4_scalar_encode;
@@ -36,5 +37,17 @@ FP4_INLINE float fp4_sum_squares(const float *squares, size_t count)
     }
     return sum;
 }
+
+/* A phase's squared errors go to this many sums in turn, so that compilers can vectorize. */
+#define FP4_PHASE_SUMS ((size_t)4)
+
+FP4_INLINE double fp4_add_phase_sums(const double *sums, size_t stride)
+{
+    return (sums[0] + sums[stride]) + (sums[2 * stride] + sums[3 * stride]);
+}
+
+/* One phase's error, by way of any backend's kernels. */
+double fp4_round_trip_error(const float *values, size_t count, const fp4_recipe *recipe,
+                            fp4_quantize_kernel *quantize, fp4_dequantize_kernel *dequantize);
 
 #endif
