@@ -52,6 +52,7 @@ add_library(fp4
     format/view.c
     kernel/dispatch.c
     kernel/quant/reference/arrays.c
+    kernel/quant/reference/compare.c
     kernel/quant/reference/dequantize.c
     kernel/gemm/reference.c
     kernel/gemm/reference_operands.c

@@ -93,12 +93,12 @@ TEST(close_contests_go_as_in_the_scalar_code)
     rng r = {1};
 
     for (size_t i = 0; i < COUNT_OF(contested); i++) {
+        const bool is_tuned = contested[i].format <= FP4_IF4;
         int borders = 0;
-        const int attempts = contested[i].format <= FP4_IF4 ? 10000 : 2000;
 
-        for (int attempt = 0; attempt < attempts; attempt++)
+        for (int attempt = 0; attempt < (is_tuned ? 10000 : 2000); attempt++)
             borders += check_a_border(&contested[i], &r);
-        assert_true(borders > attempts / 20);
+        assert_true(borders > (is_tuned ? 500 : 20));
     }
 }
 

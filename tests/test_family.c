@@ -235,6 +235,34 @@ TEST(the_errors_of_the_phases_are_the_same_bits_everywhere)
     }
 }
 
+TEST(measured_errors_are_the_same_bits_everywhere)
+{
+    const size_t cols = 2201;
+    static float x[3 * 2201];
+    rng r = {6};
+
+    for (fp4_format format = fp4_format_next(0); format; format = fp4_format_next(format)) {
+        const input_kind kind = (input_kind)(format % INPUT_KIND_COUNT);
+        const fp4_error_options options = {.backend = backend_under_test()};
+        fp4_error_stats stats[2];
+        fp4_tensor w;
+
+        generate_row(x, COUNT_OF(x), kind, 1, &r);
+        assert_ok(fp4_tensor_alloc(&w, format, 3, cols));
+        assert_ok(fp4_quantize(&w, x, FP4_F32, NULL));
+        assert_ok(fp4_measure_error(&stats[0], &w, x, FP4_F32,
+                                    &(fp4_error_options){.backend = FP4_BACKEND_SCALAR}));
+        assert_runs_on(options.backend, fp4_measure_error(&stats[1], &w, x, FP4_F32, &options));
+        assert_true(stats[0].signal_energy == stats[1].signal_energy);
+        assert_true(stats[0].error_energy == stats[1].error_energy);
+        assert_true(stats[0].max_error == stats[1].max_error);
+        assert_int_equal(stats[0].clipped_blocks, stats[1].clipped_blocks);
+        assert_int_equal(stats[0].damaged_blocks, stats[1].damaged_blocks);
+        assert_int_equal(stats[0].flushed_blocks, stats[1].flushed_blocks);
+        fp4_tensor_free(&w);
+    }
+}
+
 TEST(a_measured_tensor_scale_gives_the_bytes_of_one_call)
 {
     static float x[8 * 64];
@@ -348,6 +376,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(tiles_cannot_be_cut),
         cmocka_unit_test(the_phase_is_the_best_of_sixteen),
         cmocka_unit_test(the_errors_of_the_phases_are_the_same_bits_everywhere),
+        cmocka_unit_test(measured_errors_are_the_same_bits_everywhere),
         cmocka_unit_test(a_measured_tensor_scale_gives_the_bytes_of_one_call),
         cmocka_unit_test(the_searched_table_is_the_best_there_is),
         cmocka_unit_test(fp8_codes_that_are_no_number_are_invalid),

@@ -353,7 +353,8 @@ TEST(decoding_large_outputs)
     check_arbitrary_bytes(&(trial){.how = ways[7], .rows = 1024, .cols = 4099}, &r);
     check_arbitrary_bytes(&(trial){.how = ways[0], .rows = 2048, .cols = 4096, .dtype = FP4_BF16},
                           &r);
-    check_trial(&(trial){{"fp8_row", FP4_FP8_ROW}, .rows = 1024, .cols = 4100}, &r);
+    check_trial(&(trial){.how = {"fp8_row", .format = FP4_FP8_ROW}, .rows = 1024, .cols = 4100},
+                &r);
 }
 
 int main(int argc, char **argv)

@@ -8,20 +8,12 @@
 
 #include <math.h>
 
-#define SUMS 4 /* kept apart, so that compilers can vectorize */
-
 typedef struct comparison {
     fp4_view quantized;
     fp4_source original;
     fp4_error_stats stats;
     bool is_finite;
 } comparison;
-
-/* Padded with zeros to whole blocks. */
-typedef struct chunk_pair {
-    float original[FP4_CHUNK_VALUES];
-    float restored[FP4_CHUNK_VALUES];
-} chunk_pair;
 
 /* Whether the scale that puts `amax` at the top of the grid would round above the largest code. */
 static bool overflows_scale(const fp4_decoding *decoding, float amax)
@@ -32,6 +24,17 @@ static bool overflows_scale(const fp4_decoding *decoding, float amax)
     if (!type)
         return ideal > 1 + 0x1p-20F;
     return fp4_minifloat_encode(type, ideal, FP4_ROUND_NEAREST, false) > type->max_code;
+}
+
+/* A little under the largest value that the format holds, or less. */
+static float below_any_overflow(const fp4_decoding *decoding)
+{
+    const fp4_format_row *format = decoding->format;
+    const float top_scale =
+        format->scale_type ? fp4_scale_value(format, format->scale_type->max_code) : 1;
+    const float bound = top_scale * decoding->tensor_scale * (0.99F * fp4_grid_max(format->grid));
+
+    return bound < 0x1p126F ? bound : 0x1p126F;
 }
 
 /* A table has no scale to fall short, unless it is the tensor's. */
@@ -47,86 +50,58 @@ static float largest_in_block(const uint8_t *scales, size_t block, const fp4_dec
            fabsf(fp4_scale_value(format, scale) * decoding->tensor_scale);
 }
 
-static uint32_t largest_magnitude(const float *values, size_t count)
+static void add_blocks(comparison *job, const fp4_comparison *found, size_t blocks,
+                       const uint8_t *scales, const fp4_decoding *decoding)
 {
-    int32_t largest = 0;
-
-    for (size_t i = 0; i < count; i++) {
-        const int32_t magnitude = (int32_t)fp4_magnitude_bits(values[i]);
-        largest = magnitude > largest ? magnitude : largest;
-    }
-    return (uint32_t)largest;
-}
-
-/* Returns whether the block is damaged. */
-static bool add_energies(fp4_error_stats *stats, const float *original, const float *restored,
-                         const fp4_format_row *format)
-{
-    double signals[SUMS] = {0};
-    double squares[SUMS] = {0};
-    double maxima[SUMS] = {0};
-    double signal_energy = 0;
-    double error_energy = 0;
-
-    for (size_t first = 0; first < format->info.block_size; first += SUMS) {
-        for (size_t i = 0; i < SUMS; i++) {
-            const double x = (double)original[first + i];
-            const double error = fabs((double)restored[first + i] - x);
-
-            signals[i] += x * x;
-            squares[i] += error * error;
-            maxima[i] = error > maxima[i] ? error : maxima[i];
-        }
-    }
-    for (size_t i = 0; i < SUMS; i++) {
-        signal_energy += signals[i];
-        error_energy += squares[i];
-        stats->max_error = maxima[i] > stats->max_error ? maxima[i] : stats->max_error;
-    }
-    stats->signal_energy += signal_energy;
-    stats->error_energy += error_energy;
-    return error_energy > signal_energy * fp4_damage_ratio(format);
-}
-
-static void compare_blocks(comparison *job, const chunk_pair *pair, size_t count,
-                           const uint8_t *scales, const fp4_decoding *decoding)
-{
-    const size_t size = decoding->format->info.block_size;
+    const double damage_ratio = fp4_damage_ratio(decoding->format);
+    const float may_overflow_from = below_any_overflow(decoding);
     fp4_error_stats stats = job->stats;
+    uint32_t largest = 0;
 
-    for (size_t first = 0, block = 0; first < count; first += size, block++) {
-        const float *original = pair->original + first;
-        const float *restored = pair->restored + first;
-        const uint32_t bits = largest_magnitude(original, size);
+    for (size_t block = 0; block < blocks; block++) {
+        const uint32_t bits = found->amax[block];
         const float amax = fp4_from_bits(bits);
         const bool clipped = amax > largest_in_block(scales, block, decoding);
-        const bool damaged = add_energies(&stats, original, restored, decoding->format);
 
-        job->is_finite &= bits < FP4_F32_INF;
-        stats.blocks++;
-        stats.zero_blocks += bits == 0;
-        stats.damaged_blocks += damaged && bits != 0;
+        largest = fp4_max_u32(largest, bits);
+        stats.signal_energy += found->signal_energy[block];
+        stats.error_energy += found->error_energy[block];
         stats.clipped_blocks += clipped;
-        stats.overflowed_blocks += clipped && overflows_scale(decoding, amax);
-        stats.flushed_blocks += damaged && bits != 0 && largest_magnitude(restored, size) == 0;
+        if (bits == 0) {
+            stats.zero_blocks++;
+        } else if (found->error_energy[block] > found->signal_energy[block] * damage_ratio) {
+            stats.damaged_blocks++;
+            stats.flushed_blocks += found->restored_amax[block] == 0;
+        }
+        /* Half of all blocks are clipped, which no branch predicts; few are clipped this high. */
+        if (amax >= may_overflow_from)
+            stats.overflowed_blocks += clipped && overflows_scale(decoding, amax);
     }
-    stats.values += count;
+    stats.blocks += blocks;
+    stats.max_error = found->max_error > stats.max_error ? found->max_error : stats.max_error;
+    job->is_finite &= largest < FP4_F32_INF;
     job->stats = stats;
 }
 
 static void compare_chunk(comparison *job, fp4_run chunk)
 {
+    const fp4_kernels *kernels = job->original.kernels;
     const fp4_decoding decoding = fp4_row_decoding(&job->quantized, chunk.row);
-    const fp4_blocks blocks = fp4_view_blocks(&job->quantized, chunk.row, chunk.col);
-    const size_t padding = (0 - chunk.count) % decoding.format->info.block_size * sizeof(float);
-    chunk_pair pair;
+    const fp4_blocks stored = fp4_view_blocks(&job->quantized, chunk.row, chunk.col);
+    const size_t size = decoding.format->info.block_size;
+    const size_t blocks = fp4_divide_up(chunk.count, size);
+    const size_t padding = (0 - chunk.count) % (FP4_COMPARE_GROUP * size) * sizeof(float);
+    _Alignas(FP4_CACHE_LINE) float original[FP4_COMPARE_VALUES];
+    _Alignas(FP4_CACHE_LINE) float restored[FP4_COMPARE_VALUES];
+    fp4_comparison found;
 
-    fp4_source_read(pair.original, &job->original, chunk);
-    job->original.kernels->dequantize((uint8_t *)pair.restored, FP4_F32, blocks, chunk.count,
-                                      &decoding);
-    memset(pair.original + chunk.count, 0, padding);
-    memset(pair.restored + chunk.count, 0, padding);
-    compare_blocks(job, &pair, chunk.count, blocks.scales, &decoding);
+    fp4_source_read(original, &job->original, chunk);
+    kernels->dequantize((uint8_t *)restored, FP4_F32, stored, chunk.count, &decoding);
+    memset(original + chunk.count, 0, padding);
+    memset(restored + chunk.count, 0, padding);
+    kernels->compare(&found, original, restored, blocks, size);
+    add_blocks(job, &found, blocks, stored.scales, &decoding);
+    job->stats.values += chunk.count;
 }
 
 static void derive_ratios(fp4_error_stats *stats)
@@ -144,7 +119,7 @@ static void compare(void *argument)
 
     for (size_t row = 0; cols > 0 && row < job->quantized.rows; row++)
         for (fp4_run chunk = {0};
-             fp4_next_chunk(&chunk, (fp4_run){row, 0, cols}, FP4_CHUNK_VALUES);)
+             fp4_next_chunk(&chunk, (fp4_run){row, 0, cols}, FP4_COMPARE_VALUES);)
             compare_chunk(job, chunk);
     derive_ratios(&job->stats);
 }

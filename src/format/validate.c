@@ -32,17 +32,21 @@ static uint8_t larger_byte(uint8_t a, uint8_t b)
     return a > b ? a : b;
 }
 
-/* Compilers vectorize this. A cache line of maxima keeps several vectors under way at once. */
+/* Compilers vectorize this. In a long run, a line of maxima keeps several vectors under way at
+ * once. */
 static uint8_t largest_byte(const uint8_t *bytes, size_t count, uint8_t mask)
 {
-    uint8_t maxima[FP4_CACHE_LINE] = {0};
     uint8_t largest = 0;
 
-    for (; count >= FP4_CACHE_LINE; count -= FP4_CACHE_LINE, bytes += FP4_CACHE_LINE)
+    if (count >= 8 * FP4_CACHE_LINE) {
+        uint8_t maxima[FP4_CACHE_LINE] = {0};
+
+        for (; count >= FP4_CACHE_LINE; count -= FP4_CACHE_LINE, bytes += FP4_CACHE_LINE)
+            for (size_t i = 0; i < FP4_CACHE_LINE; i++)
+                maxima[i] = larger_byte(maxima[i], bytes[i] & mask);
         for (size_t i = 0; i < FP4_CACHE_LINE; i++)
-            maxima[i] = larger_byte(maxima[i], bytes[i] & mask);
-    for (size_t i = 0; i < FP4_CACHE_LINE; i++)
-        largest = larger_byte(largest, maxima[i]);
+            largest = larger_byte(largest, maxima[i]);
+    }
     for (size_t i = 0; i < count; i++)
         largest = larger_byte(largest, bytes[i] & mask);
     return largest;

@@ -47,6 +47,22 @@ typedef void fp4_dequantize_kernel(uint8_t *dst, fp4_dtype dtype, fp4_blocks src
 typedef void fp4_phase_kernel(double errors[FP4_PHASES], const float *values, size_t count,
                               const fp4_recipe recipes[FP4_PHASES]);
 
+/* Both arrays have zeros after their blocks, up to a multiple of FP4_COMPARE_GROUP. */
+#define FP4_COMPARE_GROUP  ((size_t)16)
+#define FP4_COMPARE_VALUES (FP4_COMPARE_GROUP * FP4_MAX_BLOCK_SIZE) /* at most */
+#define FP4_COMPARE_BLOCKS (FP4_COMPARE_VALUES / FP4_MIN_BLOCK_SIZE)
+
+typedef struct fp4_comparison {
+    double signal_energy[FP4_COMPARE_BLOCKS];
+    double error_energy[FP4_COMPARE_BLOCKS];
+    uint32_t amax[FP4_COMPARE_BLOCKS];
+    uint32_t restored_amax[FP4_COMPARE_BLOCKS];
+    double max_error;
+} fp4_comparison;
+
+typedef void fp4_compare_kernel(fp4_comparison *out, const float *original, const float *restored,
+                                size_t blocks, size_t block_size);
+
 /* Lets other threads see what this one has decoded with `bypass_cache`. */
 typedef void fp4_fence_kernel(void);
 
@@ -142,6 +158,7 @@ typedef struct fp4_kernels {
     fp4_phase_kernel *phase_errors;
     fp4_dequantize_kernel *dequantize;
     fp4_fence_kernel *fence;
+    fp4_compare_kernel *compare;
     fp4_encode_kernel *encode;
     fp4_decode_kernel *decode;
     fp4_widen_kernel *widen;

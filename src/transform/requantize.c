@@ -24,28 +24,44 @@ static fp4_status view_both(fp4_view *to, fp4_view *from, const fp4_tensor *dst,
     return fp4_tensor_validate(src, NULL);
 }
 
+/* From here down, every value rounds to a zero. */
+#define LEAST_SHIFT (-13)
+
 typedef struct widening {
     fp4_view to;
     fp4_view from;
     uint8_t *spans;
     int widest;
+    /* The E4M3 code of each nibble, by shift. Each is filled in when first needed. */
+    uint8_t tables[TOP_SHIFT - LEAST_SHIFT + 1][16];
 } widening;
 
-static void widen_block(uint8_t *dst, const uint8_t *codes, size_t count, int shift)
+/* Only a block of zeros can lie above TOP_SHIFT. */
+static const uint8_t *table_for(widening *job, int shift)
 {
-    const float factor = fp4_from_bits(fp4_power_of_two_bits(shift < -20         ? -20
-                                                             : shift > TOP_SHIFT ? 0
-                                                                                 : shift));
-    uint8_t table[16];
+    const int held = shift < LEAST_SHIFT ? LEAST_SHIFT : shift > TOP_SHIFT ? TOP_SHIFT : shift;
+    uint8_t *table = job->tables[held - LEAST_SHIFT];
 
-    for (size_t code = 0; code < 16; code++)
-        table[code] = fp4_e4m3_encode(fp4_grid_values[FP4_GRID_E2M1][code] * factor);
-    for (size_t i = 0; i < count; i++)
-        dst[i] = table[codes[i / 2] >> i % 2 * 4 & 0xF];
+    /* The last entry is negative, and so never a zero byte. */
+    for (size_t code = 0; table[15] == 0; code++)
+        table[code] = fp4_e4m3_encode(fp4_grid_values[FP4_GRID_E2M1][code] *
+                                      fp4_from_bits(fp4_power_of_two_bits(held)));
+    return table;
+}
+
+static void widen_block(uint8_t *restrict dst, const uint8_t *codes, size_t count,
+                        const uint8_t *table)
+{
+    for (size_t i = 0; i < count / 2; i++) {
+        dst[2 * i] = table[codes[i] & 0xF];
+        dst[2 * i + 1] = table[codes[i] >> 4];
+    }
+    if (count % 2 != 0)
+        dst[count - 1] = table[codes[count / 2] & 0xF];
 }
 
 /* Returns the span of its exponents. */
-static int widen_tile(const widening *job, size_t first_row, size_t first_col)
+static int widen_tile(widening *job, size_t first_row, size_t first_col)
 {
     const fp4_format_info *tile = &job->to.format->info;
     const size_t rows = fp4_min_size(tile->block_rows, job->to.rows - first_row);
@@ -58,13 +74,11 @@ static int widen_tile(const widening *job, size_t first_row, size_t first_col)
                     fp4_power_of_two_bits(exponent));
     for (size_t row = first_row; row < first_row + rows; row++) {
         uint8_t *dst = fp4_view_blocks(&job->to, row, first_col).codes;
+        const fp4_blocks src = fp4_view_blocks(&job->from, row, first_col);
 
-        for (size_t col = 0; col < cols; col += MX_BLOCK) {
-            const fp4_blocks block = fp4_view_blocks(&job->from, row, first_col + col);
-
-            widen_block(dst + col, block.codes, fp4_min_size(MX_BLOCK, cols - col),
-                        block.scales[0] - FP4_F32_BIAS - exponent);
-        }
+        for (size_t col = 0; col < cols; col += MX_BLOCK)
+            widen_block(dst + col, src.codes + col / 2, fp4_min_size(MX_BLOCK, cols - col),
+                        table_for(job, src.scales[col / MX_BLOCK] - FP4_F32_BIAS - exponent));
     }
     return has_values ? span.top - span.least : 0;
 }
@@ -134,6 +148,8 @@ fp4_status fp4_mxfp4_to_int4(fp4_tensor *dst, const fp4_tensor *src, fp4_scale_r
             FP4_TRY(fp4_dequantize(values, FP4_F32, &old, NULL));
             FP4_TRY(
                 fp4_quantize(&made, values, FP4_F32, &(fp4_quantize_options){.scale_rule = rule}));
+            if (!stats)
+                continue;
             FP4_TRY(fp4_measure_error(&part, &made, values, FP4_F32, NULL));
             fp4_pool_errors(&total, &part);
         }

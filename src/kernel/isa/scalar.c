@@ -8,6 +8,7 @@ const fp4_kernels fp4_scalar_kernels = {
     .phase_errors = fp4_scalar_phase_errors,
     .dequantize = fp4_scalar_dequantize,
     .fence = fp4_scalar_fence,
+    .compare = fp4_scalar_compare,
     .encode = fp4_scalar_encode,
     .decode = fp4_scalar_decode,
     .widen = fp4_scalar_widen,

@@ -9,6 +9,7 @@
 #include "kernel/gemm/multiply.h"
 #include "kernel/gemm/prepare.h"
 #include "kernel/quant/arrays.h"
+#include "kernel/quant/compare.h"
 #include "kernel/quant/dequantize.h"
 #include "kernel/quant/phases.h"
 #include "kernel/quant/quantize.h"
@@ -22,7 +23,7 @@
         .widen = simd_widen, .to_int8 = simd_to_int8, .arrange = simd_arrange,                     \
         .interleave = simd_interleave, .multiply = simd_multiply, .finish = simd_finish,           \
         .sum_rows = simd_sum_rows, .rotate = simd_rotate, .block_amax = simd_block_amax,           \
-        .fence = simd_fence, .phase_errors = simd_phase_errors,                                    \
+        .fence = simd_fence, .compare = simd_compare, .phase_errors = simd_phase_errors,           \
         .multiply_decoded = simd_multiply_decoded,                                                 \
     }
 

@@ -10,6 +10,7 @@ fp4_quantize_kernel fp4_scalar_quantize;
 fp4_phase_kernel fp4_scalar_phase_errors;
 fp4_dequantize_kernel fp4_scalar_dequantize;
 fp4_fence_kernel fp4_scalar_fence;
+fp4_compare_kernel fp4_scalar_compare;
 fp4_encode_kernel fp4_scalar_encode;
 fp4_decode_kernel fp4_scalar_decode;
 fp4_widen_kernel fp4_scalar_widen;
@@ -38,7 +39,24 @@ FP4_INLINE float fp4_sum_squares(const float *squares, size_t count)
     return sum;
 }
 
-/* A phase's squared errors go to this many sums in turn, so that compilers can vectorize. */
+/* A block's squares go to this many sums in turn, so that compilers can vectorize. */
+#define FP4_ENERGY_SUMS ((size_t)4)
+
+FP4_INLINE double fp4_add_energies(const double *sums, size_t stride)
+{
+    return sums[0] + sums[stride] + sums[2 * stride] + sums[3 * stride];
+}
+
+FP4_INLINE double fp4_largest_error(const double *errors, size_t count)
+{
+    double largest = 0;
+
+    for (size_t i = 0; i < count; i++)
+        largest = errors[i] > largest ? errors[i] : largest;
+    return largest;
+}
+
+/* So do a phase's, but those are then added in pairs. */
 #define FP4_PHASE_SUMS ((size_t)4)
 
 FP4_INLINE double fp4_add_phase_sums(const double *sums, size_t stride)
