@@ -50,8 +50,12 @@ static bool check_a_border(const way *how, rng *r)
     double low = 0;
     double high = 1;
 
-    for (size_t i = 0; i < 2 * (size_t)BLOCK; i++)
-        ends[i % 2][i / 2] = i < 2 ? top : top * (float)(2 * random_uniform(r) - 1);
+    /* E3M2 beats the integers only where most values are small. */
+    for (size_t i = 0; i < 2 * (size_t)BLOCK; i++) {
+        const double share = 2 * random_uniform(r) - 1;
+        ends[i % 2][i / 2] =
+            i < 2 ? top : top * (float)pow(share, how->format == FP4_IF6_E3M2 ? 5 : 1);
+    }
     const uint8_t choice = scalar_choice(ends, low, how, tensor_amax);
     if (choice == scalar_choice(ends, high, how, tensor_amax))
         return false;

@@ -204,6 +204,14 @@ FP4_INLINE vint vb_from_low_bytes(const vint v[4])
     return of_bytes(vuzp1q_s8(as_bytes(vi_narrow(v[0], v[1])), as_bytes(vi_narrow(v[2], v[3]))));
 }
 
+FP4_INLINE vint vb_join_bits(vint a, uint32_t bits)
+{
+    const vint even = vi_and(a, vi_splat(0x00FF00FF));
+    const vint halves = vi_or(even, vi_right(vi_xor(a, even), 8 - bits));
+
+    return vi_or(vi_and(halves, vi_splat(0xFFFF)), vi_left(vi_right(halves, 16), 2 * bits));
+}
+
 FP4_INLINE vint vb_to_memory_order(vint a)
 {
     return a;

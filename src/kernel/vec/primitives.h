@@ -81,6 +81,8 @@ FP4_INLINE vint vb_repeat(const uint8_t bytes[16]);
 FP4_INLINE vint vb_look_up(vint table, vint index); /* indexes of 0 to 15 */
 FP4_INLINE vint vb_interleave_low(vint a, vint b);  /* a[0], b[0], ... a[7], b[7] */
 FP4_INLINE vint vb_interleave_high(vint a, vint b);
+/* Each lane's bytes, which are below 2^bits, as one field of 4 * bits. `bits` is at most 6. */
+FP4_INLINE vint vb_join_bits(vint a, uint32_t bits);
 
 /* Memory. Each load reads just LANES values. */
 FP4_INLINE vint vi_load(const void *src);

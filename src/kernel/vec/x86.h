@@ -51,6 +51,13 @@ FP4_INLINE vint vb_from_ints(const vint v[4])
     return MM(packs_epi16)(MM(packs_epi32)(v[0], v[1]), MM(packs_epi32)(v[2], v[3]));
 }
 
+FP4_INLINE vint vb_join_bits(vint a, uint32_t bits)
+{
+    const vint pairs = MM(maddubs_epi16)(a, vi_splat(0x00010001U | 0x01000100U << bits));
+
+    return MM(madd_epi16)(pairs, vi_splat(1U | 0x10000U << 2 * bits));
+}
+
 /* Within each 16 bytes. */
 FP4_INLINE void transpose_words(vint words[4], const vint rows[4])
 {

@@ -32,7 +32,7 @@ FP4_INLINE half_form half_form_of(fp4_grid grid)
     return (half_form){5 - exponent_bits, fp4_from_bits(exponent << FP4_F32_MANTISSA_BITS)};
 }
 
-/* It lasts for a whole run. The last two arrays are only for a format with two grids. */
+/* It lasts for a whole run. `shifts` and `steps` are only for a format with two grids. */
 typedef struct dequantizer {
     _Alignas(vint) float scales[OCTETS(CHUNK_VALUES)];
     uint32_t shifts[OCTETS(CHUNK_VALUES)];
@@ -41,8 +41,8 @@ typedef struct dequantizer {
     const fp4_decoding *decoding;
     uint32_t flag;
     uint32_t block_shift; /* the logarithm of the block size */
-    uint32_t to_top;      /* the shift that takes a code's sign to the top of its byte */
     uint32_t max_code;    /* above which a magnitude is no number */
+    bool has_finite_scales;
 } dequantizer;
 
 FP4_INLINE bool has_int4(const fp4_format_row *format)
@@ -56,9 +56,9 @@ FP4_INLINE void begin_decoding(dequantizer *d, const fp4_decoding *decoding)
     const bool is_fp8 = format->method == FP4_METHOD_TABLE || format->info.element_bits == 8;
 
     d->decoding = decoding;
+    d->has_finite_scales = false;
     d->flag = fp4_second_grid_flag(format);
     d->block_shift = fp4_log2(format->info.block_size);
-    d->to_top = is_fp8 || has_int4(format) ? 0 : 8 - (uint32_t)format->info.element_bits;
     d->max_code = is_fp8 ? fp4_grids[format->grid].type->max_code : 0x7F;
     d->forms[0] = half_form_of(format->grid);
     if (d->flag) {
@@ -168,38 +168,51 @@ typedef enum decoding_rule {
     DECODE_TWO_GRIDS /* which may straddle too */
 } decoding_rule;
 
+/* The first or the second half of a span's codes, as float16. Their signs are in the top bits. */
+FP4_INLINE vint to_float16(vint bytes, size_t half, size_t first, const dequantizer *d,
+                           decoding_rule rule)
+{
+    const vint signs = vi_splat(0x80008000U);
+
+    if (rule == DECODE_TWO_GRIDS) {
+        const vint zero = vi_splat(0);
+        const vint wide = half ? vb_interleave_high(zero, bytes) : vb_interleave_low(zero, bytes);
+        const vint shifts = entries_of_lanes(d->shifts, first, half * 2 * LANES, 2);
+
+        return vi_or(vi_and(wide, signs), vi_right_each(vi_and_not(wide, signs), shifts));
+    }
+
+    /* A code with its sign extended has that sign in the top bit after any shift. */
+    const vint negative = vb_greater(vi_splat(0), bytes);
+    const vint wide =
+        half ? vb_interleave_high(bytes, negative) : vb_interleave_low(bytes, negative);
+    return vi_and(vi_left(wide, 8 - d->forms[0].shift),
+                  vi_or(signs, vi_splat(0x7F007F00U >> d->forms[0].shift)));
+}
+
 /* Returns the largest magnitude of each byte's place. */
 FP4_INLINE vint decode_spans_of(uint8_t *restrict dst, bool stream, const uint8_t *codes,
                                 size_t first, size_t end, const dequantizer *d, fp4_dtype dtype,
                                 decoding_rule rule)
 {
-    const bool has_two_grids = rule == DECODE_TWO_GRIDS;
-    const vint signs = vi_splat(0x80008000U);
     vint largest = vi_splat(0);
 
     for (; first < end; first += SPAN_VALUES, codes += SPAN_VALUES) {
         const vint bytes = before_interleaving(vi_load(codes));
-        const vint on_top = vi_left(bytes, d->to_top);
 
         prefetch((uintptr_t)codes + CODE_PREFETCH_BYTES);
         largest = vb_max(largest, vi_and(bytes, vb_splat(0x7F)));
         FP4_UNROLL
         for (size_t half = 0; half < 2; half++, dst += 2 * LANES * fp4_dtype_size(dtype)) {
-            const vint wide = half ? vb_interleave_high(vi_splat(0), on_top)
-                                   : vb_interleave_low(vi_splat(0), on_top);
-            const vint shifts = has_two_grids
-                                    ? entries_of_lanes(d->shifts, first, half * 2 * LANES, 2)
-                                    : vi_splat(d->forms[0].shift);
             uint16_t halves[2 * LANES];
             vfloat values[2];
 
-            vi_store(halves,
-                     vi_or(vi_and(wide, signs), vi_right_each(vi_and_not(wide, signs), shifts)));
+            vi_store(halves, to_float16(bytes, half, first, d, rule));
             FP4_UNROLL
             for (size_t i = 0; i < 2; i++) {
                 vfloat element = vf_load_f16(halves + i * LANES);
 
-                if (has_two_grids)
+                if (rule == DECODE_TWO_GRIDS)
                     element = vf_mul(element, factors_of_lanes(d->steps, first, 2 * half + i,
                                                                rule != DECODE_PLAINLY));
                 values[i] = vf_mul(element, factors_of_lanes(d->scales, first, 2 * half + i,
@@ -251,6 +264,7 @@ FP4_INLINE bool decode_part(uint8_t *dst, fp4_dtype dtype, bool stream, fp4_bloc
     const uint8_t *codes = src.codes;
 
     if (bits < 8) {
+        const bool is_looked_up = format->method == FP4_METHOD_TABLE || has_int4(format);
         uint8_t padded[CHUNK_VALUES + sizeof(vint)];
         const size_t bytes = fp4_code_bytes(format, count);
 
@@ -258,11 +272,14 @@ FP4_INLINE bool decode_part(uint8_t *dst, fp4_dtype dtype, bool stream, fp4_bloc
             memset(padded + bytes, 0, sizeof(vint));
             codes = memcpy(padded, codes, bytes);
         }
-        unpack_codes(room, codes, bytes * 8 / bits, bits);
+        unpack_codes(room, codes, bytes * 8 / bits, bits, is_looked_up ? 0 : 8 - (uint32_t)bits);
         codes = room;
     }
-    if (!(format->method == FP4_METHOD_TABLE ? decode_tables(d, room, src.scales, count)
-                                             : decode_scales(d, src.scales, count)))
+    if (format->method == FP4_METHOD_TABLE)
+        d->has_finite_scales = decode_tables(d, room, src.scales, count);
+    else if (format->scale_type || !d->has_finite_scales) /* Without any, all chunks are alike. */
+        d->has_finite_scales = decode_scales(d, src.scales, count);
+    if (!d->has_finite_scales)
         return false;
     if (has_int4(format))
         look_up_int4(room, count, d);

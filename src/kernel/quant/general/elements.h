@@ -9,12 +9,13 @@
 
 /* The loop is compiled once for each of these. */
 typedef enum element_rule {
-    ELEMENTS_BY_PRODUCT,
-    ELEMENTS_BY_QUOTIENT,
-    /* These two are by product, and vectors may straddle blocks. */
-    ELEMENTS_ON_ANY_GRID, /* E2M0 too */
-    ELEMENTS_ON_TWO_GRIDS,
-    ELEMENTS_STOCHASTIC
+    ROUND_TO_FLOATS,
+    ROUND_TO_E2M1,
+    ROUND_TO_INTEGERS,
+    /* Under the rest, a vector may straddle blocks. */
+    ROUND_TO_ANY_GRID, /* E2M0 too */
+    ROUND_TO_TWO_GRIDS,
+    ROUND_STOCHASTICALLY
 } element_rule;
 
 /* Rounding takes the longest, so that is where later values are fetched. */
@@ -53,6 +54,21 @@ typedef struct rounder {
     element_rule rule;
 } rounder;
 
+FP4_INLINE element_rule element_rule_for(const recipe_lanes *r)
+{
+    const fp4_grid grid = r->format->grid;
+
+    if (r->recipe->is_stochastic)
+        return ROUND_STOCHASTICALLY;
+    if (r->flag)
+        return ROUND_TO_TWO_GRIDS;
+    if (grid == FP4_GRID_E2M0 || straddles_blocks(r->format))
+        return ROUND_TO_ANY_GRID;
+    if (grid == FP4_GRID_E2M1)
+        return ROUND_TO_E2M1;
+    return fp4_grids[grid].is_integer ? ROUND_TO_INTEGERS : ROUND_TO_FLOATS;
+}
+
 FP4_INLINE void begin_rounding(rounder *out, const recipe_lanes *r, size_t count)
 {
     /* Without block scales, one divisor serves every chunk. */
@@ -60,16 +76,7 @@ FP4_INLINE void begin_rounding(rounder *out, const recipe_lanes *r, size_t count
          i += LANES)
         vf_store(out->factors + i, vf_negate(r->rule.tensor_scale));
     out->r = r;
-    if (r->recipe->is_stochastic)
-        out->rule = ELEMENTS_STOCHASTIC;
-    else if (r->recipe->method == FP4_METHOD_DIVISION)
-        out->rule = ELEMENTS_BY_QUOTIENT;
-    else if (r->flag)
-        out->rule = ELEMENTS_ON_TWO_GRIDS;
-    else if (r->format->grid == FP4_GRID_E2M0 || straddles_blocks(r->format))
-        out->rule = ELEMENTS_ON_ANY_GRID;
-    else
-        out->rule = ELEMENTS_BY_PRODUCT;
+    out->rule = element_rule_for(r);
 }
 
 FP4_INLINE void set_factors(rounder *restrict job, const chunk_scales *scales, size_t blocks)
@@ -94,17 +101,19 @@ FP4_INLINE void set_factors(rounder *restrict job, const chunk_scales *scales, s
 FP4_INLINE void scale_span(vint minus_y[4], const uint8_t *src, size_t first, const rounder *job,
                            fp4_dtype dtype, element_rule rule)
 {
-    const bool divides =
-        rule == ELEMENTS_BY_QUOTIENT ||
-        (rule == ELEMENTS_STOCHASTIC && job->r->recipe->method == FP4_METHOD_DIVISION);
+    const bool divides = (rule < ROUND_TO_ANY_GRID || rule == ROUND_STOCHASTICALLY) &&
+                         job->r->recipe->method == FP4_METHOD_DIVISION;
+    vfloat x[4];
+    vfloat factors[4];
 
     FP4_UNROLL
     for (size_t i = 0; i < 4; i++) {
-        const vfloat x = load_floats(src, i * LANES, dtype);
-        const vfloat factor = factors_of_lanes(job->factors, first, i, rule > ELEMENTS_BY_QUOTIENT);
-
-        minus_y[i] = vi_bits(divides ? vf_div(x, factor) : vf_mul(x, factor));
+        x[i] = load_floats(src, i * LANES, dtype);
+        factors[i] = factors_of_lanes(job->factors, first, i, rule >= ROUND_TO_ANY_GRID);
     }
+    FP4_UNROLL
+    for (size_t i = 0; i < 4; i++)
+        minus_y[i] = vi_bits(divides ? vf_div(x[i], factors[i]) : vf_mul(x[i], factors[i]));
 }
 
 /* The codes of the magnitudes of the index-th vector of the span at `first` in the chunk. */
@@ -114,16 +123,18 @@ FP4_INLINE vint round_magnitudes(vfloat minus_y, size_t first, size_t index, con
     const recipe_lanes *r = job->r;
     const vfloat size = saturate(vf_abs(minus_y), &r->grids[0]);
 
-    if (rule <= ELEMENTS_BY_QUOTIENT)
+    if (rule == ROUND_TO_E2M1)
+        return round_to_nibble(size, FP4_GRID_E2M1);
+    if (rule == ROUND_TO_FLOATS)
         return round_to_grid(size, &r->grids[0]).code;
 
-    const bool is_stochastic = rule == ELEMENTS_STOCHASTIC;
+    const bool is_stochastic = rule == ROUND_STOCHASTICALLY;
     const vfloat noise =
         is_stochastic ? noise_at(job->start + first + index * LANES, r->recipe) : size;
     const vint codes = is_stochastic
                            ? stochastic_codes(size, &r->grids[0], noise)
                            : round_to_grid(break_ties(size, &r->grids[0]), &r->grids[0]).code;
-    if (rule == ELEMENTS_ON_ANY_GRID || (is_stochastic && !r->flag))
+    if (rule == ROUND_TO_ANY_GRID || (is_stochastic && !r->flag))
         return codes;
 
     /* Blocks take either grid as often as not, so both are computed. */
@@ -134,59 +145,103 @@ FP4_INLINE vint round_magnitudes(vfloat minus_y, size_t first, size_t index, con
                      codes);
 }
 
+/* How a format writes the sign of a code, in every byte. */
+typedef struct sign_lanes {
+    vint negative_above;
+    vint sign_bit;
+    vint magnitude_mask;
+    vint least; /* integer */
+    bool is_twos_complement;
+} sign_lanes;
+
 /*
  * Working on -y turns y < 0 into "the bits are a positive integer", which survives packing. MX
  * copies the sign of zero too, which is "not a negative integer".
  */
+FP4_INLINE vint signed_codes(const vint minus_y[4], size_t first, const rounder *job,
+                             const sign_lanes *s, element_rule rule)
+{
+    const vint negative = vb_greater(vb_from_ints(minus_y), s->negative_above);
+    vint sizes[4];
+
+    FP4_UNROLL
+    for (size_t i = 0; i < 4; i++)
+        sizes[i] = round_magnitudes(vf_from_bits(minus_y[i]), first, i, job, rule);
+    return vi_or(vb_from_low_bytes(sizes), vi_and(negative, s->sign_bit));
+}
+
+/* Overflow converts to the least integer, so the lower clamp can wait until after packing. */
+FP4_INLINE vint integer_codes(const vint minus_y[4], const rounder *job, const sign_lanes *s)
+{
+    vint integers[4];
+
+    FP4_UNROLL
+    for (size_t i = 0; i < 4; i++)
+        integers[i] = vi_from_float(vf_min(vf_from_bits(minus_y[i]), job->r->grids[0].max));
+
+    const vint negated = vb_max(vb_from_ints(integers), s->least);
+    const vint codes = vb_sub(vb_splat(0), negated);
+    if (s->is_twos_complement)
+        return vi_and(codes, vi_or(s->sign_bit, s->magnitude_mask));
+    return vi_or(vb_max(codes, negated), vi_and(codes, s->sign_bit));
+}
+
 FP4_INLINE void round_spans_of(uint8_t *restrict codes, const uint8_t *src, size_t first,
                                size_t end, const rounder *job, fp4_dtype dtype, element_rule rule)
 {
     const recipe_lanes *r = job->r;
     const size_t span_bytes = SPAN_VALUES * fp4_dtype_size(dtype);
     const size_t lookahead = r->recipe->maxima ? r->recipe->band_bytes : GENERAL_PREFETCH_BYTES;
-    const vint negative_above = vb_splat(r->recipe->method == FP4_METHOD_POWER_OF_TWO ? -1 : 0);
-    const vint sign_bits = vi_splat(0x01010101U << (r->format->info.element_bits - 1));
+    const uint32_t sign_bit = fp4_grids[r->format->grid].type->sign_bit;
+    const sign_lanes signs = {vb_splat(r->recipe->method == FP4_METHOD_POWER_OF_TWO ? -1 : 0),
+                              vi_splat(0x01010101U * sign_bit),
+                              vi_splat(0x01010101U * (sign_bit - 1)),
+                              vi_splat(0x01010101U * (uint8_t)(1 - sign_bit)),
+                              fp4_grid_is_twos_complement(r->format->grid)};
     vint ahead[4];
 
     /* Scaling runs a span ahead, so that the steps which wait for it do not fill the scheduler. */
     scale_span(ahead, src, first, job, dtype, rule);
     for (; first < end; first += SPAN_VALUES, src += span_bytes, codes += SPAN_VALUES) {
         const vint minus_y[4] = {ahead[0], ahead[1], ahead[2], ahead[3]};
-        vint sizes[4];
 
         FP4_UNROLL
         for (size_t at = 0; at < span_bytes; at += FP4_CACHE_LINE)
             prefetch((uintptr_t)src + lookahead + at);
         if (first + SPAN_VALUES < end)
             scale_span(ahead, src + span_bytes, first + SPAN_VALUES, job, dtype, rule);
-        FP4_UNROLL
-        for (size_t i = 0; i < 4; i++)
-            sizes[i] = round_magnitudes(vf_from_bits(minus_y[i]), first, i, job, rule);
-
-        const vint signs = vi_and(vb_greater(vb_from_ints(minus_y), negative_above), sign_bits);
-        vi_store(codes, vb_to_memory_order(vi_or(vb_from_low_bytes(sizes), signs)));
+        vi_store(codes, vb_to_memory_order(rule == ROUND_TO_INTEGERS
+                                               ? integer_codes(minus_y, job, &signs)
+                                               : signed_codes(minus_y, first, job, &signs, rule)));
     }
 }
 
 FP4_INLINE void round_spans_in(uint8_t *restrict codes, const uint8_t *src, size_t first,
                                size_t end, const rounder *job, fp4_dtype dtype)
 {
-    if (job->rule == ELEMENTS_BY_PRODUCT)
-        round_spans_of(codes, src, first, end, job, dtype, ELEMENTS_BY_PRODUCT);
-    else if (job->rule == ELEMENTS_BY_QUOTIENT)
-        round_spans_of(codes, src, first, end, job, dtype, ELEMENTS_BY_QUOTIENT);
-    else if (job->rule == ELEMENTS_ON_ANY_GRID)
-        round_spans_of(codes, src, first, end, job, dtype, ELEMENTS_ON_ANY_GRID);
-    else if (job->rule == ELEMENTS_ON_TWO_GRIDS)
-        round_spans_of(codes, src, first, end, job, dtype, ELEMENTS_ON_TWO_GRIDS);
-    else
-        round_spans_of(codes, src, first, end, job, dtype, ELEMENTS_STOCHASTIC);
+    switch (job->rule) {
+    case ROUND_TO_FLOATS:
+        round_spans_of(codes, src, first, end, job, dtype, ROUND_TO_FLOATS);
+        break;
+    case ROUND_TO_E2M1:
+        round_spans_of(codes, src, first, end, job, dtype, ROUND_TO_E2M1);
+        break;
+    case ROUND_TO_INTEGERS:
+        round_spans_of(codes, src, first, end, job, dtype, ROUND_TO_INTEGERS);
+        break;
+    case ROUND_TO_ANY_GRID:
+        round_spans_of(codes, src, first, end, job, dtype, ROUND_TO_ANY_GRID);
+        break;
+    case ROUND_TO_TWO_GRIDS:
+        round_spans_of(codes, src, first, end, job, dtype, ROUND_TO_TWO_GRIDS);
+        break;
+    case ROUND_STOCHASTICALLY:
+        round_spans_of(codes, src, first, end, job, dtype, ROUND_STOCHASTICALLY);
+        break;
+    }
 }
 
-/*
- * Gives a sign and a magnitude to whole spans, from `first` in the chunk to `end`. Both pointers
- * are to the first.
- */
+/* For whole spans, from `first` in the chunk to `end`. Both pointers are to the first. */
 FP4_SHARED void round_spans(uint8_t *restrict codes, const uint8_t *src, size_t first, size_t end,
                             const rounder *job, fp4_dtype dtype)
 {
@@ -196,6 +251,13 @@ FP4_SHARED void round_spans(uint8_t *restrict codes, const uint8_t *src, size_t 
         round_spans_in(codes, src, first, end, job, FP4_BF16);
     else
         round_spans_in(codes, src, first, end, job, FP4_F16);
+}
+
+/* Whether round_spans() has given integers a sign and a magnitude, as if they were floats. */
+FP4_INLINE bool needs_sign_fix(const rounder *job)
+{
+    return job->r->flag ||
+           (fp4_grids[job->r->format->grid].is_integer && job->rule != ROUND_TO_INTEGERS);
 }
 
 /* Follows fp4_signed_code(): integer grids have no -0, and some are in two's complement. */
@@ -211,7 +273,7 @@ FP4_INLINE void fix_integer_signs(uint8_t *restrict codes, size_t count, const r
     const vint top_bits = vi_splat(0x80808080U); /* which make a comparison unsigned */
     const vint minus_zero = vi_xor(vi_splat(0x01010101U * sign_bit), top_bits);
 
-    for (size_t i = 0; fp4_grids[grid].is_integer && i < count; i += SPAN_VALUES) {
+    for (size_t i = 0; i < count; i += SPAN_VALUES) {
         const vint old = vi_load(codes + i);
         const vint is_negative = vb_greater(vi_xor(old, top_bits), minus_zero);
         vint fixed = vb_sub(vi_xor(vi_and(old, magnitude_mask), vi_and(is_negative, flips)),

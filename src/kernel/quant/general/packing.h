@@ -1,18 +1,12 @@
 /*
- * Between codes of a byte each and streams of 3, 4 or 6 bits. Shifts gather the four codes of a
- * lane into one field; a byte shuffle and a lane permutation then close the gaps between fields.
+ * Between codes of a byte each and streams of 3, 4 or 6 bits. vb_join_bits() makes one field of
+ * the four codes of a lane; a byte shuffle and a lane permutation then close the gaps between
+ * fields.
  */
 #ifndef FP4_KERNEL_QUANT_GENERAL_PACKING_H
 #define FP4_KERNEL_QUANT_GENERAL_PACKING_H
 
 #include "kernel/quant/general/blocks.h"
-
-/* The lower part of each lane, or of each half, stays. The rest moves down by `gap` bits. */
-FP4_INLINE vint close_gap(vint a, uint32_t lower_part, uint32_t gap)
-{
-    return vi_or(vi_and(a, vi_splat(lower_part)),
-                 vi_right(vi_and_not(a, vi_splat(lower_part)), gap));
-}
 
 /* Lane i is i * `step` + i / `period` * `jump`, within the vector. */
 FP4_INLINE vint lane_pattern(size_t step, size_t period, size_t jump)
@@ -28,14 +22,12 @@ FP4_INLINE vint lane_pattern(size_t step, size_t period, size_t jump)
 /* The packed codes are the first LANES * bits / 2 bytes. */
 FP4_INLINE vint pack_vector(vint codes, uint32_t bits)
 {
-    static const uint8_t even_bytes[16] = {0, 2, 4, 6, 8, 10, 12, 14};
+    static const uint8_t low_pairs[16] = {0, 1, 4, 5, 8, 9, 12, 13};
     static const uint8_t low_triples[16] = {0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14};
-    const vint pairs = close_gap(codes, 0x00FF00FF, 8 - bits);
+    vint fields = vb_join_bits(codes, bits);
 
     if (bits == 4)
-        return vi_permute(vb_look_up(pairs, vb_repeat(even_bytes)), lane_pattern(1, 2, 2));
-
-    vint fields = close_gap(pairs, 0xFFFF, 16 - 2 * bits);
+        return vi_permute(vb_look_up(fields, vb_repeat(low_pairs)), lane_pattern(1, 2, 2));
     if (bits == 3) { /* It takes two lanes to make whole bytes. */
         const vint next = vi_bits(vf_swap(vf_from_bits(fields), 1));
         fields = vi_permute(vi_or(fields, vi_left(next, 12)), lane_pattern(2, 1, 0));
@@ -43,24 +35,35 @@ FP4_INLINE vint pack_vector(vint codes, uint32_t bits)
     return vi_permute(vb_look_up(fields, vb_repeat(low_triples)), lane_pattern(1, 3, 1));
 }
 
-FP4_INLINE void pack_codes_of(uint8_t *codes, size_t count, uint32_t bits)
+FP4_INLINE void pack_codes_of(uint8_t *dst, size_t bytes, uint8_t *codes, uint32_t bits)
 {
-    for (size_t i = 0; i < count; i += SPAN_VALUES)
-        vi_store(codes + i / 8 * bits, pack_vector(vi_load(codes + i), bits));
+    const size_t step = SPAN_VALUES / 8 * bits;
+    size_t done = 0;
+
+    for (; done + sizeof(vint) <= bytes; done += step, codes += SPAN_VALUES)
+        vi_store(dst + done, pack_vector(vi_load(codes), bits));
+    /* A store is longer than what it packs, so the last few are done in place. */
+    FP4_ROLLED
+    for (size_t i = 0; done + i * step < bytes; i++)
+        vi_store(codes + i * step, pack_vector(vi_load(codes + i * SPAN_VALUES), bits));
+    memcpy(dst + done, codes, bytes - done);
 }
 
-/* In place, in whole vectors. */
-FP4_SHARED void pack_codes(uint8_t *codes, size_t count, size_t bits)
+/* Writes just `bytes`. It reads whole vectors of `codes`, and overwrites some. */
+FP4_SHARED void pack_codes(uint8_t *dst, size_t bytes, uint8_t *codes, size_t bits)
 {
     if (bits == 3)
-        pack_codes_of(codes, count, 3);
+        pack_codes_of(dst, bytes, codes, 3);
     else if (bits == 4)
-        pack_codes_of(codes, count, 4);
+        pack_codes_of(dst, bytes, codes, 4);
     else if (bits == 6)
-        pack_codes_of(codes, count, 6);
+        pack_codes_of(dst, bytes, codes, 6);
+    else
+        memcpy(dst, codes, bytes);
 }
 
-/* Undoes close_gap(), and clears all but `lower_part` and its copy `distance` bits above. */
+/* Keeps `lower_part`, and moves as many bits from just above it up by `gap`, to `distance` from it.
+ */
 FP4_INLINE vint open_gap(vint a, uint32_t lower_part, uint32_t gap, uint32_t distance)
 {
     return vi_or(vi_and(a, vi_splat(lower_part)),
@@ -90,21 +93,23 @@ FP4_INLINE vint unpack_vector(vint packed, uint32_t bits)
     return open_gap(pairs, ((1U << bits) - 1) * 0x00010001, 8 - bits, 8);
 }
 
-FP4_INLINE void unpack_codes_of(uint8_t *codes, const uint8_t *packed, size_t count, uint32_t bits)
+FP4_INLINE void unpack_codes_of(uint8_t *codes, const uint8_t *packed, size_t count, uint32_t bits,
+                                uint32_t shift)
 {
-    for (size_t i = 0; i < count; i += SPAN_VALUES)
-        vi_store(codes + i, unpack_vector(vi_load(packed + i / 8 * bits), bits));
+    for (size_t i = 0; i < count; i += SPAN_VALUES, packed += SPAN_VALUES / 8 * bits)
+        vi_store(codes + i, vi_left(unpack_vector(vi_load(packed), bits), shift));
 }
 
-/* It writes whole vectors, and reads less than a vector too far. */
-FP4_SHARED void unpack_codes(uint8_t *codes, const uint8_t *packed, size_t count, size_t bits)
+/* Each code is shifted up within its byte. It writes whole vectors, and reads up to one too far. */
+FP4_SHARED void unpack_codes(uint8_t *codes, const uint8_t *packed, size_t count, size_t bits,
+                             uint32_t shift)
 {
     if (bits == 3)
-        unpack_codes_of(codes, packed, count, 3);
+        unpack_codes_of(codes, packed, count, 3, shift);
     else if (bits == 4)
-        unpack_codes_of(codes, packed, count, 4);
+        unpack_codes_of(codes, packed, count, 4, shift);
     else
-        unpack_codes_of(codes, packed, count, 6);
+        unpack_codes_of(codes, packed, count, 6, shift);
 }
 
 #endif

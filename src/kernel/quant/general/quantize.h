@@ -37,11 +37,10 @@ FP4_INLINE void write_codes(uint8_t *dst, const chunk *c, const rounder *job)
         memcpy(last, c->src + whole * size, (c->count - whole) * size);
         round_spans(codes + whole, last, whole, padded, job, c->dtype);
     }
-    fix_integer_signs(codes, padded, job);
-    if (codes == room) {
-        pack_codes(room, padded, format->info.element_bits);
-        memcpy(dst, room, fp4_code_bytes(format, c->count));
-    }
+    if (needs_sign_fix(job))
+        fix_integer_signs(codes, padded, job);
+    if (codes == room)
+        pack_codes(dst, fp4_code_bytes(format, c->count), room, format->info.element_bits);
 }
 
 FP4_SHARED uint32_t quantize_generally(fp4_blocks dst, const uint8_t *src, fp4_dtype dtype,
