@@ -8,9 +8,8 @@
 
 #include "kernel/quant/group.h"
 
-#define INT8_BLOCK          ((size_t)32)
-#define INT8_GROUP          (LANES * INT8_BLOCK)
-#define INT8_PREFETCH_BYTES 8192
+#define INT8_BLOCK ((size_t)32)
+#define INT8_GROUP (LANES * INT8_BLOCK)
 
 static const fp4_format_row int8_shape = {
     .info = {.block_size = INT8_BLOCK, .element_bits = 8, .scale_bytes = sizeof(uint16_t)}};
@@ -25,7 +24,7 @@ FP4_INLINE vint round_away(vfloat y)
 }
 
 FP4_INLINE void round_int8_group(uint8_t *codes, const uint8_t *src, const float inverses[LANES],
-                                 variant v)
+                                 uintptr_t lookahead, variant v)
 {
     /* The fewest blocks that make whole vectors of bytes. */
     const size_t span = fp4_divide_up(sizeof(vint), INT8_BLOCK);
@@ -34,7 +33,7 @@ FP4_INLINE void round_int8_group(uint8_t *codes, const uint8_t *src, const float
     for (size_t block = 0; block < LANES; block += span) {
         FP4_UNROLL
         for (size_t at = 0; at < span * unquantized_block_bytes(v); at += FP4_CACHE_LINE)
-            prefetch((uintptr_t)src + INT8_PREFETCH_BYTES + at);
+            prefetch((uintptr_t)src + lookahead + at);
         FP4_UNROLL
         for (size_t first = 0; first < span * INT8_BLOCK; first += sizeof(vint)) {
             vint integers[4];
@@ -75,7 +74,7 @@ FP4_INLINE uint32_t quantize_int8_groups_of(fp4_blocks dst, const uint8_t *src, 
         vi_store(scales, vf_narrow_to_f16(ideal, ideal));
         memcpy(out.scales, scales, LANES * sizeof *scales);
         vi_store(inverses, vi_and_not(inverse, vi_equal(inverse, vi_splat(FP4_F32_INF))));
-        round_int8_group(out.codes, src, inverses, v);
+        round_int8_group(out.codes, src, inverses, recipe->lookahead, v);
     }
     return vi_reduce_max(amax);
 }

@@ -16,10 +16,10 @@ typedef struct tile {
     const uint8_t *src;
     fp4_blocks dst;
     size_t groups;
+    uintptr_t lookahead;
 } tile;
 
-#define TILE_GROUPS    (64 / LANES)
-#define PREFETCH_BYTES 12288
+#define TILE_GROUPS (64 / LANES)
 
 FP4_INLINE const uint8_t *group_input(tile t, size_t g, variant v)
 {
@@ -30,13 +30,13 @@ FP4_INLINE const uint8_t *group_input(tile t, size_t g, variant v)
  * Only the first stage reads new memory, which would leave the bus idle during the others. So the
  * long stages each ask for some quarters of a later group.
  */
-FP4_INLINE void prefetch_quarters(const uint8_t *input, size_t first, size_t end, variant v)
+FP4_INLINE void prefetch_quarters(tile t, size_t g, size_t first, size_t end, variant v)
 {
     const size_t quarter = LANES * unquantized_block_bytes(v) / 4;
 
     FP4_UNROLL
     for (size_t offset = first * quarter; offset < end * quarter; offset += FP4_CACHE_LINE)
-        prefetch((uintptr_t)input + PREFETCH_BYTES + offset);
+        prefetch((uintptr_t)group_input(t, g, v) + t.lookahead + offset);
 }
 
 FP4_INLINE void hold_contests(candidate *winners, tile t, const vfloat *maxima,
@@ -48,7 +48,7 @@ FP4_INLINE void hold_contests(candidate *winners, tile t, const vfloat *maxima,
     for (size_t g = 0; g < t.groups; g++)
         open_contest(&contests[g], maxima[g], recipe, v);
     for (size_t g = 0; g < t.groups; g++) {
-        prefetch_quarters(group_input(t, g, v), 1, 3, v);
+        prefetch_quarters(t, g, 1, 3, v);
         leads[g] = estimate_lead(&contests[g], group_input(t, g, v), v);
     }
     for (size_t g = 0; g < t.groups; g++)
@@ -65,7 +65,7 @@ FP4_INLINE vint quantize_tile(tile t, const fp4_recipe *recipe, variant v)
     vint amax = vi_splat(0);
 
     for (size_t g = 0; g < t.groups; g++) {
-        prefetch_quarters(group_input(t, g, v), 0, 1, v);
+        prefetch_quarters(t, g, 0, 1, v);
         maxima[g] = block_maxima(group_input(t, g, v), v);
         amax = vi_max(amax, vi_bits(maxima[g]));
     }
@@ -82,7 +82,7 @@ FP4_INLINE vint quantize_tile(tile t, const fp4_recipe *recipe, variant v)
     for (size_t g = 0; g < t.groups; g++) {
         const fp4_blocks out = fp4_blocks_after(t.dst, g * LANES, v.format);
 
-        prefetch_quarters(group_input(t, g, v), prefetched, 4, v);
+        prefetch_quarters(t, g, prefetched, 4, v);
         vi_store_bytes(out.scales, vi_load(scales[g].bytes));
         round_group(out.codes, group_input(t, g, v), &scales[g], maxima[g], v);
     }
@@ -100,6 +100,7 @@ FP4_INLINE uint32_t quantize_groups(fp4_blocks dst, const uint8_t *src, size_t g
             .src = src + first * LANES * unquantized_block_bytes(v),
             .dst = fp4_blocks_after(dst, first * LANES, v.format),
             .groups = fp4_min_size(groups - first, TILE_GROUPS),
+            .lookahead = own_recipe.lookahead,
         };
         amax = vi_max(amax, quantize_tile(t, &own_recipe, v));
     }

@@ -18,9 +18,6 @@ typedef enum element_rule {
     ROUND_STOCHASTICALLY
 } element_rule;
 
-/* Rounding takes the longest, so that is where later values are fetched. */
-#define GENERAL_PREFETCH_BYTES 12288
-
 FP4_INLINE vfloat noise_at(size_t first, const fp4_recipe *recipe)
 {
     vint hash = vi_add(lane_numbers(), vi_splat(recipe->noise_keys[0] + (uint32_t)first));
@@ -191,7 +188,7 @@ FP4_INLINE void round_spans_of(uint8_t *restrict codes, const uint8_t *src, size
 {
     const recipe_lanes *r = job->r;
     const size_t span_bytes = SPAN_VALUES * fp4_dtype_size(dtype);
-    const size_t lookahead = r->recipe->maxima ? r->recipe->band_bytes : GENERAL_PREFETCH_BYTES;
+    const uintptr_t lookahead = r->recipe->lookahead;
     const uint32_t sign_bit = fp4_grids[r->format->grid].type->sign_bit;
     const sign_lanes signs = {vb_splat(r->recipe->method == FP4_METHOD_POWER_OF_TWO ? -1 : 0),
                               vi_splat(0x01010101U * sign_bit),
