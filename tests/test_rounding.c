@@ -1,5 +1,5 @@
 /* Every encoder against the slow oracle, over a sample of all floats or over all of them. */
-#include "support/harness.h"
+#include "support/family.h"
 #include "support/host_mode.h"
 #include "support/oracle.h"
 #include "support/sweep.h"
@@ -125,6 +125,25 @@ TEST(decoders_are_exact_in_every_host_mode)
     }
 }
 
+/* Long runs without NaN take another way through the SIMD kernels. */
+TEST(long_runs_of_fp8_decode_as_single_codes_do)
+{
+    const fp4_decode_options options = {backend_under_test()};
+    static uint8_t codes[3 * 4096 + 5];
+    static float values[COUNT_OF(codes)];
+
+    for (fp4_codec codec = FP4_E4M3; codec <= FP4_E5M2; codec++) {
+        float (*const single)(uint8_t) = codec == FP4_E4M3 ? fp4_e4m3_decode : fp4_e5m2_decode;
+
+        for (size_t i = 0; i < COUNT_OF(codes); i++)
+            codes[i] = isfinite(single((uint8_t)i)) || i / 4096 == 1 ? (uint8_t)i : 0;
+        assert_runs_on(options.backend,
+                       fp4_decode(values, codes, codec, COUNT_OF(codes), &options));
+        for (size_t i = 0; i < COUNT_OF(codes); i++)
+            assert_same_float(values[i], single(codes[i]));
+    }
+}
+
 /*
  * The quantizers round by other means than the codecs. Here every 16th value pins the scale at 1,
  * so that the other 15 are rounded as they stand.
@@ -181,12 +200,54 @@ TEST(quantizers_round_elements_as_defined)
     oracle_free(&e2m1);
 }
 
+static void compare_with_scalar(const float values[SWEEP_BATCH], void *context)
+{
+    const fp4_format format = *(const fp4_format *)context;
+    const size_t size = fp4_format_describe(format)->block_size;
+    const float top = grid_of(format, 0).max;
+    static float row[2 * SWEEP_BATCH];
+    static uint8_t codes[2][2 * SWEEP_BATCH];
+    static uint8_t scales[2 * SWEEP_BATCH];
+    fp4_tensor w = {.format = format, .rows = 1, .scales = scales};
+    fp4_sizes sizes;
+
+    for (size_t i = 0; i < SWEEP_BATCH; i++) {
+        if (!(fabsf(values[i]) <= top))
+            continue;
+        if (w.cols % size == 0)
+            row[w.cols++] = top;
+        row[w.cols++] = values[i];
+    }
+    for (size_t i = 0; i < 2; i++) {
+        const fp4_quantize_options options = {
+            .tensor_scale = 1, .backend = i ? backend_under_test() : FP4_BACKEND_SCALAR};
+
+        w.codes = codes[i];
+        assert_ok(fp4_quantize(&w, row, FP4_F32, &options));
+    }
+    assert_ok(fp4_tensor_sizes(&sizes, format, 1, w.cols));
+    assert_memory_equal(codes[0], codes[1], sizes.code_bytes);
+}
+
+/* There is a format here for each grid, and for each loop that rounds to it. */
+TEST(every_grid_rounds_as_in_the_scalar_code)
+{
+    fp4_format formats[] = {FP4_MXFP3,      FP4_NVFP4_BS8,  FP4_NVFP4_UE5M3, FP4_MXFP6_E2M3,
+                            FP4_NVFP6_E3M2, FP4_FP8_TENSOR, FP4_MXFP8_E5M2,  FP4_NVINT3,
+                            FP4_INT4_G32,   FP4_NVINT6};
+
+    for (size_t i = 0; backend_under_test() != FP4_BACKEND_SCALAR && i < COUNT_OF(formats); i++)
+        sweep_floats(compare_with_scalar, &formats[i]);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(encoders_round_as_defined),
         cmocka_unit_test(decoders_are_exact_in_every_host_mode),
+        cmocka_unit_test(long_runs_of_fp8_decode_as_single_codes_do),
         cmocka_unit_test(quantizers_round_elements_as_defined),
+        cmocka_unit_test(every_grid_rounds_as_in_the_scalar_code),
     };
 
     choose_backend(argc, argv);

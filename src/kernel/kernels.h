@@ -12,6 +12,12 @@
 #include "kernel/gemm/operands.h"
 #include "kernel/quant/recipe.h"
 
+/*
+ * An output this large pushes itself out of a core's share of the cache. Writing around the cache
+ * then halves the traffic, since no line is read only to be overwritten.
+ */
+#define FP4_BYPASS_CACHE_BYTES ((size_t)16 << 20)
+
 typedef struct fp4_decoding {
     const fp4_format_row *format;
     float tensor_scale;
@@ -75,7 +81,6 @@ static inline fp4_status fp4_finite_or_error(uint32_t amax)
     return amax < FP4_F32_INF ? FP4_OK : FP4_ERROR_NOT_FINITE;
 }
 
-/* These two work in any floating-point mode. */
 typedef uint32_t fp4_encode_kernel(uint8_t *codes, const float *values, size_t count,
                                    const fp4_encoding *encoding);
 typedef void fp4_decode_kernel(float *values, const uint8_t *codes, size_t count,

@@ -1,9 +1,41 @@
 /* The codecs over arrays. */
 #include <fp4/codec.h>
 
+#include "base/fpmode.h"
 #include "base/size.h"
 #include "base/try.h"
 #include "kernel/kernels.h"
+
+typedef struct encode_job {
+    const fp4_kernels *kernels;
+    uint8_t *codes;
+    const float *values;
+    size_t count;
+    fp4_encoding encoding;
+    uint32_t amax;
+} encode_job;
+
+typedef struct decode_job {
+    const fp4_kernels *kernels;
+    float *values;
+    const uint8_t *codes;
+    size_t count;
+    const fp4_minifloat *type;
+} decode_job;
+
+static void encode(void *argument)
+{
+    encode_job *job = argument;
+
+    job->amax = job->kernels->encode(job->codes, job->values, job->count, &job->encoding);
+}
+
+static void decode(void *argument)
+{
+    const decode_job *job = argument;
+
+    job->kernels->decode(job->values, job->codes, job->count, job->type);
+}
 
 static fp4_status check_arrays(const uint8_t *codes, fp4_codec codec, const float *values,
                                size_t count)
@@ -28,9 +60,10 @@ fp4_status fp4_encode(uint8_t *codes, fp4_codec codec, const float *values, size
 
     const fp4_encoding encoding = {&fp4_minifloats[codec], settings.rounding,
                                    !settings.no_saturation};
-    if (count > 0 && kernels->encode(codes, values, count, &encoding) >= FP4_F32_INF)
-        return FP4_ERROR_NOT_FINITE;
-    return FP4_OK;
+    encode_job job = {kernels, codes, values, count, encoding, 0};
+    if (count > 0)
+        fp4_with_default_fpmode(encode, &job);
+    return fp4_finite_or_error(job.amax);
 }
 
 fp4_status fp4_decode(float *values, const uint8_t *codes, fp4_codec codec, size_t count,
@@ -41,6 +74,7 @@ fp4_status fp4_decode(float *values, const uint8_t *codes, fp4_codec codec, size
     FP4_TRY(check_arrays(codes, codec, values, count));
     FP4_TRY(fp4_select_kernels(&kernels, options ? options->backend : FP4_BACKEND_AUTO));
     if (count > 0)
-        kernels->decode(values, codes, count, &fp4_minifloats[codec]);
+        fp4_with_default_fpmode(
+            decode, &(decode_job){kernels, values, codes, count, &fp4_minifloats[codec]});
     return FP4_OK;
 }

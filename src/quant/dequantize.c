@@ -5,12 +5,6 @@
 #include "kernel/kernels.h"
 #include "quant/runs.h"
 
-/*
- * An output this large pushes itself out of a core's share of the cache. Writing around the cache
- * then halves the traffic, since no line is read only to be overwritten.
- */
-#define BYPASS_CACHE_BYTES ((size_t)16 << 20)
-
 typedef struct dequantizing {
     uint8_t *dst;
     fp4_float_layout layout;
@@ -45,7 +39,7 @@ static fp4_status dequantize(dequantizing job, fp4_dtype dtype, size_t rows,
 
     const bool is_contiguous =
         !job.chosen && job.layout.is_contiguous && fp4_view_is_contiguous(&job.src);
-    job.bypass_cache = rows * cols * fp4_dtype_size(dtype) >= BYPASS_CACHE_BYTES;
+    job.bypass_cache = rows * cols * fp4_dtype_size(dtype) >= FP4_BYPASS_CACHE_BYTES;
     fp4_for_each_run_then((fp4_run_loop){rows, cols, is_contiguous, dequantize_run, &job, 1},
                           settings.parallel_for, job.bypass_cache ? job.kernels->fence : NULL);
     return FP4_OK;

@@ -106,49 +106,4 @@ FP4_INLINE vint to_halves(vfloat first, vfloat second, fp4_dtype dtype)
                              : vf_narrow_to_f16(first, second);
 }
 
-FP4_INLINE void narrow(uint8_t *dst, fp4_dtype dtype, const float *values, size_t count)
-{
-    size_t i = 0;
-
-    if (dtype == FP4_F32) {
-        memcpy(dst, values, count * sizeof *values);
-        return;
-    }
-    for (; i + 2 * LANES <= count; i += 2 * LANES)
-        vi_store(dst + i * sizeof(uint16_t),
-                 to_halves(vf_load(values + i), vf_load(values + i + LANES), dtype));
-    FP4_ROLLED
-    for (; i < count; i++)
-        fp4_store_value(dst, dtype, i, values[i]);
-}
-
-static uint32_t simd_encode(uint8_t *codes, const float *values, size_t count,
-                            const fp4_encoding *encoding)
-{
-    /* Copies, because a store through `codes` might otherwise change them. */
-    const fp4_minifloat type = *encoding->type;
-    const fp4_encoding how = *encoding;
-    const size_t whole = count - count % LANES;
-    vint max = vi_splat(0);
-
-    for (size_t i = 0; i < whole; i += LANES) {
-        const vfloat value = vf_from_bits(vi_load(values + i));
-        vi_store_bytes(codes + i, minifloat_encode(&type, value, how.rounding, how.saturate));
-        max = vi_max(max, vi_magnitude(value));
-    }
-    return fp4_max_u32(vi_reduce_max(max),
-                       fp4_scalar_encode(codes + whole, values + whole, count - whole, encoding));
-}
-
-static void simd_decode(float *values, const uint8_t *codes, size_t count,
-                        const fp4_minifloat *type)
-{
-    const fp4_minifloat own_type = *type;
-    const size_t whole = count - count % LANES;
-
-    for (size_t i = 0; i < whole; i += LANES)
-        vi_store(values + i, minifloat_decode(&own_type, vi_load_bytes(codes + i)));
-    fp4_scalar_decode(values + whole, codes + whole, count - whole, type);
-}
-
 #endif

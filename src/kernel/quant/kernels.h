@@ -9,6 +9,7 @@
 #include "kernel/gemm/multiply.h"
 #include "kernel/gemm/prepare.h"
 #include "kernel/quant/arrays.h"
+#include "kernel/quant/codecs.h"
 #include "kernel/quant/compare.h"
 #include "kernel/quant/dequantize.h"
 #include "kernel/quant/phases.h"

@@ -68,7 +68,7 @@ FP4_INLINE void begin_decoding(dequantizer *d, const fp4_decoding *decoding)
 }
 
 /* This and the next return whether every scale is finite, with its factor. */
-FP4_INLINE bool decode_scales(dequantizer *restrict d, const uint8_t *stored, size_t count)
+FP4_SHARED bool decode_scales(dequantizer *restrict d, const uint8_t *stored, size_t count)
 {
     const fp4_format_row *format = d->decoding->format;
     const size_t bytes = format->info.scale_bytes;
