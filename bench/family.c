@@ -103,8 +103,39 @@ static void time_options(fp4_format format, fp4_dtype dtype, pools *p)
     fp4_tensor_free(&w);
 }
 
+/* Each rate is over NVFP4's under the same options, and the two take turns. */
+static void time_against_nvfp4(fp4_format format, pools *p)
+{
+    double rates[2][4] = {{0}};
+    fp4_tensor w[2];
+
+    check(fp4_tensor_alloc(&w[0], FP4_NVFP4, SIDE, SIDE));
+    check(fp4_tensor_alloc(&w[1], format, SIDE, SIDE));
+    for (int round = 0; round < ROUNDS; round++) {
+        for (size_t i = 0; i < 8; i++) {
+            const size_t which = i % 2;
+            const size_t column = i / 2;
+            const fp4_quantize_options options = {.tensor_amax = column < 2 ? 0 : 6};
+
+            rates[which][column] =
+                fmax(rates[which][column],
+                     quantize_rate(&w[which], column % 2 ? FP4_BF16 : FP4_F32, options, p));
+        }
+    }
+    printf("| `%s` |", fp4_format_describe(format)->name);
+    for (size_t column = 0; column < 4; column++)
+        printf(" %.2f |", rates[1][column] / rates[0][column]);
+    putchar('\n');
+    fp4_tensor_free(&w[0]);
+    fp4_tensor_free(&w[1]);
+}
+
 int main(int argc, char **argv)
 {
+    static const fp4_format compared[] = {FP4_FP8_TENSOR,  FP4_FP8_ROW,    FP4_FP8_1X128,
+                                          FP4_FP8_128X128, FP4_MXFP8_E4M3, FP4_MXFP6_E2M3,
+                                          FP4_NVFP6_E2M3,  FP4_NVINT6,     FP4_IF6_E2M3,
+                                          FP4_INT8_G32,    FP4_INT4_G32,   FP4_NVFP4_UE5M3};
     static pools p;
 
     start_benchmark(argc, argv);
@@ -115,6 +146,12 @@ int main(int argc, char **argv)
     p.output = allocate(SIDE * SIDE * sizeof(float));
     for (size_t i = 0; i < SIDE; i++)
         p.importance[i] = (float)(1 + i % 7);
+
+    puts("\n| Rate against NVFP4 | From f32 | From bf16 | From f32, maximum given | "
+         "From bf16, maximum given |\n|---|--:|--:|--:|--:|");
+    for (size_t i = 0; i < COUNT_OF(compared); i++)
+        time_against_nvfp4(compared[i], &p);
+    fflush(stdout);
 
     puts("\n| Rate against plain | Plain, G values/s | Rotated by 16 | by 32 | by 128 | "
          "Stochastic | Search | With importance |\n|---|--:|--:|--:|--:|--:|--:|--:|");

@@ -25,6 +25,18 @@ FP4_INLINE vfloat decode_vector(const uint8_t *codes, const float grid[16], vflo
     return vf_mul(vf_look_up_nibbles(grid, codes, is_symmetric), scale);
 }
 
+/* A power of two times a 4-bit element is exact in bfloat16, and so needs no rounding. */
+FP4_INLINE void write_decoded(uint8_t *dst, bool stream, const vfloat values[2], variant v)
+{
+    if (v.dtype == FP4_BF16 && v.format->method == FP4_METHOD_POWER_OF_TWO &&
+        !v.format->info.has_tensor_scale)
+        write_vector(dst,
+                     vi_narrow(vi_right(vi_bits(values[0]), 16), vi_right(vi_bits(values[1]), 16)),
+                     stream);
+    else
+        write_two_vectors(dst, stream, values, v);
+}
+
 /* The fewest blocks that make whole pairs of vectors. */
 FP4_INLINE size_t span_blocks(variant v)
 {
@@ -43,7 +55,7 @@ FP4_INLINE void dequantize_span(uint8_t *dst, bool stream, fp4_blocks src, const
 
         values[i / LANES % 2] = decode_vector(src.codes + i / 2, grid, vf_splat(scales[block]), v);
         if (i / LANES % 2 == 1)
-            write_two_vectors(dst + (i - LANES) * fp4_dtype_size(v.dtype), stream, values, v);
+            write_decoded(dst + (i - LANES) * fp4_dtype_size(v.dtype), stream, values, v);
     }
 }
 
@@ -59,6 +71,9 @@ FP4_INLINE void dequantize_groups(uint8_t *dst, bool stream, fp4_blocks src, siz
         const vint codes = vi_and_not(vi_load_bytes(src.scales), vi_splat(flag));
         float scales[LANES];
 
+        FP4_UNROLL
+        for (size_t at = 0; at < LANES * fp4_block_bytes(v.format); at += FP4_CACHE_LINE)
+            prefetch((uintptr_t)src.codes + CODE_PREFETCH_BYTES + at);
         vf_store(scales, vf_mul(vf_from_bits(minifloat_decode_magnitude(scale_type, codes)),
                                 vf_splat(tensor_scale)));
         for (size_t i = 0; i < LANES; i += span_blocks(v)) {

@@ -11,8 +11,6 @@
 #include "kernel/quant/general/packing.h"
 #include "kernel/quant/scale_values.h"
 
-#define CODE_PREFETCH_BYTES 2048
-
 /* Integers in two's complement are looked up first, and so become the bytes of E5M2. */
 static const uint8_t int4_as_e5m2[16] = {0x00, 0x3C, 0x40, 0x42, 0x44, 0x45, 0x46, 0x47,
                                          0xC8, 0xC7, 0xC6, 0xC5, 0xC4, 0xC2, 0xC0, 0xBC};
@@ -42,6 +40,7 @@ typedef struct dequantizer {
     uint32_t flag;
     uint32_t block_shift; /* the logarithm of the block size */
     uint32_t max_code;    /* above which a magnitude is no number */
+    uintptr_t lookahead;  /* from a span's codes to stored ones that are wanted soon */
     bool has_finite_scales;
 } dequantizer;
 
@@ -56,6 +55,7 @@ FP4_INLINE void begin_decoding(dequantizer *d, const fp4_decoding *decoding)
     const bool is_fp8 = format->method == FP4_METHOD_TABLE || format->info.element_bits == 8;
 
     d->decoding = decoding;
+    d->lookahead = CODE_PREFETCH_BYTES;
     d->has_finite_scales = false;
     d->flag = fp4_second_grid_flag(format);
     d->block_shift = fp4_log2(format->info.block_size);
@@ -200,7 +200,7 @@ FP4_INLINE vint decode_spans_of(uint8_t *restrict dst, bool stream, const uint8_
     for (; first < end; first += SPAN_VALUES, codes += SPAN_VALUES) {
         const vint bytes = before_interleaving(vi_load(codes));
 
-        prefetch((uintptr_t)codes + CODE_PREFETCH_BYTES);
+        prefetch((uintptr_t)codes + d->lookahead);
         largest = vb_max(largest, vi_and(bytes, vb_splat(0x7F)));
         FP4_UNROLL
         for (size_t half = 0; half < 2; half++, dst += 2 * LANES * fp4_dtype_size(dtype)) {
@@ -274,6 +274,7 @@ FP4_INLINE bool decode_part(uint8_t *dst, fp4_dtype dtype, bool stream, fp4_bloc
         }
         unpack_codes(room, codes, bytes * 8 / bits, bits, is_looked_up ? 0 : 8 - (uint32_t)bits);
         codes = room;
+        d->lookahead = (uintptr_t)src.codes + CODE_PREFETCH_BYTES - (uintptr_t)room;
     }
     if (format->method == FP4_METHOD_TABLE)
         d->has_finite_scales = decode_tables(d, room, src.scales, count);
