@@ -51,7 +51,8 @@ FP4_INLINE vint entries_of_lanes(const void *by_octet, size_t first, size_t offs
 /* Whether a vector of values holds more than one block. */
 FP4_INLINE bool straddles_blocks(const fp4_format_row *format)
 {
-    return format->info.block_size < LANES;
+    /* NOLINTNEXTLINE(misc-redundant-expression): they are equal only for some backends */
+    return LANES > OCTET && format->info.block_size < LANES;
 }
 
 /* For the index-th vector of that span. Unless it may straddle blocks, a broadcast will do. */

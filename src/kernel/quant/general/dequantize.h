@@ -149,8 +149,7 @@ FP4_INLINE void look_up_int4(uint8_t *restrict codes, size_t count, const dequan
     }
 }
 
-/* Orders a span's bytes so that interleaving, which stays within sets of 16, keeps them in order.
- */
+/* Interleaving stays within sets of 16 bytes. After this, it gives a span's codes in order. */
 FP4_INLINE vint before_interleaving(vint bytes)
 {
     uint32_t lanes[LANES];
@@ -213,8 +212,8 @@ FP4_INLINE vint decode_spans_of(uint8_t *restrict dst, bool stream, const uint8_
                 vfloat element = vf_load_f16(halves + i * LANES);
 
                 if (rule == DECODE_TWO_GRIDS)
-                    element = vf_mul(element, factors_of_lanes(d->steps, first, 2 * half + i,
-                                                               rule != DECODE_PLAINLY));
+                    element =
+                        vf_mul(element, factors_of_lanes(d->steps, first, 2 * half + i, true));
                 values[i] = vf_mul(element, factors_of_lanes(d->scales, first, 2 * half + i,
                                                              rule != DECODE_PLAINLY));
             }
@@ -229,7 +228,7 @@ FP4_INLINE vint decode_spans_in(uint8_t *restrict dst, bool stream, const uint8_
 {
     if (d->flag)
         return decode_spans_of(dst, stream, codes, first, end, d, dtype, DECODE_TWO_GRIDS);
-    if (LANES > OCTET && straddles_blocks(d->decoding->format))
+    if (straddles_blocks(d->decoding->format))
         return decode_spans_of(dst, stream, codes, first, end, d, dtype, DECODE_STRADDLING);
     return decode_spans_of(dst, stream, codes, first, end, d, dtype, DECODE_PLAINLY);
 }
