@@ -170,11 +170,14 @@ static void sum_in_pages(strided y, const float *x, const fp4_tensor *w, rng *r)
 TEST(weighted_sums_go_down_each_column)
 {
     rng r = {4};
+    fp4_format format = 0;
 
     for (size_t cols = 1; cols < 600; cols += 1 + random_below(&r, 9)) {
+        format = fp4_format_next(format) ? fp4_format_next(format) : FP4_MXFP4;
+
         const size_t m = 1 + random_below(&r, 11);
         const size_t rows = cols % 100 < 3 ? 3000 : random_below(&r, 40); /* some for threads */
-        const random_weights w = random_weights_new(random_format(&r), rows, cols, &r);
+        const random_weights w = random_weights_new(format, rows, cols, &r);
         const strided y = strided_new(m, cols * sizeof(float), 4 * random_below(&r, 3));
         float *x = random_floats(m * rows, &r);
         float expected[11][600] = {{0}};

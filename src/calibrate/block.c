@@ -7,6 +7,7 @@
 #define LINE_VALUES ((size_t)8) /* half a cache line, since blocks straddle them */
 #define SLAB_VALUES ((size_t)1024)
 #define SLAB_ROWS   (SLAB_VALUES / FP4_MIN_BLOCK_SIZE) /* at most */
+#define GRID_CODES  256U                               /* at most */
 
 typedef struct block_job {
     const fp4_gptq_band *band;
@@ -14,7 +15,7 @@ typedef struct block_job {
     size_t size;
     size_t block; /* where it is stored in a row */
     float importance[SLAB_VALUES];
-    float elements[2][UINT8_MAX + 1]; /* the value of each code, on either grid */
+    float elements[2 * GRID_CODES]; /* the value of each code, on one grid and then the other */
 } block_job;
 
 /* As many of the block's rows as stay in the nearest cache. */
@@ -26,7 +27,7 @@ typedef struct slab {
     uint32_t codes[SLAB_VALUES]; /* likewise */
     uint32_t scales[SLAB_ROWS];
     float units[SLAB_ROWS];
-    uint32_t grids[SLAB_ROWS]; /* 1 for the second */
+    uint32_t grids[SLAB_ROWS]; /* where its own begins among the elements */
 } slab;
 
 static float *errors_at(const slab *s, size_t place)
@@ -93,7 +94,7 @@ static void set_grid(slab *s, size_t row, uint32_t scale)
     s->scales[row] = scale;
     s->units[row] = fp4_scale_value(band->format, scale) * band->dst.tensor_scale *
                     fp4_block_step(band->format, scale);
-    s->grids[row] = (scale & fp4_second_grid_flag(band->format)) != 0;
+    s->grids[row] = scale & fp4_second_grid_flag(band->format) ? GRID_CODES : 0;
 }
 
 /* The rows' blocks are searched as one long row. */
@@ -114,29 +115,38 @@ static fp4_status choose_scales(slab *s)
     return FP4_OK;
 }
 
-/* Gives one place its codes, and turns its sums into errors. No code is a negative zero. */
+/* No code is a negative zero. */
+static void round_to_grid(uint32_t *restrict codes, const float *y, size_t count, fp4_grid grid)
+{
+    for (size_t i = 0; i < count; i++) {
+        const uint32_t size = fp4_nearest_code(y[i], grid);
+
+        codes[i] = fp4_signed_code(size, (fp4_to_bits(y[i]) >= FP4_F32_SIGN) & (size != 0), grid);
+    }
+}
+
+/* Gives one place its codes, and turns its sums into errors. */
 static void round_place(float *restrict errors, slab *restrict s, size_t place)
 {
     const fp4_format_row *format = s->job->band->format;
     const float *weights = s->weights + place * s->rows;
-    uint32_t *codes = s->codes + place * s->rows;
+    const float *elements = s->job->elements;
     const size_t rows = s->rows;
+    uint32_t *codes = s->codes + place * rows;
 
     for (size_t row = 0; row < rows; row++)
         errors[row] = (weights[row] + errors[row]) / s->units[row];
-    for (uint32_t second = 0; second <= (format->second_grid != FP4_GRID_NONE); second++) {
-        const fp4_grid grid = second ? format->second_grid : format->grid;
+    round_to_grid(codes, errors, rows, format->grid);
+    if (format->second_grid != FP4_GRID_NONE) {
+        uint32_t others[SLAB_ROWS];
 
-        for (size_t row = 0; row < rows; row++) {
-            const uint32_t size = fp4_nearest_code(errors[row], grid);
-            const bool is_negative = (fp4_to_bits(errors[row]) >= FP4_F32_SIGN) & (size != 0);
-            const uint32_t code = fp4_signed_code(size, is_negative, grid);
-
-            codes[row] = s->grids[row] == second ? code : codes[row];
-        }
+        round_to_grid(others, errors, rows, format->second_grid);
+        for (size_t row = 0; row < rows; row++)
+            codes[row] ^= (codes[row] ^ others[row]) & (0 - s->grids[row] / GRID_CODES);
     }
     for (size_t row = 0; row < rows; row++)
-        errors[row] = weights[row] - s->job->elements[s->grids[row]][codes[row]] * s->units[row];
+        errors[row] =
+            weights[row] - elements[(int32_t)(s->grids[row] + codes[row])] * s->units[row];
 }
 
 static void store_row(const slab *s, size_t row)
@@ -210,8 +220,8 @@ fp4_status fp4_gptq_block(const fp4_gptq_band *band, size_t first)
     block_job job = {band, first, size, .block = band->factors->columns[first] / size};
     slab s = {.job = &job};
 
-    list_elements(job.elements[0], band->format->grid);
-    list_elements(job.elements[1], band->format->second_grid);
+    list_elements(job.elements, band->format->grid);
+    list_elements(job.elements + GRID_CODES, band->format->second_grid);
     for (size_t i = 0; i < SLAB_VALUES; i += job.size)
         memcpy(job.importance + i, band->factors->weights + first, job.size * sizeof(float));
     for (; s.first_row < band->dst.rows; s.first_row += s.rows) {

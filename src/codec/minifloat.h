@@ -44,9 +44,6 @@ FP4_INLINE uint32_t fp4_minifloat_min_exponent(const fp4_minifloat *type)
 FP4_INLINE uint32_t fp4_minifloat_round(const fp4_minifloat *type, uint32_t magnitude,
                                         fp4_rounding rounding)
 {
-    if (type->has_no_zero && magnitude <= FP4_E8M0_LEAST)
-        return 0;
-
     const uint32_t exponent = fp4_max_u32(magnitude >> FP4_F32_MANTISSA_BITS, 1);
     const uint32_t significand = magnitude - ((exponent - 1) << FP4_F32_MANTISSA_BITS);
 
@@ -64,8 +61,12 @@ FP4_INLINE uint32_t fp4_minifloat_round(const fp4_minifloat *type, uint32_t magn
         increment = almost_a_step;
 
     /* The leading one, and any carry, add themselves to the exponent field. */
-    return ((binade - min_exponent) << type->mantissa_bits) +
-           ((significand + increment) >> dropped);
+    const uint32_t code =
+        ((binade - min_exponent) << type->mantissa_bits) + ((significand + increment) >> dropped);
+
+    /* Without a branch, compilers can vectorize a loop of calls. */
+    const uint32_t zero_up_to = (uint32_t)type->has_no_zero * FP4_E8M0_LEAST;
+    return code & (0U - (magnitude > zero_up_to));
 }
 
 FP4_INLINE uint32_t fp4_minifloat_encode(const fp4_minifloat *type, float value,

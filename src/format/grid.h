@@ -110,10 +110,11 @@ FP4_INLINE uint32_t fp4_signed_code(uint32_t code, bool is_negative, fp4_grid gr
 {
     const uint32_t sign_bit = fp4_grids[grid].type->sign_bit;
     const uint32_t least_signed = fp4_grids[grid].is_integer; /* Integers have no -0. */
-    const uint32_t negated =
-        fp4_grid_is_twos_complement(grid) ? 2 * sign_bit - code : code | sign_bit;
+    const uint32_t complement = fp4_grid_is_twos_complement(grid) ? UINT32_MAX : 0;
+    /* In four bits, 8 + code with a sign bit; 16 - code in two's complement. */
+    const uint32_t negated = sign_bit + code + (complement & (sign_bit - 2 * code));
 
-    return is_negative && code >= least_signed ? negated : code;
+    return is_negative & (code >= least_signed) ? negated : code;
 }
 
 #endif

@@ -24,10 +24,11 @@ FP4_INLINE void repeat_by_octet(void *by_octet, size_t block, vint entries, uint
 {
     const uint32_t repeats = shift - fp4_log2(OCTET);
     uint8_t *dst = (uint8_t *)by_octet + (block << repeats) * sizeof(uint32_t);
+    const size_t vectors = (size_t)1 << repeats;
     vint octets = lane_numbers();
 
     FP4_ROLLED
-    for (size_t i = 0; i >> repeats == 0; i++, octets = vi_add(octets, vi_splat(LANES)))
+    for (size_t i = 0; i < vectors; i++, octets = vi_add(octets, vi_splat(LANES)))
         vi_store(dst + i * sizeof(vint), vi_permute(entries, vi_right(octets, repeats)));
 }
 
