@@ -209,6 +209,8 @@ static void run(call c, int threads)
     const fp4_dequantize_options from = {.backend = chosen_backend(), .parallel_for = pool};
     fp4_tensor w = c.pools->tensors[c.work->format];
 
+    /* Each work leaves its own tensor scale behind, which decoding would rightly call stale. */
+    w.history = (fp4_scale_history){0};
     w.rows = c.rows;
     w.codes += c.first_row * w.codes_stride;
     w.scales += c.first_row * w.scales_stride;
