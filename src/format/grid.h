@@ -114,7 +114,7 @@ FP4_INLINE uint32_t fp4_signed_code(uint32_t code, bool is_negative, fp4_grid gr
     /* In four bits, 8 + code with a sign bit; 16 - code in two's complement. */
     const uint32_t negated = sign_bit + code + (complement & (sign_bit - 2 * code));
 
-    return is_negative & (code >= least_signed) ? negated : code;
+    return (is_negative & (code >= least_signed)) ? negated : code;
 }
 
 #endif
