@@ -52,6 +52,7 @@ add_library(fp4
     format/view.c
     kernel/dispatch.c
     kernel/quant/reference/arrays.c
+    kernel/quant/reference/compare.c
     kernel/quant/reference/dequantize.c
     kernel/gemm/reference.c
     kernel/gemm/reference_stages.c
@@ -60,6 +61,7 @@ add_library(fp4
     kernel/quant/reference/sum_rows.c
     kernel/quant/reference/quantize.c
     kernel/isa/scalar.c
+    kernel/quant/reference/phases.c
     kernel/quant/reference/scales.c
     kernel/quant/reference/search.c
     quant/arrays.c
@@ -72,6 +74,7 @@ add_library(fp4
     quant/runs.c
     quant/source.c
     quant/tables.c
+    quant/tensor_scale.c
     quant/windows.c
     transform/requantize.c
     transform/rotate.c

@@ -12,6 +12,12 @@
 #include "kernel/gemm/gemm.h"
 #include "kernel/quant/recipe.h"
 
+/*
+ * An output this large pushes itself out of a core's share of the cache. Writing around the cache
+ * then halves the traffic, since no line is read only to be overwritten.
+ */
+#define FP4_BYPASS_CACHE_BYTES ((size_t)16 << 20)
+
 typedef struct fp4_decoding {
     const fp4_format_row *format;
     float tensor_scale;
@@ -41,12 +47,40 @@ typedef uint32_t fp4_quantize_kernel(fp4_blocks dst, const uint8_t *src, fp4_dty
 typedef void fp4_dequantize_kernel(uint8_t *dst, fp4_dtype dtype, fp4_blocks src, size_t count,
                                    const fp4_decoding *decoding);
 
+/* The squared error of at most FP4_PHASE_VALUES finite values, under each phase's recipe. */
+#define FP4_PHASE_VALUES ((size_t)1024)
+
+typedef void fp4_phase_kernel(double errors[FP4_PHASES], const float *values, size_t count,
+                              const fp4_recipe recipes[FP4_PHASES]);
+
+/* Both arrays have zeros after their blocks, up to a multiple of FP4_COMPARE_GROUP. */
+#define FP4_COMPARE_GROUP  ((size_t)16)
+#define FP4_COMPARE_VALUES (FP4_COMPARE_GROUP * FP4_MAX_BLOCK_SIZE) /* at most */
+#define FP4_COMPARE_BLOCKS (FP4_COMPARE_VALUES / FP4_MIN_BLOCK_SIZE)
+
+typedef struct fp4_comparison {
+    double signal_energy[FP4_COMPARE_BLOCKS];
+    double error_energy[FP4_COMPARE_BLOCKS];
+    uint32_t amax[FP4_COMPARE_BLOCKS];
+    uint32_t restored_amax[FP4_COMPARE_BLOCKS];
+    double max_error;
+} fp4_comparison;
+
+typedef void fp4_compare_kernel(fp4_comparison *out, const float *original, const float *restored,
+                                size_t blocks, size_t block_size);
+
+/* Lets other threads see what this one has decoded with `bypass_cache`. */
+typedef void fp4_fence_kernel(void);
+
+/* Raises each of `maxima` to the largest magnitude in its block, as float32 bits. */
+typedef void fp4_block_amax_kernel(uint32_t *maxima, const uint8_t *src, fp4_dtype dtype,
+                                   size_t count, size_t block_size);
+
 static inline fp4_status fp4_finite_or_error(uint32_t amax)
 {
     return amax < FP4_F32_INF ? FP4_OK : FP4_ERROR_NOT_FINITE;
 }
 
-/* These two work in any floating-point mode. */
 typedef uint32_t fp4_encode_kernel(uint8_t *codes, const float *values, size_t count,
                                    const fp4_encoding *encoding);
 typedef void fp4_decode_kernel(float *values, const uint8_t *codes, size_t count,
@@ -84,8 +118,12 @@ typedef void fp4_sum_rows_kernel(float (*sums)[FP4_SUM_COLS], const fp4_weightin
 typedef struct fp4_kernels {
     fp4_backend backend;
     fp4_amax_kernel *amax;
+    fp4_block_amax_kernel *block_amax;
     fp4_quantize_kernel *quantize;
+    fp4_phase_kernel *phase_errors;
     fp4_dequantize_kernel *dequantize;
+    fp4_fence_kernel *fence;
+    fp4_compare_kernel *compare;
     fp4_encode_kernel *encode;
     fp4_decode_kernel *decode;
     fp4_widen_kernel *widen;
