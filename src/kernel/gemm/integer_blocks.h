@@ -48,6 +48,14 @@ FP4_INLINE vfloat step_scale(strips s, size_t step, size_t half, size_t strip, s
     return read_scale(s, block_halves(kind) == 2 ? step : 2 * step + half, strip, d, kind);
 }
 
+/* The same rows, as if their span began at a later step. */
+FP4_INLINE fp4_integer_span from_step(fp4_integer_span x, size_t step)
+{
+    return (fp4_integer_span){(void *)(*x.values + step * FP4_STEP), (void *)(*x.starts + 2 * step),
+                              (void *)(*x.split_starts + 2 * step), (void *)(*x.scales + 2 * step),
+                              x.terms};
+}
+
 /* One row's dot products over a block, while its weights come in fours. */
 typedef struct block_dots {
     vdot low;
@@ -118,7 +126,7 @@ FP4_INLINE vfloat add_block(vfloat sum, vint total, vfloat scale, float x_scale,
 }
 
 /* For a GEMV, which keeps its sums in registers and decodes as it goes. */
-FP4_INLINE void multiply_row(float *sums, strips s, fp4_integer_span x, nibble_tables tables,
+FP4_INLINE void multiply_row(float *sums, strips s, fp4_integer_span span, nibble_tables tables,
                              scale_decoder d, scale_kind kind)
 {
     const step_form form = {block_halves(kind), packed_bits(kind) == 8, false};
@@ -129,21 +137,22 @@ FP4_INLINE void multiply_row(float *sums, strips s, fp4_integer_span x, nibble_t
         kept[strip] = vf_load(sums + strip * LANES);
     FP4_ROLLED
     for (size_t step = 0; 2 * step < s.halves; step++) {
+        const fp4_integer_span x = from_step(span, step);
+
         prefetch_panel_codes(s, 2 * step, 2, packed_bits(kind));
         FP4_UNROLL
         for (size_t at = 0; at < 2 / form.block_halves * PANEL_STRIPS; at++) {
             const size_t block = at / PANEL_STRIPS;
             const size_t strip = at % PANEL_STRIPS;
-            const size_t half = 2 * step + block;
-            block_dots dots = start_block(x, half, form);
+            block_dots dots = start_block(x, block, form);
 
             FP4_UNROLL
             for (size_t i = block * HALF_FOURS; i < (block + form.block_halves) * HALF_FOURS; i++)
-                dots = continue_block(dots, decode_four(s, step, i, strip, tables, kind),
-                                      *x.values + step * FP4_STEP, i, form);
+                dots = continue_block(dots, decode_four(s, step, i, strip, tables, kind), *x.values,
+                                      i, form);
             kept[strip] =
-                add_block(kept[strip], finish_block(dots, x, half, form),
-                          step_scale(s, step, block, strip, d, kind), x.scales[0][half], form);
+                add_block(kept[strip], finish_block(dots, x, block, form),
+                          step_scale(s, step, block, strip, d, kind), x.scales[0][block], form);
         }
     }
     FP4_UNROLL
@@ -159,10 +168,10 @@ typedef vint step_totals[2][TILE_STRIPS];
 
 /* A single row is paired with itself. */
 FP4_INLINE void take_totals(step_totals totals[2], const integer_step *w, fp4_integer_span x,
-                            size_t step, size_t rows, step_form form)
+                            size_t rows, step_form form)
 {
     FOR_EACH_OUTPUT (block, strip, 2 / form.block_halves) {
-        const size_t first = (2 * step + block) * FP4_HALF_STEP;
+        const size_t first = block * FP4_HALF_STEP;
         const int8_t *const values[2] = {x.values[0] + first, x.values[rows - 1] + first};
         vint pair[2];
 
@@ -177,7 +186,7 @@ FP4_INLINE void take_totals(step_totals totals[2], const integer_step *w, fp4_in
 
 /* Half steps are summed apart even within one block, since short chains overlap better. */
 FP4_INLINE void take_totals(step_totals totals[1], const integer_step *w, fp4_integer_span x,
-                            size_t step, size_t rows, step_form form)
+                            size_t rows, step_form form)
 {
     const bool is_one_chain = form.has_bytes && !DOT_HAS_WIDE_SUMS && form.block_halves == 2;
     const step_form by_halves = {1, form.has_bytes, false};
@@ -185,35 +194,34 @@ FP4_INLINE void take_totals(step_totals totals[1], const integer_step *w, fp4_in
 
     (void)rows;
     FOR_EACH_OUTPUT (half, strip, 2)
-        dots[half][strip] = start_block(x, 2 * step + half, by_halves);
+        dots[half][strip] = start_block(x, half, by_halves);
     FOR_EACH_OUTPUT (i, strip, STEP_FOURS) {
         block_dots *own = &dots[is_one_chain ? 0 : i / HALF_FOURS][strip];
 
-        *own = continue_block(*own, w->values[i][strip], *x.values + step * FP4_STEP, i, form);
+        *own = continue_block(*own, w->values[i][strip], *x.values, i, form);
     }
     FOR_EACH_OUTPUT (block, strip, 2 / form.block_halves) {
         if (form.block_halves == 2 && !is_one_chain)
             dots[0][strip].low = dot_join(dots[0][strip].low, dots[1][strip].low);
-        totals[0][block][strip] = finish_block(dots[block][strip], x, 2 * step + block, form);
+        totals[0][block][strip] = finish_block(dots[block][strip], x, block, form);
     }
 }
 #endif
 
 /* For `rows` rows of `x`, from its first. */
-FP4_INLINE void add_step(float *sums, const integer_step *w, fp4_integer_span x, size_t step,
-                         size_t rows, step_form form)
+FP4_INLINE void add_step(float *sums, const integer_step *w, fp4_integer_span x, size_t rows,
+                         step_form form)
 {
     step_totals totals[STEP_ROWS];
 
-    take_totals(totals, w, x, step, rows, form);
+    take_totals(totals, w, x, rows, form);
     FP4_UNROLL
     for (size_t row = 0; row < rows; row++) {
         FOR_EACH_OUTPUT (block, strip, 2 / form.block_halves) {
             float *sum = sums + row * FP4_PANEL_ROWS + strip * LANES;
 
-            vf_store(sum,
-                     add_block(vf_load(sum), totals[row][block][strip], w->scales[block][strip],
-                               x.scales[row][2 * step + block], form));
+            vf_store(sum, add_block(vf_load(sum), totals[row][block][strip],
+                                    w->scales[block][strip], x.scales[row][block], form));
         }
     }
 }
@@ -222,20 +230,23 @@ FP4_INLINE void add_step(float *sums, const integer_step *w, fp4_integer_span x,
 FP4_INLINE size_t add_steps(float *sums, const integer_step *w, fp4_batch batch, size_t step,
                             size_t row, step_form form)
 {
-    const fp4_integer_span x = fp4_integers_of(batch);
+    fp4_integer_span x = from_step(fp4_rows_after(fp4_integers_of(batch), row), step);
     /* A batch outgrows the first-level cache, so each step asks for a quarter of the next span. */
     const size_t share = fp4_span_bytes(FP4_STEP) / (FP4_SPAN / FP4_STEP);
-    const uintptr_t next =
-        (uintptr_t)batch.data + (FP4_SPAN / FP4_STEP + step) * share * batch.rows;
+    uintptr_t next = (uintptr_t)batch.data + (FP4_SPAN / FP4_STEP + step) * share * batch.rows;
 
-    for (; row + STEP_ROWS <= batch.rows; row += STEP_ROWS) {
-        if (form.adds_exponents && !is_moderate(x.scales[row][2 * step]))
+    sums += row * FP4_PANEL_ROWS;
+    FP4_ROLLED
+    for (; row + STEP_ROWS <= batch.rows; row += STEP_ROWS, next += STEP_ROWS * share) {
+        if (form.adds_exponents && !is_moderate(**x.scales))
             return row;
-        prefetch(next + row * share);
-        add_step(sums + row * FP4_PANEL_ROWS, w, fp4_rows_after(x, row), step, STEP_ROWS, form);
+        prefetch(next);
+        add_step(sums, w, x, STEP_ROWS, form);
+        sums += STEP_ROWS * FP4_PANEL_ROWS;
+        x = fp4_rows_after(x, STEP_ROWS);
     }
     if (STEP_ROWS > 1 && row < batch.rows)
-        add_step(sums + row * FP4_PANEL_ROWS, w, fp4_rows_after(x, row), step, 1, form);
+        add_step(sums, w, x, 1, form);
     return batch.rows;
 }
 

@@ -87,50 +87,47 @@ FP4_INLINE void put_evens_first(vint words[2])
     words[1] = vi_or(vi_right(low, 16), vi_left(high, 16));
 }
 
-/* For the rows of one tile. */
+/* For the rows of one strip. More at a time would crowd the cache's sets, at the usual strides. */
 FP4_INLINE void interleave_columns(uint8_t *dst, const uint8_t *src, size_t stride, fp4_unit unit)
 {
-    const size_t size = fp4_unit_bytes(unit);
-    vint words[TILE_STRIPS][4];
+    vint words[4];
 
-    FP4_UNROLL
-    for (size_t strip = 0; strip < TILE_STRIPS; strip++) {
-        vi_load_columns(words[strip], src + strip * LANES * stride, stride);
-        if (unit == FP4_UNIT_INT8_WORD) {
-            put_evens_first(words[strip]);
-            put_evens_first(words[strip] + 2);
-        }
+    vi_load_columns(words, src, stride);
+    if (unit == FP4_UNIT_INT8_WORD) {
+        put_evens_first(words);
+        put_evens_first(words + 2);
     }
     FP4_UNROLL
-    for (size_t at = 0; at < COLUMNS_BYTES; at += size) {
-        uint8_t *line = dst + at * FP4_PANEL_ROWS;
-        vint units[TILE_STRIPS];
+    for (size_t i = 0; i < 4; i++, dst += FP4_UNIT_WORD * FP4_PANEL_ROWS) {
+        if (unit == FP4_UNIT_BYTE) {
+            FP4_UNROLL
+            for (uint32_t byte = 0; byte < 4; byte++)
+                vi_store_bytes(dst + byte * FP4_PANEL_ROWS,
+                               vi_and(vi_right(words[i], 8 * byte), vi_splat(UINT8_MAX)));
+        } else if (unit == FP4_UNIT_HALF) {
+            uint16_t halves[2][LANES];
 
-        FP4_UNROLL
-        for (size_t strip = 0; strip < TILE_STRIPS; strip++) {
-            units[strip] = vi_and(vi_right(words[strip][at / 4], (uint32_t)at % 4 * 8),
-                                  vi_splat(UINT32_MAX >> (32 - 8 * size)));
-            if (size == FP4_UNIT_WORD)
-                vi_store(line + strip * sizeof(vint), units[strip]);
-            if (size == FP4_UNIT_BYTE)
-                vi_store_bytes(line + strip * LANES, units[strip]);
+            vi_store(halves,
+                     vi_narrow(vi_and(words[i], vi_splat(UINT16_MAX)), vi_right(words[i], 16)));
+            memcpy(dst, halves[0], sizeof halves[0]);
+            memcpy(dst + FP4_UNIT_HALF * FP4_PANEL_ROWS, halves[1], sizeof halves[1]);
+        } else {
+            vi_store(dst, words[i]);
         }
-        if (size == FP4_UNIT_HALF)
-            vi_store(line, vi_narrow(units[0], units[1]));
     }
 }
 
 FP4_INLINE void interleave(uint8_t *dst, fp4_byte_rows src, fp4_unit unit)
 {
     const size_t size = fp4_unit_bytes(unit);
-    const size_t rows = src.rows - src.rows % TILE_LANES;
+    const size_t rows = src.rows - src.rows % LANES;
     const size_t bytes = src.bytes - src.bytes % COLUMNS_BYTES;
 
-    for (size_t row = 0; row < rows; row += TILE_LANES) {
+    for (size_t row = 0; row < rows; row += LANES) {
         for (size_t at = 0; at < bytes; at += COLUMNS_BYTES) {
             FP4_UNROLL
-            for (size_t i = 0; i < TILE_LANES * COLUMNS_BYTES / 2; i += FP4_CACHE_LINE)
-                prefetch(src.next + (row * src.bytes + at * TILE_LANES) / 2 + i);
+            for (size_t i = 0; i < LANES * COLUMNS_BYTES / 2; i += FP4_CACHE_LINE)
+                prefetch(src.next + (row * src.bytes + at * LANES) / 2 + i);
             interleave_columns(dst + at * FP4_PANEL_ROWS + row * size,
                                src.data + row * src.stride + at, src.stride, unit);
         }

@@ -3,6 +3,7 @@
 #define FP4_KERNEL_QUANT_ARRAYS_H
 
 #include "kernel/quant/reference/reference.h"
+#include "kernel/vec/dtype.h"
 #include "kernel/vec/minifloat.h"
 
 /*
@@ -63,21 +64,12 @@ static uint32_t simd_amax(const uint8_t *src, fp4_dtype dtype, size_t count)
     return dtype == FP4_BF16 ? amax_of(src, FP4_BF16, count) : amax_of(src, FP4_F16, count);
 }
 
-/* LANES values, from `index` on. */
-FP4_INLINE vfloat load_floats(const uint8_t *src, size_t index, fp4_dtype dtype)
-{
-    src += index * fp4_dtype_size(dtype);
-    if (dtype == FP4_F32)
-        return vf_load(src);
-    return dtype == FP4_BF16 ? vf_load_bf16(src) : vf_load_f16(src);
-}
-
 FP4_INLINE void widen(float *dst, const uint8_t *src, fp4_dtype dtype, size_t count)
 {
     const size_t whole = count - count % LANES;
 
     for (size_t i = 0; i < whole; i += LANES)
-        vf_store(dst + i, load_floats(src, i, dtype));
+        vf_store(dst + i, vf_load_as(src, i, dtype));
     fp4_scalar_widen(dst + whole, src + whole * fp4_dtype_size(dtype), dtype, count - whole);
 }
 
@@ -89,21 +81,6 @@ FP4_SHARED void simd_widen(float *dst, const uint8_t *src, fp4_dtype dtype, size
         widen(dst, src, FP4_BF16, count);
     else
         widen(dst, src, FP4_F16, count);
-}
-
-FP4_INLINE vint round_to_bf16(vfloat value)
-{
-    const vint bits = vi_bits(value);
-    const vint increment = vi_add(vi_splat(0x7FFF), vi_and(vi_right(bits, 16), vi_splat(1)));
-
-    return vi_right(vi_add(bits, increment), 16);
-}
-
-/* The only NaN it takes is FP4_F32_NAN. */
-FP4_INLINE vint to_halves(vfloat first, vfloat second, fp4_dtype dtype)
-{
-    return dtype == FP4_BF16 ? vi_narrow(round_to_bf16(first), round_to_bf16(second))
-                             : vf_narrow_to_f16(first, second);
 }
 
 #endif

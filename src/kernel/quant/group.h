@@ -62,7 +62,7 @@ FP4_INLINE bool has_second_grid(variant v)
 /* LANES values, from `index` on. */
 FP4_INLINE vfloat load_values(const uint8_t *src, size_t index, variant v)
 {
-    return load_floats(src, index, v.dtype);
+    return vf_load_as(src, index, v.dtype);
 }
 
 /* Stores keep the memory bus busy, so codes must be asked for well before they are decoded. */
@@ -90,7 +90,7 @@ FP4_INLINE void write_two_vectors(uint8_t *dst, bool stream, const vfloat values
         write_vector(dst, vi_bits(values[0]), stream);
         write_vector(dst + sizeof(vint), vi_bits(values[1]), stream);
     } else {
-        write_vector(dst, to_halves(values[0], values[1], v.dtype), stream);
+        write_vector(dst, vf_narrow(values[0], values[1], v.dtype), stream);
     }
 }
 

@@ -21,7 +21,7 @@ FP4_INLINE vfloat widened_maxima(const uint8_t *src, size_t size, fp4_dtype dtyp
 
     FP4_UNROLL
     for (size_t i = 0; i < size; i++)
-        partial[i] = vi_magnitude(load_floats(src, i * LANES, dtype));
+        partial[i] = vi_magnitude(vf_load_as(src, i * LANES, dtype));
 #ifdef WIDE_VECTORS
     return vf_from_bits(vi_fold_each_half(partial, FOLD_MAX));
 #else

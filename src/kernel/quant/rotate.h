@@ -52,7 +52,7 @@ FP4_INLINE size_t rotate_spans(float *dst, const uint8_t *src, fp4_dtype dtype, 
             prefetch((uintptr_t)src + start * fp4_dtype_size(dtype) + ROTATE_PREFETCH_BYTES + at);
         FP4_UNROLL
         for (size_t i = 0; i < span / LANES; i++)
-            v[i] = vf_mul(load_floats(src, start + i * LANES, dtype), vf_load(factors + i * LANES));
+            v[i] = vf_mul(vf_load_as(src, start + i * LANES, dtype), vf_load(factors + i * LANES));
         FP4_UNROLL
         for (size_t apart = 1; apart < MAX_SPAN; apart *= 2) {
             if (apart < LANES)

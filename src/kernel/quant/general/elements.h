@@ -105,7 +105,7 @@ FP4_INLINE void scale_span(vint minus_y[4], const uint8_t *src, size_t first, co
 
     FP4_UNROLL
     for (size_t i = 0; i < 4; i++) {
-        x[i] = load_floats(src, i * LANES, dtype);
+        x[i] = vf_load_as(src, i * LANES, dtype);
         factors[i] = factors_of_lanes(job->factors, first, i, rule >= ROUND_TO_ANY_GRID);
     }
     FP4_UNROLL
