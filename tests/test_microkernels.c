@@ -66,7 +66,8 @@ static bool runs_here(const fp4_microkernel *kernel)
 /* Counts into `runs`, for each row of the table. */
 static void check_heights(size_t *runs, const trial *t)
 {
-    const fp4_batch tallest = prepare(t, FP4_MAX_BATCH_ROWS);
+    const size_t most_rows = fp4_batch_rows(prepare(t, 1).integer_block);
+    const fp4_batch tallest = prepare(t, most_rows);
     const fp4_arithmetic arithmetic = fp4_arithmetic_for(t->panel.format, tallest.integer_block);
     const fp4_microkernel *scalar = fp4_find_microkernel(t->packer, arithmetic, FP4_BACKEND_SCALAR);
     const guarded expected = run(scalar, t, tallest);
@@ -74,7 +75,7 @@ static void check_heights(size_t *runs, const trial *t)
     assert_int_equal(scalar->backend, FP4_BACKEND_SCALAR);
     runs[scalar - fp4_microkernels]++;
     for (size_t rows = 1; rows <= EVERY_HEIGHT + 1; rows++) {
-        const fp4_batch x = prepare(t, rows <= EVERY_HEIGHT ? rows : FP4_MAX_BATCH_ROWS);
+        const fp4_batch x = prepare(t, rows <= EVERY_HEIGHT ? rows : most_rows);
 
         for (const fp4_microkernel *kernel = fp4_microkernels; kernel->name; kernel++) {
             if (kernel == scalar || kernel->packer != t->packer ||
@@ -104,6 +105,8 @@ static void check_panel(size_t *runs, fp4_view rows, float *x, size_t kind, rng 
                start};
 
     fp4_pack_rows(&t.panel, 0, &rows, 0, packer, &fp4_scalar_stages);
+    t.panel.is_valid =
+        random_below(r, 3) != 0; /* which they all are, though kernels may not know */
     guarded_make_read_only(codes);
     guarded_make_read_only(scales);
     assert_ok(
