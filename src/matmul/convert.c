@@ -5,6 +5,9 @@
 #include "quant/bands.h"
 #include "quant/recipe.h"
 
+/* Few, since the same threads are about to multiply. */
+#define TASK_VALUES ((size_t)8192)
+
 typedef struct conversion {
     const fp4_packed_activations *dst;
     fp4_source x;
@@ -30,16 +33,19 @@ static void pad(chunk *c)
 /* Returns the largest magnitude, and gives up if that is not finite. */
 static uint32_t read_chunk(chunk *c, const conversion *job)
 {
-    const fp4_kernels *kernels = job->x.kernels;
+    const fp4_source *x = &job->x;
+    const size_t block = job->dst->integer_block;
+    const uint8_t *floats = (const uint8_t *)c->floats;
 
-    fp4_source_read(c->floats, &job->x, c->run);
-    pad(c);
-
-    const uint32_t amax = kernels->amax((const uint8_t *)c->floats, FP4_F32, c->spans * FP4_SPAN);
-    if (job->dst->integer_block && amax < FP4_F32_INF)
-        kernels->gemm->to_int8(c->integers, c->scales, c->floats, c->spans,
-                               job->dst->integer_block);
-    return amax;
+    if (block && x->layout.dtype == FP4_F32 && !x->hadamard.points &&
+        c->run.count % FP4_SPAN == 0) {
+        floats = fp4_source_at(x, c->run.row, c->run.col);
+    } else {
+        fp4_source_read(c->floats, x, c->run);
+        pad(c);
+    }
+    return block ? x->kernels->gemm->to_int8(c->integers, c->scales, floats, c->spans, block)
+                 : x->kernels->amax(floats, FP4_F32, c->spans * FP4_SPAN);
 }
 
 FP4_INLINE void look_up_half(int8_t *dst, const uint8_t *codes, const int8_t grid[16], size_t bits)
@@ -146,7 +152,7 @@ fp4_status fp4_convert(const fp4_packed_activations *activations, const void *x,
 {
     conversion job;
     const fp4_run_loop loop = {
-        activations->rows / uses, activations->cols, false, convert_run, &job, 1};
+        activations->rows / uses, activations->cols, false, convert_run, &job, 1, TASK_VALUES};
 
     job.dst = activations;
     job.uses = uses;

@@ -123,7 +123,8 @@ fp4_status fp4_weights_lookup(void *dst, fp4_dtype dtype, const fp4_weights *wei
     FP4_TRY(
         fp4_float_layout_init(&job.layout, dst, dtype, count, weights->info.cols, settings.stride));
     FP4_TRY(fp4_select_kernels(&job.kernels, settings.backend));
-    fp4_for_each_run((fp4_run_loop){count, weights->info.cols, false, look_up_run, &job, 1},
-                     settings.parallel_for);
+    fp4_for_each_run(
+        (fp4_run_loop){count, weights->info.cols, false, look_up_run, &job, .band_rows = 1},
+        settings.parallel_for);
     return FP4_OK;
 }

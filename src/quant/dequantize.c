@@ -40,8 +40,9 @@ static fp4_status dequantize(dequantizing job, fp4_dtype dtype, size_t rows,
     const bool is_contiguous =
         !job.chosen && job.layout.is_contiguous && fp4_view_is_contiguous(&job.src);
     job.bypass_cache = rows * cols * fp4_dtype_size(dtype) >= FP4_BYPASS_CACHE_BYTES;
-    fp4_for_each_run_then((fp4_run_loop){rows, cols, is_contiguous, dequantize_run, &job, 1},
-                          settings.parallel_for, job.bypass_cache ? job.kernels->fence : NULL);
+    fp4_for_each_run_then(
+        (fp4_run_loop){rows, cols, is_contiguous, dequantize_run, &job, .band_rows = 1},
+        settings.parallel_for, job.bypass_cache ? job.kernels->fence : NULL);
     return FP4_OK;
 }
 

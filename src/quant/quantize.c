@@ -88,7 +88,7 @@ static fp4_status quantize(const quantizing *job)
     const bool is_contiguous = band_rows(job) == 1 && !knows_columns &&
                                job->src.layout.is_contiguous && fp4_view_is_contiguous(&job->dst);
     const fp4_run_loop loop = {job->src.rows, job->src.cols, is_contiguous,
-                               quantize_run,  job,           band_rows(job)};
+                               quantize_run,  job,           .band_rows = band_rows(job)};
 
     return fp4_finite_or_error(fp4_for_each_run(loop, job->options.parallel_for));
 }
@@ -107,7 +107,8 @@ static uint32_t quantize_run_by_row(const void *context, fp4_run run)
 static fp4_status quantize_by_row(const fp4_tensor *dst, const quantizing *job)
 {
     const fp4_source *src = &job->src;
-    const fp4_run_loop loop = {src->rows, src->cols, false, quantize_run_by_row, job, 1};
+    const fp4_run_loop loop = {src->rows,           src->cols, false,
+                               quantize_run_by_row, job,       .band_rows = 1};
     float amax;
 
     /* Only so that NaN is found before anything is written. */

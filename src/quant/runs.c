@@ -65,7 +65,8 @@ uint32_t fp4_for_each_run_then(fp4_run_loop loop, fp4_parallel_for parallel_for,
 
     const size_t pieces =
         fp4_divide_up(loop.rows, loop.band_rows) * fp4_divide_up(loop.cols, PIECE_VALUES);
-    const size_t wanted_tasks = fp4_min_size(values / MIN_TASK_VALUES, MAX_TASKS);
+    const size_t task_values = loop.task_values ? loop.task_values : MIN_TASK_VALUES;
+    const size_t wanted_tasks = fp4_min_size(values / task_values, MAX_TASKS);
     const bool is_shared = parallel_for.run && wanted_tasks > 1;
     uint32_t results[MAX_TASKS];
     split all = {&loop, pieces, is_shared ? fp4_divide_up(pieces, wanted_tasks) : pieces, results,

@@ -28,7 +28,8 @@ typedef struct fp4_run_loop {
     bool is_contiguous;
     uint32_t (*visit)(const void *context, fp4_run run);
     const void *context;
-    size_t band_rows; /* a run stands for this many rows, and its own is a multiple of that */
+    size_t band_rows;   /* a run stands for this many rows, and its own is a multiple of that */
+    size_t task_values; /* the fewest that are worth a task; 0 for the usual number */
 } fp4_run_loop;
 
 /*

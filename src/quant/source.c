@@ -86,7 +86,7 @@ static uint32_t measure_run(const void *src, fp4_run run)
 fp4_status fp4_source_measure(float *amax, const fp4_source *src)
 {
     const fp4_run_loop loop = {src->rows,   src->cols, src->layout.is_contiguous,
-                               measure_run, src,       1};
+                               measure_run, src,       .band_rows = 1};
     const uint32_t bits = fp4_for_each_run(loop, src->parallel_for);
 
     FP4_TRY(fp4_finite_or_error(bits));

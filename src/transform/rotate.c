@@ -55,5 +55,6 @@ fp4_status fp4_rotate(float *dst, const void *src, fp4_dtype dtype, size_t rows,
 
     const bool is_contiguous = job.layout.is_contiguous && job.src.layout.is_contiguous;
     return fp4_finite_or_error(fp4_for_each_run(
-        (fp4_run_loop){rows, cols, is_contiguous, rotate_run, &job, 1}, settings.parallel_for));
+        (fp4_run_loop){rows, cols, is_contiguous, rotate_run, &job, .band_rows = 1},
+        settings.parallel_for));
 }

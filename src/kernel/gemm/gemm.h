@@ -59,10 +59,13 @@ const fp4_microkernel *fp4_find_microkernel(const fp4_packer *packer, fp4_arithm
                                             fp4_backend backend);
 const fp4_packer *fp4_find_packer(const fp4_format_row *format);
 
-/* Finite spans to int8, in their own order, with a scale for each `block`, given for each half
- * step. */
-typedef void fp4_int8_kernel(int8_t *values, float *scales, const float *src, size_t spans,
-                             size_t block);
+/*
+ * Spans of float32 to int8, in their own order, with a scale for each `block`, given for each half
+ * step. It returns the largest magnitude as an fp4_amax_kernel does, and gives up if that is not
+ * finite.
+ */
+typedef uint32_t fp4_int8_kernel(int8_t *values, float *scales, const uint8_t *src, size_t spans,
+                                 size_t block);
 
 /* Spans of such integers and scales, into one row of a batch. */
 typedef void fp4_arrange_kernel(fp4_batch dst, size_t row, const int8_t *values,

@@ -21,7 +21,7 @@
 #define SHIFT_BINADES      3
 
 /* Shifting costs as much as this many rows save by it. */
-#define MIN_ROWS_TO_SHIFT 5
+#define MIN_ROWS_TO_SHIFT 7
 
 #define SPAN_WORDS (FP4_SPAN / 8)
 

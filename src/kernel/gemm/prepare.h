@@ -4,23 +4,29 @@
 
 #include "kernel/gemm/strip.h"
 #include "kernel/vec/dot.h"
+#include "kernel/vec/dtype.h"
 
-FP4_INLINE void to_int8(int8_t *values, float *scales, const float *src, size_t count, size_t block)
+FP4_INLINE uint32_t to_int8(int8_t *values, float *scales, const uint8_t *src, size_t count,
+                            size_t block)
 {
+    uint32_t largest = 0;
+
     /* All scales come first, since each is the end of a long chain of instructions. */
     for (size_t first = 0; first < count; first += block) {
         vint max = vi_splat(0);
 
         FP4_UNROLL
         for (size_t i = 0; i < block; i += LANES)
-            max = vi_max(max, vi_magnitude(vf_load(src + first + i)));
+            max = vi_max(max, vi_magnitude(vf_load_as(src, first + i, FP4_F32)));
 
-        const float scale = fp4_from_bits(vi_reduce_max(max)) / FP4_INT8_LIMIT;
+        const uint32_t amax = vi_reduce_max(max);
+        const float scale = fp4_from_bits(amax) / FP4_INT8_LIMIT;
+        largest = fp4_max_u32(largest, amax);
         FP4_UNROLL
         for (size_t i = 0; i < block; i += FP4_HALF_STEP)
             scales[(first + i) / FP4_HALF_STEP] = scale;
     }
-    for (size_t first = 0; first < count; first += sizeof(vint)) {
+    for (size_t first = 0; largest < FP4_F32_INF && first < count; first += sizeof(vint)) {
         vint integers[4];
 
         FP4_UNROLL
@@ -28,21 +34,21 @@ FP4_INLINE void to_int8(int8_t *values, float *scales, const float *src, size_t 
             const float scale = scales[(first + i * LANES / block * block) / FP4_HALF_STEP];
 
             /* Values under a zero scale are so small that they round to zero as they are. */
-            integers[i] = vi_from_float(
-                vf_div(vf_load(src + first + i * LANES), vf_splat(scale == 0 ? 1 : scale)));
+            integers[i] = vi_from_float(vf_div(vf_load_as(src, first + i * LANES, FP4_F32),
+                                               vf_splat(scale == 0 ? 1 : scale)));
         }
         vi_store(values + first,
                  vb_max(vb_to_memory_order(vb_from_ints(integers)), vb_splat(-INT8_MAX)));
     }
+    return largest;
 }
 
-static void simd_to_int8(int8_t *values, float *scales, const float *src, size_t spans,
-                         size_t block)
+static uint32_t simd_to_int8(int8_t *values, float *scales, const uint8_t *src, size_t spans,
+                             size_t block)
 {
     if (block == FP4_STEP)
-        to_int8(values, scales, src, spans * FP4_SPAN, FP4_STEP);
-    else
-        to_int8(values, scales, src, spans * FP4_SPAN, FP4_SPAN);
+        return to_int8(values, scales, src, spans * FP4_SPAN, FP4_STEP);
+    return to_int8(values, scales, src, spans * FP4_SPAN, FP4_SPAN);
 }
 
 static void simd_arrange(fp4_batch dst, size_t row, const int8_t *values, const float *scales,

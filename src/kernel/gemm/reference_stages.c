@@ -6,20 +6,24 @@
 
 #include <math.h>
 
-static void to_int8(int8_t *values, float *scales, const float *src, size_t spans, size_t block)
+static uint32_t to_int8(int8_t *values, float *scales, const uint8_t *src, size_t spans,
+                        size_t block)
 {
-    for (size_t first = 0; first < spans * FP4_SPAN; first += block) {
-        const uint32_t amax = fp4_scalar_amax((const uint8_t *)(src + first), FP4_F32, block);
+    const uint32_t largest = fp4_scalar_amax(src, FP4_F32, spans * FP4_SPAN);
+
+    for (size_t first = 0; largest < FP4_F32_INF && first < spans * FP4_SPAN; first += block) {
+        const uint32_t amax = fp4_scalar_amax(src + first * sizeof(float), FP4_F32, block);
         const float scale = fp4_from_bits(amax) / FP4_INT8_LIMIT;
 
         for (size_t i = first; i < first + block; i++) {
             /* A subnormal scale can be rounded far enough down to need the clamp. */
-            const float y = scale == 0 ? 0 : src[i] / scale;
+            const float y = scale == 0 ? 0 : fp4_load_value(src, FP4_F32, i) / scale;
 
             values[i] = (int8_t)rintf(fabsf(y) > FP4_INT8_LIMIT ? copysignf(FP4_INT8_LIMIT, y) : y);
             scales[i / FP4_HALF_STEP] = scale;
         }
     }
+    return largest;
 }
 
 static void arrange(fp4_batch dst, size_t row, const int8_t *values, const float *scales,
