@@ -39,7 +39,7 @@ static bool is_near_formula(float actual, float gate, float up, fp4_glu glu)
     const double expected = g / (1 + exp(-z)) * u;
     const double roundings = glu.function == FP4_GLU_SWIGLU ? 5 : 7 + 4 * fmin(fmax(-z, 0), 88);
 
-    if (isinf(g) || isinf(u))
+    if (isinf(gate) || isinf(up))
         return !isfinite(actual);
     if (z < -87.999 && actual == 0) /* the exponential has overflowed */
         return true;

@@ -198,6 +198,25 @@ static void assert_concat_refused(const fp4_tensor *parts, size_t count, fp4_sta
     assert_null(weights);
 }
 
+TEST(a_glu_needs_its_gates_to_end_with_a_tensor)
+{
+    static uint8_t zeros[64 * 16];
+    const fp4_tensor tall = {FP4_MXFP4, 64, 32, zeros, zeros, .tensor_scale = 1};
+    const fp4_tensor low = {FP4_MXFP4, 32, 32, zeros, zeros, .tensor_scale = 1};
+    const fp4_tensor parts[] = {tall, low, low};
+    const float x[32] = {0};
+    float y[64];
+
+    for (size_t i = 0; i < 4; i++) {
+        const fp4_matmul_options options = {.glu = {FP4_GLU_SWIGLU, .is_interleaved = i % 2}};
+        fp4_weights *weights;
+
+        assert_ok(fp4_weights_pack_concat(&weights, parts, 2 + i / 2, NULL));
+        assert_status(fp4_matmul(y, x, 1, weights, &options), i == 2 ? FP4_OK : FP4_ERROR_GLU_SEAM);
+        fp4_weights_free(weights);
+    }
+}
+
 TEST(tensors_that_do_not_go_together)
 {
     static uint8_t zeros[1024];
@@ -206,7 +225,7 @@ TEST(tensors_that_do_not_go_together)
     fp4_weights *weights;
 
     assert_concat_refused(NULL, 1, FP4_ERROR_NULL_POINTER);
-    assert_concat_refused(parts, 0, FP4_ERROR_NULL_POINTER);
+    assert_concat_refused(parts, 0, FP4_ERROR_NO_TENSORS);
     assert_status(fp4_weights_concat_size(NULL, parts, 2), FP4_ERROR_NULL_POINTER);
     assert_status(fp4_weights_pack_concat(NULL, parts, 2, NULL), FP4_ERROR_NULL_POINTER);
     parts[1].format = FP4_NVFP4;
@@ -421,6 +440,7 @@ int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(tensors_packed_as_one_keep_their_bits),
+        cmocka_unit_test(a_glu_needs_its_gates_to_end_with_a_tensor),
         cmocka_unit_test(tensors_that_do_not_go_together),
         cmocka_unit_test(lookups_give_what_dequantizing_does),
         cmocka_unit_test(a_lookup_refuses_borrowed_rows_under_a_stale_scale),

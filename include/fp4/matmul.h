@@ -38,12 +38,14 @@ typedef enum fp4_glu_function {
 
 /*
  * Fuses a GLU into the product. The weights and any bias have a row for each gate and one for each
- * up projection, and y has half as many columns.
+ * up projection, and y has half as many columns. Tensors that were packed as one are not
+ * interleaved, and the gates must end where one of them does.
  */
 typedef struct fp4_glu {
     fp4_glu_function function;
     bool is_interleaved; /* gates and up projections take turns; otherwise all gates come first */
-    /* First g is held to at most this, and u to within it. 0 means no limit, or gpt-oss's own 7. */
+    /* A finite g is first held to at most this, and u to within it. 0 means no limit, or gpt-oss's
+     * own 7. */
     float limit;
 } fp4_glu;
 

@@ -59,7 +59,9 @@ typedef enum fp4_status {
     /* Any part of the library may return these. */
     FP4_ERROR_STALE_TENSOR_SCALE = 46,
     FP4_ERROR_BAD_GLU = 47,
-    FP4_ERROR_SUM_NEEDS_F32 = 48
+    FP4_ERROR_SUM_NEEDS_F32 = 48,
+    FP4_ERROR_GLU_SEAM = 49,
+    FP4_ERROR_NO_TENSORS = 50
 } fp4_status;
 
 /* One line of English with no final period, in static storage. Never NULL. */

@@ -72,7 +72,7 @@ const char *fp4_status_message(fp4_status status)
         return "the packing does not fit: nibbles need 4-bit codes, tiles one-byte scales, and "
                "ggml's blocks MXFP4 with a multiple of 32 columns or NVFP4 with a multiple of 64";
     case FP4_ERROR_FORMAT_MISMATCH:
-        return "the tensors do not have the formats and the shape that the conversion takes";
+        return "the tensors do not have the formats, or the shape, that the call takes together";
     case FP4_ERROR_INEXACT:
         return "the block scales do not all fit the new format, so values would change";
     case FP4_ERROR_SYSTEM:
@@ -93,7 +93,8 @@ const char *fp4_status_message(fp4_status status)
         return "rows that share a scale cannot be sliced, quantized or given row_scales apart, "
                "nor be activations";
     case FP4_ERROR_NO_ROW_SCALES:
-        return "the format has a scale for each row, so the tensor needs row_scales";
+        return "the format, or the weights to unpack, have a scale for each row, so the tensor "
+               "needs row_scales";
     case FP4_ERROR_BAD_IMPORTANCE:
         return "importance needs FP4_SCALE_SEARCH, and weights that are finite, not negative and "
                "not all zero";
@@ -110,7 +111,12 @@ const char *fp4_status_message(fp4_status status)
                "sliced or copied, so borrow, slice or copy them again";
     case FP4_ERROR_BAD_GLU:
         return "a GLU needs a known function, a limit that is not negative or NaN, and weights "
-               "with an even number of rows";
+               "with an even number of rows; without a function, its other fields must be 0";
+    case FP4_ERROR_GLU_SEAM:
+        return "tensors that were packed as one are not interleaved, and for a GLU the gates must "
+               "have as many rows as the up projections";
+    case FP4_ERROR_NO_TENSORS:
+        return "there are no tensors to pack";
     case FP4_ERROR_SUM_NEEDS_F32:
         return "a weighted sum of experts is gathered in y, so y_dtype must be FP4_F32";
     }

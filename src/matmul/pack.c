@@ -33,15 +33,15 @@ fp4_panel fp4_weights_panel(const fp4_weights *weights, size_t row)
     uint8_t *codes = weights->panel_codes + index * count_steps(format, cols) * weights->step_bytes;
     uint8_t *scales = weights->panel_scales + index * fp4_panel_scale_bytes(format, cols);
 
-    return (fp4_panel){format,
-                       codes,
-                       scales,
-                       cols,
-                       weights->step_bytes,
-                       (uintptr_t)codes + PREFETCH_BYTES,
-                       weights->step_bytes,
-                       (uintptr_t)scales + PREFETCH_BYTES / 8,
-                       true};
+    return (fp4_panel){.format = format,
+                       .codes = codes,
+                       .scales = scales,
+                       .cols = cols,
+                       .step_bytes = weights->step_bytes,
+                       .next_codes = (uintptr_t)codes + PREFETCH_BYTES,
+                       .next_step_bytes = weights->step_bytes,
+                       .next_scales = (uintptr_t)scales + PREFETCH_BYTES / 8,
+                       .is_valid = true};
 }
 
 void fp4_clear_panel(const fp4_panel *panel)
@@ -124,7 +124,7 @@ static fp4_status join_shapes(sources *s, const fp4_tensor *tensors, size_t coun
     fp4_sizes sizes;
 
     if (!tensors || count == 0)
-        return FP4_ERROR_NULL_POINTER;
+        return tensors ? FP4_ERROR_NO_TENSORS : FP4_ERROR_NULL_POINTER;
     FP4_TRY(fp4_tensor_sizes(&sizes, tensors->format, tensors->rows, tensors->cols));
 
     const fp4_format_row *format = fp4_format_find(tensors->format);
@@ -154,7 +154,10 @@ static size_t count_packable_rows(const fp4_view *whole)
     const size_t padding = (0 - cols) % FP4_STEP;
     const size_t height = info->block_rows > FP4_PANEL_ROWS ? info->block_rows : FP4_PANEL_ROWS;
 
-    if (cols == 0 || padding * PADDING_SHARE > cols)
+    /* Under tall tiles a little more is spent, since each panel repeats their scales. */
+    const size_t share = PADDING_SHARE + (height > FP4_PANEL_ROWS ? 3 : 0);
+
+    if (cols == 0 || padding * share > cols)
         return 0;
     return whole->rows - whole->rows % height;
 }
@@ -249,6 +252,7 @@ static fp4_status pack(fp4_weights **weights, const sources *s, const fp4_pack_o
     FP4_TRY(fp4_new_weights(weights, &s->whole, bytes, &settings));
 
     float *row_scales = (void *)(*weights + 1);
+    (*weights)->is_concatenated = s->count > 1;
     (*weights)->row_scales = s->has_row_scales ? row_scales : NULL;
     lay_out(*weights, packed_rows, fp4_align(row_scales + (s->has_row_scales ? s->whole.rows : 0)));
     for (size_t i = 0, first = 0; i < s->count; i++) {
@@ -258,6 +262,7 @@ static fp4_status pack(fp4_weights **weights, const sources *s, const fp4_pack_o
             row_scales[first + row] = fp4_view_tensor_scale(&src, row);
         take_rows(*weights, first, &src, kernels->gemm);
         first += src.rows;
+        (*weights)->has_middle_seam |= 2 * first == s->whole.rows;
     }
     return FP4_OK;
 }

@@ -47,15 +47,15 @@ static void multiply_group(const job *j, const fp4_slot_group *group, size_t fir
     const float *bias = j->options->bias;
     size_t y_offsets[FP4_MAX_BATCH_ROWS];
     float router_weights[FP4_MAX_BATCH_ROWS];
-    const fp4_tiling tiling = {fp4_activations_batch(p->x, group, 0),
-                               p->experts[group->expert],
-                               bias ? bias + group->expert * p->shape->rows : NULL,
-                               j->glu,
-                               kernel_for(j, group)->multiply,
-                               j->stages,
-                               {p->y, j->y.dtype, group->rows, y_offsets,
-                                p->router_weights ? router_weights : NULL,
-                                .accumulate = j->options->accumulate}};
+    const fp4_batch_job work = {fp4_activations_batch(p->x, group, 0),
+                                p->experts[group->expert],
+                                bias ? bias + group->expert * p->shape->rows : NULL,
+                                j->glu,
+                                kernel_for(j, group)->multiply,
+                                j->stages,
+                                {p->y, j->y.dtype, group->rows, y_offsets,
+                                 p->router_weights ? router_weights : NULL,
+                                 .accumulate = j->options->accumulate}};
 
     for (size_t i = 0; i < group->rows; i++) {
         const size_t row = p->x->slot_rows[group->first_slot + i];
@@ -63,7 +63,7 @@ static void multiply_group(const job *j, const fp4_slot_group *group, size_t fir
         y_offsets[i] = (p->router_weights ? row / p->choices_per_token : row) * j->y.stride;
         router_weights[i] = p->router_weights ? p->router_weights[row] : 1;
     }
-    fp4_multiply_tiles(&tiling, first, end);
+    fp4_multiply_tiles(&work, first, end);
 }
 
 /* Tasks divide the columns at multiples of a panel, counted from the one that holds the first. */
@@ -103,6 +103,9 @@ static fp4_status check_weights(const fp4_product *p, fp4_glu glu)
             return FP4_ERROR_NULL_POINTER;
         if (weights->info.rows != p->shape->rows || weights->info.cols != p->shape->cols)
             return FP4_ERROR_SHAPE_MISMATCH;
+        if (glu.function && weights->is_concatenated &&
+            (glu.is_interleaved || !weights->has_middle_seam))
+            return FP4_ERROR_GLU_SEAM;
         FP4_TRY(
             fp4_weights_check_scales(weights, spread * p->first_output, spread * p->output_count));
         if (glu.function && !glu.is_interleaved)

@@ -30,7 +30,7 @@ FP4_INLINE void find_largest_scales(uint32_t *restrict largest, const fp4_panel 
 }
 
 /* The integer micro-kernels spend nothing on invalid scales, so this looks for them. */
-FP4_NOINLINE void multiply_plain_rows(fp4_sums *sums, fp4_outputs *out, const fp4_tiling *t,
+FP4_NOINLINE void multiply_plain_rows(fp4_sums *sums, fp4_outputs *out, const fp4_batch_job *t,
                                       size_t first)
 {
     const fp4_weights *weights = t->weights;
@@ -77,6 +77,15 @@ static void prefetch_outputs(const fp4_outputs *out)
     }
 }
 
+/* Gives each lane one tensor scale, and no bias. */
+static void scale_all_lanes(fp4_outputs *out, float tensor_scale)
+{
+    for (size_t i = 0; i < FP4_PANEL_ROWS; i++) {
+        out->tensor_scales[i] = tensor_scale;
+        out->bias[i] = -0.0F;
+    }
+}
+
 /* The end of the panel that holds `first`, or `end` if that comes sooner. */
 static size_t tile_end(size_t first, size_t end)
 {
@@ -85,7 +94,7 @@ static size_t tile_end(size_t first, size_t end)
 
 /* Writes the products of the weights' rows from `first` to `end`, from out->y on. It uses up `out`.
  */
-static void multiply_rows(fp4_outputs *out, fp4_sums *sums, const fp4_tiling *t, size_t first,
+static void multiply_rows(fp4_outputs *out, fp4_sums *sums, const fp4_batch_job *t, size_t first,
                           size_t end)
 {
     const fp4_weights *weights = t->weights;
@@ -93,10 +102,7 @@ static void multiply_rows(fp4_outputs *out, fp4_sums *sums, const fp4_tiling *t,
     for (; first < end; first += out->count, out->y += out->count * fp4_dtype_size(out->dtype)) {
         out->first_lane = first % FP4_PANEL_ROWS;
         out->count = tile_end(first, end) - first;
-        for (size_t i = 0; i < FP4_PANEL_ROWS; i++) {
-            out->tensor_scales[i] = weights->plain.tensor_scale;
-            out->bias[i] = -0.0F;
-        }
+        scale_all_lanes(out, weights->plain.tensor_scale);
         if (weights->row_scales)
             memcpy(out->tensor_scales, weights->row_scales + first, out->count * sizeof(float));
         if (t->bias)
@@ -115,7 +121,7 @@ static void multiply_rows(fp4_outputs *out, fp4_sums *sums, const fp4_tiling *t,
 }
 
 /* Leaves the products of some rows in `dst`, from `lane` on. `sums` may be `dst`, for one panel. */
-static void multiply_into(fp4_sums *dst, size_t lane, fp4_sums *sums, const fp4_tiling *t,
+static void multiply_into(fp4_sums *dst, size_t lane, fp4_sums *sums, const fp4_batch_job *t,
                           size_t first, size_t end)
 {
     size_t offsets[FP4_MAX_BATCH_ROWS];
@@ -123,21 +129,18 @@ static void multiply_into(fp4_sums *dst, size_t lane, fp4_sums *sums, const fp4_
 
     for (size_t row = 0; row < t->x.rows; row++)
         offsets[row] = row * sizeof *dst;
-    if (end <= first || end - first < FP4_PANEL_ROWS)
+    if (end < first + FP4_PANEL_ROWS)
         memset(dst, 0, t->x.rows * sizeof *dst);
     multiply_rows(&out, sums, t, first, end);
 }
 
-FP4_NOINLINE void multiply_gated(fp4_sums *sums, const fp4_tiling *t, size_t first, size_t end)
+FP4_NOINLINE void multiply_gated(fp4_sums *sums, const fp4_batch_job *t, size_t first, size_t end)
 {
     const size_t ups = t->weights->info.rows / 2;
     _Alignas(FP4_CACHE_LINE) fp4_sums second[FP4_MAX_BATCH_ROWS];
     fp4_outputs out = t->out;
 
-    for (size_t i = 0; i < FP4_PANEL_ROWS; i++) {
-        out.tensor_scales[i] = 1;
-        out.bias[i] = -0.0F;
-    }
+    scale_all_lanes(&out, 1);
     for (; first < end; first += out.count) {
         const size_t last = tile_end(first, end);
 
@@ -162,14 +165,14 @@ FP4_NOINLINE void multiply_gated(fp4_sums *sums, const fp4_tiling *t, size_t fir
     }
 }
 
-void fp4_multiply_tiles(const fp4_tiling *tiling, size_t first, size_t end)
+void fp4_multiply_tiles(const fp4_batch_job *work, size_t first, size_t end)
 {
     _Alignas(FP4_CACHE_LINE) fp4_sums sums[FP4_MAX_BATCH_ROWS];
-    fp4_outputs out = tiling->out;
+    fp4_outputs out = work->out;
 
     out.y += first * fp4_dtype_size(out.dtype);
-    if (tiling->glu.function)
-        multiply_gated(sums, tiling, first, end);
+    if (work->glu.function)
+        multiply_gated(sums, work, first, end);
     else
-        multiply_rows(&out, sums, tiling, first, end);
+        multiply_rows(&out, sums, work, first, end);
 }

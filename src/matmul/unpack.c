@@ -29,6 +29,8 @@ fp4_status fp4_weights_unpack(fp4_tensor *dst, const fp4_weights *weights)
     FP4_TRY(fp4_view_tensor(&view, dst));
     if (dst->format != weights->info.format)
         return FP4_ERROR_FORMAT_MISMATCH;
+    if (weights->row_scales && !dst->row_scales)
+        return FP4_ERROR_NO_ROW_SCALES;
     if (dst->rows != weights->info.rows || dst->cols != weights->info.cols ||
         !dst->row_scales != !weights->row_scales)
         return FP4_ERROR_SHAPE_MISMATCH;

@@ -22,6 +22,8 @@ struct fp4_weights {
     const float *row_scales; /* NULL, or those of all rows; otherwise plain.tensor_scale applies */
     /* NULL, or the entries of borrowed rows. A copy of them as they were follows this struct. */
     const fp4_row_history *history;
+    bool is_concatenated;
+    bool has_middle_seam; /* one of its tensors ends halfway */
 };
 
 static inline float fp4_weights_tensor_scale(const fp4_weights *weights, size_t row)

@@ -57,7 +57,7 @@ FP4_INLINE void multiply_dequantizing(float *sums, strips s, const float_decoder
         FOR_EACH_OUTPUT (step, strip, STEPS_AT_ONCE) {
             const size_t block = (start + step * FP4_STEP) >> d->block_shift;
             const vfloat scale =
-                form.scaling == SCALE_SUMS ? d->blocks.products[block][strip] : vf_splat(1);
+                form.scaling == SCALE_SUMS ? d->blocks.joint_scales[block][strip] : vf_splat(1);
 
             vf_store(sums + strip * LANES,
                      vf_fma(dots[step][strip], scale, vf_load(sums + strip * LANES)));

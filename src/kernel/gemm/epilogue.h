@@ -6,14 +6,19 @@
 #include "kernel/vec/dtype.h"
 #include "kernel/vec/exp.h"
 
+FP4_INLINE vint is_finite_above(vfloat value, vfloat limit)
+{
+    return vi_and(vf_less(limit, value), vi_greater(vi_splat(FP4_F32_INF), vi_bits(value)));
+}
+
 FP4_INLINE vfloat gated(vfloat gate, vfloat up, fp4_glu glu)
 {
     const vfloat limit = vf_splat(glu.limit);
     const vint up_limit = vi_or(vi_bits(limit), vi_and(vi_bits(up), vi_splat(FP4_F32_SIGN)));
     vfloat slope = vf_splat(1);
 
-    gate = vf_select(vf_less(limit, gate), limit, gate);
-    up = vf_select(vf_less(limit, vf_abs(up)), vf_from_bits(up_limit), up);
+    gate = vf_select(is_finite_above(gate, limit), limit, gate);
+    up = vf_select(is_finite_above(vf_abs(up), limit), vf_from_bits(up_limit), up);
     if (glu.function == FP4_GLU_GEGLU)
         slope = vf_fma(vf_mul(gate, gate), vf_splat(FP4_GELU_CUBIC), vf_splat(FP4_GELU_LINEAR));
     if (glu.function == FP4_GLU_GPT_OSS) {
@@ -65,8 +70,8 @@ FP4_INLINE void finish(const fp4_outputs *outputs, fp4_sums *sums, fp4_dtype dty
             vfloat value = vf_add(vf_mul(vf_load(sums[row] + i), vf_load(out.tensor_scales + i)),
                                   vf_load(out.bias + i));
 
-            if (out.weights)
-                value = vf_fma(value, vf_splat(out.weights[row]), vf_load_as(y, i, dtype));
+            if (out.router_weights)
+                value = vf_fma(value, vf_splat(out.router_weights[row]), vf_load_as(y, i, dtype));
             else if (out.accumulate)
                 value = vf_add(value, vf_load_as(y, i, dtype));
             values[i / LANES] = vf_with_standard_nan(value);

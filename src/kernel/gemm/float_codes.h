@@ -74,7 +74,7 @@ typedef struct code_form {
 typedef struct block_factors {
     vfloat scales[FP4_SPAN / FP4_MIN_BLOCK_SIZE][TILE_STRIPS];
     vfloat factors[FP4_SPAN / FP4_MIN_BLOCK_SIZE][TILE_STRIPS];
-    vfloat products[FP4_SPAN / FP4_MIN_BLOCK_SIZE][TILE_STRIPS]; /* of those two */
+    vfloat joint_scales[FP4_SPAN / FP4_MIN_BLOCK_SIZE][TILE_STRIPS]; /* of those two */
     vint choices[FP4_SPAN / FP4_MIN_BLOCK_SIZE]; /* a mask of the second grid, or the tables */
 } block_factors;
 
@@ -145,7 +145,7 @@ FP4_INLINE void decode_column(vfloat values[TILE_STRIPS], strips s, const float_
             values[strip] = vf_mul(vf_mul(value, d->blocks.factors[block][strip]),
                                    d->blocks.scales[block][strip]);
         else if (form.scaling == SCALE_AT_ONCE)
-            values[strip] = vf_mul(value, d->blocks.products[block][strip]);
+            values[strip] = vf_mul(value, d->blocks.joint_scales[block][strip]);
         else
             values[strip] = value;
     }

@@ -94,15 +94,15 @@ FP4_SHARED void read_factors_and_scales(float_decoder *d, strips s)
     }
 }
 
-typedef enum product_kind {
-    PRODUCTS_OF_ONE,
-    PRODUCTS_OF_E8M0,
-    PRODUCTS_OF_E4M3,
-    PRODUCTS_OF_F32
-} product_kind;
+typedef enum joint_kind {
+    JOINT_OF_ONE,
+    JOINT_OF_E8M0,
+    JOINT_OF_E4M3,
+    JOINT_OF_F32
+} joint_kind;
 
 /* For valid scales on one grid. Returns the fastest scaling that the products allow. */
-FP4_INLINE scaling read_products_as(float_decoder *d, strips s, product_kind kind)
+FP4_INLINE scaling read_joint_scales_as(float_decoder *d, strips s, joint_kind kind)
 {
     const vfloat factor = vf_splat(d->grids[0].factor);
     const vint rebias = vi_splat(FLOAT_EXPONENT(FP4_F32_BIAS - fp4_minifloats[FP4_E4M3].bias));
@@ -115,19 +115,19 @@ FP4_INLINE scaling read_products_as(float_decoder *d, strips s, product_kind kin
         FP4_UNROLL
         for (size_t strip = 0; strip < TILE_STRIPS; strip++) {
             const vint words =
-                kind == PRODUCTS_OF_ONE ? vi_splat(0) : load_scale_words(s, block, strip);
-            const vfloat scale = kind == PRODUCTS_OF_E8M0 ? e8m0_value(scale_fields(words, true))
-                                 : kind == PRODUCTS_OF_E4M3
+                kind == JOINT_OF_ONE ? vi_splat(0) : load_scale_words(s, block, strip);
+            const vfloat scale = kind == JOINT_OF_E8M0 ? e8m0_value(scale_fields(words, true))
+                                 : kind == JOINT_OF_E4M3
                                      ? rebiased(scale_fields(words, false), rebias, false)
-                                 : kind == PRODUCTS_OF_F32 ? vf_from_bits(words)
-                                                           : vf_splat(1);
-            const vfloat product = d->blocks.products[block][strip] = vf_mul(scale, factor);
+                                 : kind == JOINT_OF_F32 ? vf_from_bits(words)
+                                                        : vf_splat(1);
+            const vfloat product = d->blocks.joint_scales[block][strip] = vf_mul(scale, factor);
 
             largest = vi_max(largest, vi_bits(product));
             least = vi_min(least, vi_bits(product));
         }
     }
-    if (kind <= PRODUCTS_OF_E8M0 &&
+    if (kind <= JOINT_OF_E8M0 &&
         !vi_any(
             vi_or(vi_greater(largest, vi_splat(FLOAT_EXPONENT(FP4_F32_BIAS + MODERATE_BINADES))),
                   vi_greater(vi_splat(FLOAT_EXPONENT(FP4_F32_BIAS - MODERATE_BINADES)), least))))
@@ -135,18 +135,18 @@ FP4_INLINE scaling read_products_as(float_decoder *d, strips s, product_kind kin
     return vi_any(vi_equal(largest, vi_splat(FP4_F32_INF))) ? SCALE_IN_TURN : SCALE_AT_ONCE;
 }
 
-FP4_INLINE scaling read_products(float_decoder *d, strips s)
+FP4_INLINE scaling read_joint_scales(float_decoder *d, strips s)
 {
     const fp4_format_row *format = s.format;
 
     if (format->scale_type == NULL)
         return format->method == FP4_METHOD_TABLE && fp4_table_is_scaled(format)
-                   ? read_products_as(d, s, PRODUCTS_OF_E8M0)
-                   : read_products_as(d, s, PRODUCTS_OF_ONE);
+                   ? read_joint_scales_as(d, s, JOINT_OF_E8M0)
+                   : read_joint_scales_as(d, s, JOINT_OF_ONE);
     if (format->info.scale_bytes > 1)
-        return read_products_as(d, s, PRODUCTS_OF_F32);
-    return format->scale_type->has_no_zero ? read_products_as(d, s, PRODUCTS_OF_E8M0)
-                                           : read_products_as(d, s, PRODUCTS_OF_E4M3);
+        return read_joint_scales_as(d, s, JOINT_OF_F32);
+    return format->scale_type->has_no_zero ? read_joint_scales_as(d, s, JOINT_OF_E8M0)
+                                           : read_joint_scales_as(d, s, JOINT_OF_E4M3);
 }
 
 /* Prepares the decoder for a tile's span, and returns the fastest scaling that it may use. */
@@ -160,7 +160,7 @@ FP4_INLINE scaling read_float_scales(float_decoder *d, strips s, bool is_valid)
     if (format->method == FP4_METHOD_TABLE)
         read_tables(&d->blocks, s, count_scaled_blocks(d, s));
     if (is_valid && format->second_grid == FP4_GRID_NONE && format->info.block_size >= GROUP_COLS)
-        how = read_products(d, s);
+        how = read_joint_scales(d, s);
     if (how == SCALE_IN_TURN)
         read_factors_and_scales(d, s);
     return how;

@@ -21,7 +21,8 @@ typedef enum fp4_arithmetic {
 
 static inline fp4_arithmetic fp4_arithmetic_for(const fp4_format_row *format, size_t integer_block)
 {
-    /* Longer scales would leave an int32 no room for a span. */
+    /* Longer scales would leave an int32 no room for a span. A second grid's step makes them long.
+     */
     const bool has_short_scales =
         format->info.scale_bytes == 1 && format->second_grid == FP4_GRID_NONE;
 
@@ -76,8 +77,8 @@ typedef struct fp4_outputs {
     uint8_t *y;
     fp4_dtype dtype;
     size_t rows;
-    const size_t *y_offsets; /* in bytes, for each row of the batch */
-    const float *weights;    /* NULL, or a factor for each row; it implies `accumulate` */
+    const size_t *y_offsets;     /* in bytes, for each row of the batch */
+    const float *router_weights; /* NULL, or one for each row; it implies `accumulate` */
     bool accumulate;
     size_t first_lane; /* of the sums; the rest is counted from there */
     size_t count;

@@ -71,14 +71,14 @@ void fp4_scalar_interleave(uint8_t *dst, fp4_byte_rows src, fp4_unit unit)
         interleave(dst, src, FP4_UNIT_INT8_WORD);
 }
 
-/* NaN fails each comparison, and so goes through. */
+/* NaN and Inf go through, since a limit would make a plausible number of an overflow. */
 static float gated(float gate, float up, const fp4_glu *glu)
 {
     const float limit = glu->limit;
     float slope = 1;
 
-    gate = gate > limit ? limit : gate;
-    up = fabsf(up) > limit ? copysignf(limit, up) : up;
+    gate = gate > limit && isfinite(gate) ? limit : gate;
+    up = fabsf(up) > limit && isfinite(up) ? copysignf(limit, up) : up;
     if (glu->function == FP4_GLU_GEGLU)
         slope = fp4_fma(gate * gate, FP4_GELU_CUBIC, FP4_GELU_LINEAR);
     if (glu->function == FP4_GLU_GPT_OSS) {
@@ -109,8 +109,8 @@ void fp4_scalar_finish(const fp4_outputs *out, fp4_sums *sums)
         for (size_t i = 0; i < out->count; i++) {
             float value = sums[row][out->first_lane + i] * out->tensor_scales[i] + out->bias[i];
 
-            if (out->weights)
-                value = fp4_fma(value, out->weights[row], fp4_load_value(y, out->dtype, i));
+            if (out->router_weights)
+                value = fp4_fma(value, out->router_weights[row], fp4_load_value(y, out->dtype, i));
             else if (out->accumulate)
                 value += fp4_load_value(y, out->dtype, i);
             fp4_store_value(y, out->dtype, i, fp4_with_standard_nan(value));
