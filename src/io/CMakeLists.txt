@@ -4,6 +4,7 @@ fp4_add_companion(io
     arch/family.c
     arch/fusion.c
     arch/roles.c
+    arch/stacks.c
     container/file.c
     container/gguf.c
     container/gguf_header.c

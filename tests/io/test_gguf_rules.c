@@ -53,6 +53,7 @@ TEST(an_unknown_architecture_gets_no_tensor_scales)
     assert_nvfp4("blk.0.attn_q", false);
     assert_nvfp4("blk.0.ffn_down", false);
     assert_types("out", "*mystery*", "F32");
+    assert_matches(notes, "get no tensor scale");
 }
 
 TEST(draft_layers_stay_in_floats_and_never_get_a_scale)

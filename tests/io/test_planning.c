@@ -7,6 +7,10 @@
 #define OUTPUT "out/model.safetensors"
 #define TOWER  "vision_tower.encoder.layers.0."
 
+#define EXPERT(layer, number)                                                                      \
+    " " layer "mlp.experts." number                                                                \
+    ". gate_proj.weight:32x64 up_proj.weight:32x64 down_proj.weight:64x32 "
+
 #define MULTIMODAL_CONFIG                                                                          \
     "{'model_type': 'newer_than_the_table', 'vision_config': {}, 'text_config': "                  \
     "{'num_hidden_layers': 1, 'num_nextn_predict_layers': 1}}"
@@ -23,6 +27,10 @@ static const struct {
     {LAYER_0 "mlp.fc1.weight", "linear"},
     {LAYER_0 "mlp.gate.weight", "router"},
     {LAYER_0 "mlp.shared_expert_gate.weight", "router"},
+    {LAYER_0 "mlp.gate.dense.weight", "router"},
+    {LAYER_0 "moe.experts.0.gate.weight", "other"},
+    {"model.mtp0.layers.0.mlp.up_proj.weight", "draft"},
+    {"draft_model.layers.0.mlp.up_proj.weight", "draft"},
     {LAYER_0 "self_attn.indexer.wq_b.weight", "indexer"},
     {LAYER_0 "mixer.dt_proj.weight", "other"},
     {LAYER_0 "mystery.weight", "other"},
@@ -270,6 +278,136 @@ TEST(a_dry_run_writes_nothing_and_gets_the_size_right)
     assert_io_ok(quantize("in", NULL, FP4_MXFP4, 0, &(fp4_model_options){.dry_run = true}));
 }
 
+TEST(a_tower_is_found_by_any_setting_and_whatever_its_size)
+{
+    static const char *const settings[] = {"'mm_vision_tower': 'siglip'", "'vit_config': {}",
+                                           "'thinker_config': {'audio_config': {}}",
+                                           "'image_encoder': {}"};
+    const char *words = DECODER ATTENTION("model.eyes.layers.0.") MLP("model.eyes.layers.0.")
+        MLP("model.eyes.layers.1.") "/ model.eyes.embed_tokens.weight:8x64";
+
+    for (size_t i = 0; i < COUNT_OF(settings); i++) {
+        write_model(text_of("{'model_type': 'newer_than_the_table', %s}", settings[i]), words);
+        assert_io_ok(quantize_anew(FP4_MXFP4, 0, defaults));
+        assert_types("out", "model.eyes.*", "F32");
+        assert_types("out", "model.layers.*", "mxfp4");
+    }
+    write_model("{'model_type': 'newer_than_the_table', 'revision': 1, 'vision_config': null}",
+                words);
+    assert_io_ok(quantize_anew(FP4_MXFP4, 0, defaults));
+    assert_types("out", "*_proj.weight", "mxfp4");
+    write_model(
+        "{'model_type': 'newer_than_the_table', 'speech_layers': 1, 'is_encoder_decoder': true}",
+        words);
+    assert_io_ok(quantize_anew(FP4_MXFP4, 0, defaults));
+    assert_types("out", "*_proj.weight", "mxfp4");
+}
+
+TEST(layers_past_the_language_models_count_are_drafts)
+{
+    static const struct {
+        const char *settings;
+        const char *second_layer;
+    } cases[] = {
+        {"'num_hidden_layers': 1", "F32"},
+        {"'num_hidden_layers': 9, 'llm_config': {'num_hidden_layers': 1}", "F32"},
+        {"'num_hidden_layers': 1, 'llm_config': {'num_hidden_layers': 2}", "mxfp4"},
+        {"'vision_config': {'num_hidden_layers': 1}", "mxfp4"},
+    };
+
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        write_model(text_of("{'model_type': 'newer_than_the_table', %s}", cases[i].settings),
+                    DECODER MLP("model.layers.1."));
+        assert_io_ok(quantize_anew(FP4_MXFP4, 0, defaults));
+        assert_types("out", LAYER_0 "*", "mxfp4");
+        assert_types("out", "model.layers.1.*", cases[i].second_layer);
+    }
+
+    /* Here the count is the encoder's. */
+    write_model("{'model_type': 'newer_than_the_table', 'num_hidden_layers': 1}",
+                MLP("encoder.layers.0.") MLP("decoder.layers.0.") MLP("decoder.layers.1."));
+    assert_io_ok(quantize_anew(FP4_MXFP4, 0, defaults));
+    assert_types("out", "*", "mxfp4");
+}
+
+TEST(much_of_unknown_use_gets_a_note)
+{
+    static const char *const experts[] = {"experts.w1:4x64x64", "experts.0.gate.weight:256x64"};
+
+    for (size_t i = 0; i < COUNT_OF(experts); i++) {
+        write_family("newer_than_the_table",
+                     text_of(ATTENTION(LAYER_0) LAYER_0 "mlp. %s", experts[i]));
+        assert_io_ok(quantize_anew(FP4_NVFP4, 0, defaults));
+        assert_matches(notes, "57% of the model*unknown use*mlp.experts.*--also");
+    }
+    notes[0] = '\0';
+    assert_io_ok(
+        quantize_anew(FP4_NVFP4, 0, (fp4_model_options){.selection.exclude = PATTERNS("experts")}));
+    write_family("newer_than_the_table", DECODER "mystery.weight:8x64");
+    assert_io_ok(quantize_anew(FP4_NVFP4, 0, defaults));
+    assert_null(strstr(notes, "unknown use"));
+}
+
+TEST(a_pattern_has_an_effect_or_gets_a_note)
+{
+    write_family("llama", DECODER);
+    assert_io_ok(quantize_anew(
+        FP4_NVFP4, 0,
+        (fp4_model_options){.selection.include = PATTERNS("mlp"),
+                            .selection.also = PATTERNS("lm_head"),
+                            .mix = MIX({"self_attn", FP4_FP8_ROW}, {"lm_head", FP4_FP8_ROW})}));
+    assert_types("out", "*self_attn*", "fp8_row");
+    assert_types("out", "*mlp*", "nvfp4");
+    assert_null(strstr(notes, "changes nothing"));
+
+    assert_io_ok(quantize_anew(
+        FP4_NVFP4, 0,
+        (fp4_model_options){.selection.also = PATTERNS("norm"),
+                            .mix = MIX({"q_proj", FP4_MXFP4}, {"down_proj", FP4_NVFP4})}));
+    assert_matches(notes, "--also norm changes nothing");
+    assert_matches(notes, "--mix q_proj changes nothing*is in nvfp4 (readers join it");
+    assert_matches(notes, "--mix down_proj changes nothing");
+}
+
+TEST(stacks_in_floats_that_vllm_would_skip_stop_the_default)
+{
+    fp4_model_options options = {.selection.exclude = PATTERNS("layers.0.mlp.experts.1")};
+
+    write_family("qwen3_moe", ATTENTION(LAYER_0) EXPERT(LAYER_0, "0") EXPERT(LAYER_0, "1")
+                                  EXPERT("model.layers.1.", "0") EXPERT("model.layers.1.", "1"));
+    assert_refused(quantize_anew(FP4_MXFP4, 0, options), FP4_ERROR_BAD_REQUEST,
+                   "choose --for transformers, or --for vllm");
+    for (options.reader = FP4_READER_TRANSFORMERS; options.reader <= FP4_READER_VLLM;
+         options.reader++) {
+        assert_io_ok(quantize_anew(FP4_MXFP4, 0, options));
+        assert_int_equal(last_written.readers, 1U << options.reader);
+    }
+}
+
+TEST(nvfp4_experts_with_no_config_default_to_modelopt)
+{
+    write_safetensors("in.safetensors", arrays_of(EXPERT(LAYER_0, "0") EXPERT(LAYER_0, "1")));
+    assert_io_ok(quantize("in.safetensors", "out.safetensors", FP4_NVFP4, 0, NULL));
+    assert_int_equal(last_written.layout, FP4_LAYOUT_MODELOPT);
+}
+
+TEST(fp8_tiles_that_cannot_be_read_are_refused_by_their_size)
+{
+    static const uint8_t codes[128 * 128];
+    static const float scales[] = {1, 1, 1, 1};
+
+    write_model("{'model_type': 'llama', 'quantization_config': {'quant_method': 'fp8', "
+                "'weight_block_size': [64, 64]}}",
+                EMBEDDING);
+    write_safetensors("in/model.safetensors",
+                      (array[]){{LAYER_0 "mlp.up_proj.weight", "F8_E4M3", {128, 128}, codes},
+                                {LAYER_0 "mlp.up_proj.weight_scale_inv", "F32", {2, 2}, scales},
+                                {0}});
+    assert_refused(quantize_anew(FP4_NVFP4, 0, defaults), FP4_ERROR_BAD_REQUEST,
+                   "tiles of 64 x 64");
+    assert_refused(dequantize("in", "back", FP4_F32), FP4_ERROR_BAD_REQUEST, "tiles of 64 x 64");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -282,6 +420,13 @@ int main(void)
         scratch_test(each_layout_mixes_the_formats_that_it_holds),
         scratch_test(the_last_pattern_wins_and_a_wrong_one_is_refused),
         scratch_test(a_dry_run_writes_nothing_and_gets_the_size_right),
+        scratch_test(a_tower_is_found_by_any_setting_and_whatever_its_size),
+        scratch_test(layers_past_the_language_models_count_are_drafts),
+        scratch_test(much_of_unknown_use_gets_a_note),
+        scratch_test(a_pattern_has_an_effect_or_gets_a_note),
+        scratch_test(stacks_in_floats_that_vllm_would_skip_stop_the_default),
+        scratch_test(nvfp4_experts_with_no_config_default_to_modelopt),
+        scratch_test(fp8_tiles_that_cannot_be_read_are_refused_by_their_size),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

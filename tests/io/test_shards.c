@@ -2,6 +2,7 @@
 #include "support/models.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #define UP    LAYER_0 "mlp.up_proj.weight"
 #define DOWN  LAYER_0 "mlp.down_proj.weight"
@@ -102,6 +103,52 @@ TEST(a_diffusers_pipeline_stands_for_its_denoiser)
     }
 }
 
+TEST(a_numbered_series_is_joined_whatever_the_index_says)
+{
+    write_family("llama", UP ":2x32");
+    assert_shell("mv in/model.safetensors in/" SHARD_1);
+    write_json("in/" INDEX, "{'weight_map': {'" UP "': '" SHARD_1 "'}}");
+    write_safetensors("in/" SHARD_2, arrays_of(HEAD));
+    write_safetensors("in/" SHARD_3, arrays_of("mystery:4 " UP ":4x32"));
+    assert_io_ok(quantize_anew(FP4_MXFP4, 0, defaults));
+    assert_int_equal(assert_types("out", "[lm][my][_s]*", "F32"), 2);
+    assert_json_file("out/" INDEX, "weight_map/lm_head.weight", "'" SHARD_2 "'");
+    assert_json_file("out/" INDEX, "weight_map/" UP "_packed", "'" SHARD_1 "'");
+}
+
+TEST(heads_towers_and_drafts_join_and_the_index_wins_for_repeats)
+{
+    write_indexed("main.safetensors");
+    write_safetensors("in/head.safetensors", arrays_of(HEAD));
+    write_safetensors("in/vision.safetensors", arrays_of("visual.blocks.0.attn.qkv.weight:2x32"));
+    write_safetensors("in/mtp.safetensors", arrays_of(DRAFT ":2x32 " UP ":4x32"));
+    write_safetensors("in/next.safetensors",
+                      arrays_of("model.layers.1.eh_proj.weight:2x32 " UP ":4x32"));
+    assert_io_ok(quantize_anew(FP4_MXFP4, 0, defaults));
+    assert_types("out", "lm_head.weight", "F32");
+    assert_types("out", "visual.*", "F32");
+    assert_types("out", DRAFT, "F32");
+    assert_types("out", "*eh_proj*", "F32");
+    assert_null(strstr(notes, "is not read"));
+
+    fp4_model *model = open_ok("out");
+    assert_int_equal(fp4_model_find(model, UP)->rows, 2);
+    fp4_model_close(model);
+}
+
+TEST(tensors_that_cannot_be_placed_are_named)
+{
+    write_indexed("main.safetensors");
+    write_safetensors("in/eyes.safetensors", arrays_of("eyes.fc1.weight:2x32"));
+    write_safetensors("in/fp8.safetensors", arrays_of(UP ":2x32 " UP "_scale:1"));
+    write_safetensors("in/copy.safetensors", arrays_of(UP ":2x32"));
+    assert_io_ok(quantize_anew(FP4_MXFP4, 0, defaults));
+    assert_matches(notes, "eyes.safetensors is not read*1, such as eyes.fc1.weight");
+    assert_matches(notes, "fp8.safetensors is not read*weight_scale");
+    assert_null(strstr(notes, "copy.safetensors is not read"));
+    assert_listing("out", ".fp4-manifest config.json main.safetensors " INDEX);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -110,6 +157,9 @@ int main(void)
         scratch_test(copies_adapters_and_statistics_are_not),
         scratch_test(shards_with_no_index_are_joined_under_a_config),
         scratch_test(a_diffusers_pipeline_stands_for_its_denoiser),
+        scratch_test(a_numbered_series_is_joined_whatever_the_index_says),
+        scratch_test(heads_towers_and_drafts_join_and_the_index_wins_for_repeats),
+        scratch_test(tensors_that_cannot_be_placed_are_named),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -15,7 +15,7 @@ static const fp4_model_options defaults = {0};
 /* As compressed-tensors has it: a module's name, or "re:" and an expression for its start. */
 static bool is_target(const char *entry, const char *module)
 {
-    char expression[1024] = "^";
+    char expression[1024] = "^(";
     regex_t compiled;
 
     if (strncmp(entry, "re:", 3) != 0)
@@ -30,6 +30,7 @@ static bool is_target(const char *entry, const char *module)
         else
             snprintf(expression + used, sizeof expression - used, "%c", *at);
     }
+    snprintf(expression + strlen(expression), sizeof expression - strlen(expression), ")");
     assert_int_equal(regcomp(&compiled, expression, REG_EXTENDED | REG_NOSUB), 0);
 
     const bool is_match = regexec(&compiled, module, 0, NULL, 0) == 0;
@@ -67,7 +68,9 @@ static unsigned bits_in_config(const char *module)
     } else {
         bits = is_in(ignore, is_target, module) ? 32 : 0;
         json_object_foreach (json_object_get(settings, "config_groups"), key, group) {
-            if (is_in(json_object_get(group, "targets"), is_target, module))
+            /* `ignore` overrules a target, but only the head may rely on that. */
+            if (is_in(json_object_get(group, "targets"), is_target, module) &&
+                !(bits == 32 && strcmp(module, "lm_head") == 0))
                 bits += (unsigned)json_integer_value(
                     json_object_get(json_object_get(group, "weights"), "num_bits"));
         }
@@ -236,6 +239,69 @@ TEST(a_card_may_be_empty_or_have_windows_line_ends)
     assert_shell("test -f back/README.md && test ! -s back/README.md");
 }
 
+TEST(a_model_can_be_loaded_without_its_head)
+{
+    write_family("newer_than_the_table",
+                 HEAD ATTENTION("trunk.layers.0.") ATTENTION("trunk.layers.1."));
+    assert_io_ok(quantize_anew(FP4_MXFP4, 0,
+                               (fp4_model_options){.selection.exclude = PATTERNS("layers.1")}));
+    assert_config_agrees();
+    assert_int_equal(bits_in_config("layers.0.self_attn.q_proj"), 4);
+    assert_int_equal(bits_in_config("layers.1.self_attn.q_proj"), 32);
+}
+
+TEST(shorter_names_never_reach_another_part_of_the_model)
+{
+    static const char *const others[] = {"vision_model.layers.0.", "model.layers.0."};
+
+    for (size_t i = 0; i < COUNT_OF(others); i++) {
+        write_model("{'model_type': 'newer_than_the_table', 'vision_config': {}}",
+                    text_of(ATTENTION("text_model.layers.0.") ATTENTION("%s"), others[i]));
+        assert_io_ok(quantize_anew(FP4_MXFP4, 0, defaults));
+        assert_types("out", "text_model.*", "mxfp4");
+        assert_config_agrees();
+        assert_int_equal(bits_in_config("layers.0.self_attn.q_proj") % 32, 0);
+    }
+}
+
+TEST(the_expression_matches_a_head_only_if_that_is_ignored)
+{
+    write_family("llama", DECODER);
+    assert_io_ok(quantize_anew(FP4_MXFP4, 0, defaults));
+    assert_shell("grep -qF '|lm_[h]ead$' " CONFIG);
+    assert_json_file(CONFIG, SETTINGS "ignore/0", "'lm_head'");
+    assert_io_ok(
+        quantize_anew(FP4_MXFP4, 0, (fp4_model_options){.mix = MIX({"lm_head", FP4_FP8_ROW})}));
+    assert_int_equal(bits_in_config("lm_head"), 8);
+}
+
+TEST(a_head_is_untied_wherever_the_language_models_settings_are)
+{
+    write_model("{'model_type': 'llama', 'llm_config': {'tie_word_embeddings': true}, "
+                "'thinker_config': {'text_config': {'tie_word_embeddings': true}}}",
+                DECODER);
+    assert_io_ok(
+        quantize_anew(FP4_MXFP4, 0, (fp4_model_options){.selection.also = PATTERNS("lm_head")}));
+    assert_json_file(CONFIG, "llm_config/tie_word_embeddings", "false");
+    assert_json_file(CONFIG, "thinker_config/text_config/tie_word_embeddings", "false");
+}
+
+TEST(transformers_cannot_tie_a_head_to_an_fp8_embedding)
+{
+    const fp4_model_options options = {.mix = MIX({"embed_tokens", FP4_FP8_ROW}),
+                                       .reader = FP4_READER_TRANSFORMERS};
+
+    write_model("{'model_type': 'llama', 'tie_word_embeddings': true}", EMBEDDING MLP(LAYER_0));
+    assert_refused(quantize_anew(FP4_NVFP4, 0, options), FP4_ERROR_BAD_REQUEST,
+                   "cannot tie the head");
+    assert_io_ok(quantize_anew(FP4_NVFP4, 0, (fp4_model_options){.mix = options.mix}));
+    assert_int_equal(last_written.readers, 0);
+    write_model("{'model_type': 'llama', 'tie_word_embeddings': true}", DECODER);
+    assert_io_ok(quantize_anew(FP4_NVFP4, 0, options));
+    write_model("{'model_type': 'llama', 'tie_word_embeddings': false}", EMBEDDING MLP(LAYER_0));
+    assert_io_ok(quantize_anew(FP4_NVFP4, 0, options));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -246,6 +312,11 @@ int main(void)
         scratch_test(a_packed_head_is_untied),
         scratch_test(the_model_card_has_one_section_that_is_up_to_date),
         scratch_test(a_card_may_be_empty_or_have_windows_line_ends),
+        scratch_test(a_model_can_be_loaded_without_its_head),
+        scratch_test(shorter_names_never_reach_another_part_of_the_model),
+        scratch_test(the_expression_matches_a_head_only_if_that_is_ignored),
+        scratch_test(a_head_is_untied_wherever_the_language_models_settings_are),
+        scratch_test(transformers_cannot_tie_a_head_to_an_fp8_embedding),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -9,6 +9,8 @@ Each model of families.py is quantized to each format, by default and with `--fo
   aloud    fp4 does not list transformers as a reader, and transformers raises an error
   wrong    anything else
 
+A few are also loaded by AutoModel, which drops the head and the first part of each name.
+
 The outputs stay in WORK/transformers/, and each family's verdicts go to WORK/transformers.json.
 The exit status is 1 if any case is wrong.
 """
@@ -96,6 +98,7 @@ VARIANTS = [
     excluding("layers.0.mlp.experts.1", "no-expert", "qwen3_moe", "nvfp4"),
     excluding("layers.1.block_sparse_moe.experts.2", "no-expert", "mixtral", "mxfp4"),
 ]
+HEADLESS = ("bert", "bloom", "falcon", "gpt_bigcode", "gpt_neox", "llama", "opt")
 
 
 class Wrong(Exception):
@@ -127,13 +130,14 @@ def describe(error):
     return f"{type(error).__name__} at {Path(frame.filename).name}:{frame.lineno}: {text:.160}"
 
 
-def run(family, folder):
-    architecture = getattr(transformers, family.architecture)
+def run(family, folder, headless=False):
+    architecture = getattr(transformers, "AutoModel" if headless else family.architecture)
     with torch.no_grad(), contextlib.redirect_stderr(io.StringIO()):  # for its progress bars
         model, info = architecture.from_pretrained(
             folder, dtype=torch.bfloat16, output_loading_info=True
         )
-        logits = model(**family.inputs(), use_cache=False).logits[0].float()
+        output = model(**family.inputs(), use_cache=False)
+        logits = (output.last_hidden_state if headless else output.logits)[0].float()
     # compressed-tensors unpacks in the first forward pass, so the weights are floats only now.
     return Run(logits, model.state_dict(), set(info["missing_keys"]), set(info["unexpected_keys"]))
 
@@ -278,6 +282,18 @@ class Checker:
             raise Wrong(f"the twin is {noise:.3g} from the original")
         return twin, noise
 
+    def check_headless(self, output, twin_folder):
+        try:
+            loaded, twin = (run(self.family, folder, True) for folder in (output, twin_folder))
+        except Exception as error:
+            raise Wrong(f"AutoModel fails: {describe(error)}") from error
+        check_keys(loaded, twin, "AutoModel")
+        for name in twin.missing:  # such as BERT's pooler, which is then random in both
+            del twin.weights[name]
+        check_weights(loaded, twin, SAME_WEIGHTS, "AutoModel")
+        if (gap := logit_error(loaded, twin)) > SAME_LOGITS:
+            raise Wrong(f"AutoModel has hidden states {gap:.3g} from the twin's")
+
     def judge(self, case, process, output):
         if process.returncode == 1:
             return "refused", complaint(process)
@@ -307,6 +323,9 @@ class Checker:
         gap = logit_error(loaded, twin)
         if gap > SAME_LOGITS:
             raise Wrong(f"{subject} has logits {gap:.3g} from the twin's")
+        if case.family in HEADLESS and not case.options:
+            self.check_headless(output, twin_folder)
+            figures += ", AutoModel too"
         vacuous = (float_experts or share > 0.5) and "--exclude" not in case.options
         return "floats" if vacuous else "right", f"{figures}, output {gap:.3f} from the twin"
 

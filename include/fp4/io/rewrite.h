@@ -121,7 +121,8 @@ typedef struct fp4_model_options {
     const char *const *copy;
     /*
      * NULL, or a list for mixed precision, in which the last match wins. A pattern that matches no
-     * linear weight selects what it does match, as selection.also would.
+     * linear weight selects what it does match, as selection.also would. One that matches only
+     * linear weights that selection.include leaves out selects those.
      */
     const fp4_mix *mix;
     /*

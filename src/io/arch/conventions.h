@@ -32,8 +32,9 @@
     "*vision* *visual* vit *_vit vpm apm *audio* *image* *video* *speech* *sound* *projector* "    \
     "*merger* *connector* *resampler* perceiver qformer aligner mlp1 vqmodel talker token2wav "    \
     "code2wav tts sam_model qwen2_model"
-#define FP4_DRAFT_NAMES   "mtp mtp_* nextn shared_head medusa_head"
-#define FP4_INDEXER_NAMES "indexer* *_indexer index_*"
+#define FP4_DRAFT_NAMES                                                                            \
+    "mtp* *_mtp nextn* draft draft_* drafter multi_token_pred* shared_head medusa_head"
+#define FP4_INDEXER_NAMES "indexer* *_indexer index_* idx"
 #define FP4_ADAPTER_NAMES "lora_A lora_B lora_a lora_b"
 #define FP4_STATISTIC_NAMES                                                                        \
     "hessian input_amax in_sum2 exp_avg exp_avg_sq momentum_buffer ema *_ema"
@@ -42,9 +43,22 @@
 /* Readers move a model's parts in and out of these, so they are ignored at the start of a name. */
 #define FP4_WRAPPER_NAMES "model language_model"
 
+/* Token embeddings that lie beside their stack of layers. This is an array's elements. */
+#define FP4_TOKEN_TABLES                                                                           \
+    "embed_tokens", "embed_tokens.0", "tok_embeddings", "word_embeddings", "embed_in", "wte"
+
 /* Keys of a config. */
-#define FP4_MULTIMODAL_KEYS "text_config llm_config language_config vision_config audio_config"
-#define FP4_LANGUAGE_KEYS   "text_config llm_config language_config"
+#define FP4_LANGUAGE_KEYS "text_config llm_config language_config"
+#define FP4_TIE_KEYS      "tie_word_embeddings tied_embeddings"
+
+/* The keys on the way to the language model's settings, and how many such levels are rewritten. */
+#define FP4_NESTING_KEYS FP4_LANGUAGE_KEYS " thinker_config"
+#define FP4_MAX_NESTING  2
+
+/* Words of a key at any depth, between its underscores. Some count only for an object. */
+#define FP4_SUBMODEL_WORDS "image img video " FP4_MODALITY_WORDS
+#define FP4_MODALITY_WORDS "vision* visual* vit siglip* audio* speech sound whisper"
+#define FP4_DRAFT_WORDS    "mtp nextn draft"
 
 /* In GGUF: the last part of a linear layer's name, if the architecture multiplies by it at all. */
 #define FP4_GGUF_LINEAR_NAMES                                                                      \

@@ -106,9 +106,76 @@ static const char *type_in(const json_t *config)
     return json_string_value(json_object_get(config, "model_type"));
 }
 
+static bool has_word(const char *key, const char *words)
+{
+    fp4_name dotted;
+
+    snprintf(dotted, sizeof dotted, "%s", key);
+    for (char *at = strchr(dotted, '_'); at; at = strchr(at, '_'))
+        *at = '.';
+    return fp4_has_part(dotted, words);
+}
+
+/*
+ * A diffusion model names no type, and all of its stacks are its own. So are those of an
+ * encoder-decoder for speech, and of a known family that only has tokens for sounds or images.
+ */
+static bool hints_at_tower(const fp4_family *family, const json_t *config, const char *key)
+{
+    return family->is_named && has_word(key, FP4_MODALITY_WORDS) &&
+           !json_is_true(json_object_get(config, "is_encoder_decoder")) &&
+           !(family->is_known && has_word(key, "token"));
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): as deep as the JSON, whose nesting is limited */
+static void survey_keys(fp4_family *family, json_t *config)
+{
+    for (void *at = json_object_iter(config); at; at = json_object_iter_next(config, at)) {
+        const char *key = json_object_iter_key(at);
+        json_t *value = json_object_iter_value(at);
+
+        /* Those keys are the names of modules or of classes of objects. */
+        if (json_is_null(value) || json_is_false(value) ||
+            fp4_matches_any(key, "*quantization* label2id"))
+            continue;
+        family->has_submodels |=
+            json_is_object(value) &&
+            (fp4_matches_any(key, FP4_LANGUAGE_KEYS) || has_word(key, FP4_SUBMODEL_WORDS));
+        family->is_multimodal |= family->has_submodels || hints_at_tower(family, config, key);
+        family->mentions_drafts |= has_word(key, FP4_DRAFT_WORDS);
+        survey_keys(family, value);
+    }
+}
+
+/* The language model's own settings come last, and so prevail. */
+/* NOLINTNEXTLINE(misc-no-recursion): likewise */
+static void read_layer_count(fp4_family *family, json_t *config)
+{
+    const double layers = json_number_value(json_object_get(config, "num_hidden_layers"));
+
+    if (layers >= 1 && layers < 1e9)
+        family->layer_count = (size_t)layers;
+    for (void *at = json_object_iter(config); at; at = json_object_iter_next(config, at))
+        if (fp4_matches_any(json_object_iter_key(at), FP4_NESTING_KEYS))
+            read_layer_count(family, json_object_iter_value(at));
+}
+
+/* Readers differ in which level they go by, and most take a missing key for true. */
+/* NOLINTNEXTLINE(misc-no-recursion): likewise */
+static void count_ties(size_t counts[2], json_t *config)
+{
+    for (void *at = json_object_iter(config); at; at = json_object_iter_next(config, at)) {
+        if (fp4_matches_any(json_object_iter_key(at), FP4_TIE_KEYS))
+            counts[!json_is_false(json_object_iter_value(at))]++;
+        if (fp4_matches_any(json_object_iter_key(at), FP4_NESTING_KEYS))
+            count_ties(counts, json_object_iter_value(at));
+    }
+}
+
 void fp4_identify_family(fp4_family *family, const fp4_model *model)
 {
     json_t *root = model->config.main.root;
+    size_t ties[2] = {0}; /* keys that are false, and true */
 
     *family = (fp4_family){.first_draft_layer = first_draft_layer(&model->config)};
     if (model->config.gguf)
@@ -117,12 +184,15 @@ void fp4_identify_family(fp4_family *family, const fp4_model *model)
     for (void *at = json_object_iter(root); at; at = json_object_iter_next(root, at)) {
         const char *key = json_object_iter_key(at);
 
-        family->is_multimodal |= fp4_matches_any(key, FP4_MULTIMODAL_KEYS);
         if (fp4_matches_any(key, FP4_LANGUAGE_KEYS))
             add_type(family, type_in(json_object_iter_value(at)));
     }
     if (root && !family->is_named && fp4_has_mistral_names(&model->store))
         add_type(family, MISTRAL_TYPE);
+    survey_keys(family, root);
+    read_layer_count(family, root);
+    count_ties(ties, root);
+    family->may_tie_head = ties[true] > 0 || ties[false] == 0;
 
     /* In a family that is newer than the table, expect what most of the recent ones do. */
     if (!family->is_known && !fp4_has_quirk(family, FP4_NOT_IN_TRANSFORMERS)) {

@@ -65,7 +65,11 @@ typedef struct fp4_family {
     bool is_named; /* the config gives a type or an architecture; if not, this is a bag of matrices
                     */
     bool is_known; /* it is in a generated table */
-    bool is_multimodal;
+    bool has_submodels; /* the config has a part for the language model or for a tower */
+    bool is_multimodal; /* that, or some setting is of a tower */
+    bool mentions_drafts;
+    bool may_tie_head;        /* the config does not say that the head has weights of its own */
+    size_t layer_count;       /* of the language model, without draft layers; 0 if unknown */
     size_t first_draft_layer; /* SIZE_MAX if no numbered layer is for multi-token prediction */
     /* The rows for the model and for its language model, and all of their flags together. */
     const fp4_family_row *rows[FP4_FAMILY_ROWS + 1];

@@ -3,6 +3,9 @@
 #include "base/compiler.h"
 #include "io/arch/conventions.h"
 #include "io/arch/experts.h"
+#include "io/arch/stacks.h"
+
+#include <ctype.h>
 
 /* Weights that GPT-2 stores as [inputs, outputs]. */
 #define CONV1D_WEIGHTS "*c_attn.weight *q_attn.weight *c_fc.weight *c_proj.weight"
@@ -18,9 +21,9 @@ const char *fp4_role_name(fp4_role role)
     return (size_t)role < FP4_COUNT_OF(names) ? names[role] : NULL;
 }
 
-bool fp4_is_draft_name(const char *name)
+bool fp4_is_attachment_name(const char *name)
 {
-    return fp4_has_part(name, FP4_DRAFT_NAMES);
+    return fp4_has_part(name, FP4_HEAD_NAMES " " FP4_TOWER_NAMES " " FP4_DRAFT_NAMES);
 }
 
 bool fp4_is_beside_model(const char *name)
@@ -70,8 +73,19 @@ static const char *leaf_of(fp4_name module, const char *name)
     return module + fp4_parent_length(module);
 }
 
+/* A router may have layers of its own. Within one expert, `gate` is the gate projection. */
+static bool is_router(const char *name, const char *leaf, const fp4_module_path *split)
+{
+    const char *experts = strstr(name, "experts.");
+
+    if (experts && isdigit((unsigned char)experts[strlen("experts.")]))
+        return false;
+    return fp4_matches_any(leaf, FP4_ROUTER_NAMES) || fp4_has_part(split->path, FP4_ROUTER_NAMES) ||
+           strstr(name, ".router.");
+}
+
 /* What a matrix's name says that it is. FP4_ROLE_LINEAR means that it says nothing against that. */
-static fp4_role role_by_name(const char *name)
+static fp4_role role_by_name(const char *name, const fp4_module_path *split)
 {
     fp4_name module;
     const char *leaf = leaf_of(module, name);
@@ -80,7 +94,7 @@ static fp4_role role_by_name(const char *name)
         return FP4_ROLE_HEAD;
     if (fp4_matches_any(leaf, FP4_EMBEDDING_NAMES) && !fp4_matches_any(leaf, "*_proj *projection"))
         return FP4_ROLE_EMBEDDING;
-    if (fp4_matches_any(leaf, FP4_ROUTER_NAMES) || strstr(module, ".router."))
+    if (is_router(name, leaf, split))
         return FP4_ROLE_ROUTER;
     if (fp4_matches_any(leaf, FP4_NORM_NAMES) || fp4_has_part(name, FP4_ADAPTER_NAMES))
         return FP4_ROLE_OTHER;
@@ -93,7 +107,7 @@ static fp4_role role_by_place(const fp4_family *family, const char *name,
 {
     if (fp4_has_part(name, FP4_TOWER_NAMES))
         return FP4_ROLE_TOWER;
-    if (fp4_is_draft_name(name) ||
+    if (fp4_has_part(name, FP4_DRAFT_NAMES) ||
         (split->layer != SIZE_MAX && split->layer >= family->first_draft_layer))
         return FP4_ROLE_DRAFT;
     return fp4_has_part(name, FP4_INDEXER_NAMES) ? FP4_ROLE_INDEXER : FP4_ROLE_LINEAR;
@@ -148,58 +162,27 @@ static fp4_role role_of(const fp4_model *model, const fp4_entry *entry, bool nam
         !is_listed(&model->family, split.path, false))
         return place;
 
-    const fp4_role named = role_by_name(name);
+    const fp4_role named = role_by_name(name, &split);
     if (named != FP4_ROLE_LINEAR)
         return named;
     return place != FP4_ROLE_LINEAR || is_known_linear(model, name, &split) ? place
                                                                             : FP4_ROLE_OTHER;
 }
 
-typedef struct layer_stack {
-    const char *name; /* of its first weight */
-    size_t length;
-    double values;
-    bool is_called_language;
-} layer_stack;
-
-static bool is_in_stack(const layer_stack *stack, const char *name)
+bool fp4_is_of_unknown_use(const fp4_model *model, const fp4_entry *entry)
 {
-    return strncmp(name, stack->name, stack->length + 1) == 0;
-}
+    const fp4_family *family = &model->family;
+    fp4_module_path split;
 
-static bool is_likelier(const layer_stack *a, const layer_stack *b)
-{
-    return a->is_called_language != b->is_called_language ? a->is_called_language
-                                                          : a->values > b->values;
-}
-
-/*
- * In a multimodal model a tower may have any name. So the language model is one stack of layers:
- * that which is called so, or else the largest. Its encoder and decoder count together.
- */
-static void keep_to_language_model(fp4_model *model)
-{
-    layer_stack best = {0};
-    layer_stack stack = {0};
-
-    for (const fp4_item *item = model->items; item < model->items + model->item_count; item++) {
-        const char *name = item->entry.name;
-        fp4_module_path split;
-
-        if (item->entry.role != FP4_ROLE_LINEAR)
-            continue;
-        if (!stack.name || !is_in_stack(&stack, name)) {
-            const size_t called = fp4_end_of_part(name, FP4_LANGUAGE_NAMES);
-            fp4_split_at_layer(&split, name);
-            stack = (layer_stack){name, called ? called : split.stack_length, 0, called > 0};
-        }
-        stack.values += (double)fp4_entry_values(&item->entry);
-        best = is_likelier(&stack, &best) ? stack : best;
-    }
-    for (fp4_item *item = model->items; item < model->items + model->item_count; item++)
-        if (item->entry.role == FP4_ROLE_LINEAR && best.length > 0 &&
-            !is_in_stack(&best, item->entry.name))
-            item->entry.role = FP4_ROLE_TOWER;
+    if (entry->role != FP4_ROLE_OTHER || entry->rank < 2 || entry->rank > 3 ||
+        (family->gguf && fp4_gguf_use_of(family, entry->name) == FP4_GGUF_NEEDS_FLOATS))
+        return false;
+    fp4_split_at_layer(&split, entry->name);
+    return split.layer != SIZE_MAX && !fp4_ends_with(entry->name, "bias") &&
+           !is_listed(family, split.path, false) &&
+           !fp4_has_part(entry->name, FP4_FLOAT_LINEAR_NAMES) &&
+           role_by_name(entry->name, &split) == FP4_ROLE_LINEAR &&
+           role_by_place(family, entry->name, &split) == FP4_ROLE_LINEAR;
 }
 
 /* In a model that is all tower, such as a vision transformer, that tower's layers are the model. */
@@ -276,7 +259,10 @@ void fp4_assign_roles(fp4_model *model)
         }
     }
     if (model->family.is_multimodal)
-        keep_to_language_model(model);
-    else if (fp4_model_container(model) == FP4_SAFETENSORS)
+        fp4_keep_to_language_model(model);
+    if (fp4_model_container(model) != FP4_SAFETENSORS)
+        return;
+    if (!model->family.has_submodels)
         promote_lone_tower(model);
+    fp4_mark_extra_layers(model);
 }

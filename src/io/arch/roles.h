@@ -13,8 +13,8 @@ static inline bool fp4_role_is_linear(fp4_role role)
     return role == FP4_ROLE_LINEAR || role >= FP4_ROLE_TOWER;
 }
 
-/* Whether a name, on its own, shows a tensor to be for multi-token prediction. */
-bool fp4_is_draft_name(const char *name);
+/* Whether a name, on its own, shows a tensor to be of an output head, a tower or a draft head. */
+bool fp4_is_attachment_name(const char *name);
 
 /* Whether it is that of an adapter, or of some statistic or optimizer state of a weight. */
 bool fp4_is_beside_model(const char *name);
@@ -24,6 +24,9 @@ bool fp4_is_beside_model(const char *name);
  * part's weights share, such as "model.visual". It is 0 if there is none.
  */
 size_t fp4_submodel_length(const fp4_entry *entry);
+
+/* Whether it is a layer's matrix that stays in floats only because its name says nothing. */
+bool fp4_is_of_unknown_use(const fp4_model *model, const fp4_entry *entry);
 
 /* Whether it is one of GGUF's tables with a row for each token: the embeddings, or the head. */
 bool fp4_is_token_table(const fp4_entry *entry);

@@ -167,15 +167,20 @@ static bool is_float_layer(const fp4_weight *weight, const void *context)
            weight->source->role != FP4_ROLE_EMBEDDING;
 }
 
+static bool stores_head(const fp4_checkpoint *checkpoint)
+{
+    for (const fp4_weight *weight = checkpoint->weights; weight; weight = weight->next)
+        if (weight->source->role == FP4_ROLE_HEAD)
+            return true;
+    return false;
+}
+
 /* What no group names stays in floats. Yet SGLang wants each such layer ignored by name. */
 static json_t *ignored(const fp4_checkpoint *checkpoint)
 {
     json_t *list = fp4_list_targets(checkpoint, is_float_layer, NULL);
 
-    for (const fp4_weight *weight = checkpoint->weights; weight; weight = weight->next)
-        if (weight->source->role == FP4_ROLE_HEAD)
-            return list;
-    return fp4_json_append(list, json_string(FP4_USUAL_HEAD));
+    return stores_head(checkpoint) ? list : fp4_json_append(list, json_string(FP4_USUAL_HEAD));
 }
 
 /* Some models read their weights as they are built, so transformers must decode them beforehand. */
@@ -187,16 +192,39 @@ static bool needs_decoding_at_load(const fp4_checkpoint *checkpoint)
     return checkpoint->model->family.facts.reads_weights_at_init;
 }
 
+/*
+ * transformers warns of a target that is not the first to match some module, and the exact names
+ * leave none to the expression. So that also matches the head, where `ignore` overrules it. The
+ * brackets keep vLLM from renaming the head there, since it would not do the same in `ignore`.
+ */
+static void give_expression_a_match(json_t *groups, const json_t *ignore)
+{
+    json_t *targets = json_object_get(json_object_iter_value(json_object_iter(groups)), "targets");
+    const size_t last = json_array_size(targets) - 1;
+    bool ignores_head = false;
+
+    for (size_t i = 0; i < json_array_size(ignore); i++)
+        ignores_head |= fp4_json_is_any(json_array_get(ignore, i), FP4_USUAL_HEAD);
+
+    /* If memory is out, the list stays as it is, which is right too. */
+    if (ignores_head && fp4_json_is_any(json_array_get(targets, last), "re:*"))
+        json_array_set_new(
+            targets, last,
+            json_sprintf("%s|lm_[h]ead$", json_string_value(json_array_get(targets, last))));
+}
+
 static json_t *make_config(const fp4_checkpoint *checkpoint)
 {
     json_t *groups = config_groups(checkpoint);
+    json_t *ignore = ignored(checkpoint);
     const char *storage =
         json_object_size(groups) > 1 ? "mixed-precision" : storage_name(checkpoint->format);
 
+    give_expression_a_match(groups, ignore);
     return json_pack("{s:{s:s, s:s, s:s, s:o, s:o, s:o?, s:o*}}", "quantization_config",
                      "quant_method", "compressed-tensors", "format", storage, "quantization_status",
-                     "compressed", "config_groups", groups, "ignore", ignored(checkpoint),
-                     "kv_cache_scheme", fp4_cache_scheme(checkpoint), "dequantize",
+                     "compressed", "config_groups", groups, "ignore", ignore, "kv_cache_scheme",
+                     fp4_cache_scheme(checkpoint), "dequantize",
                      needs_decoding_at_load(checkpoint) ? json_true() : NULL);
 }
 
@@ -222,6 +250,8 @@ static fp4_verdict judge_for_transformers(const fp4_checkpoint *checkpoint)
 {
     const fp4_family_row *facts = &checkpoint->model->family.facts;
     const bool decodes_at_load = needs_decoding_at_load(checkpoint);
+    const bool shares_embeddings =
+        checkpoint->model->family.may_tie_head && !stores_head(checkpoint);
     fp4_verdict verdict = FP4_LOADING;
     fp4_format firsts[2] = {0}; /* of the other layers, and of the experts */
 
@@ -242,6 +272,8 @@ static fp4_verdict judge_for_transformers(const fp4_checkpoint *checkpoint)
             own = FP4_REFUSING("can pack only its linear layers");
         else if (fp4_is_fp4(weight->format) && role == FP4_ROLE_EMBEDDING)
             own = FP4_REFUSING("cannot run a packed embedding");
+        else if (weight->format && role == FP4_ROLE_EMBEDDING && shares_embeddings)
+            own = FP4_REFUSING("cannot tie the head to a quantized embedding");
         else if (weight->format && weight->format != firsts[is_routed] && decodes_at_load)
             own = FP4_REFUSING("needs this model's layers all in one format");
         verdict = own.kind > verdict.kind ? own : verdict;

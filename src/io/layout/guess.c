@@ -207,6 +207,18 @@ static size_t side_of(const json_t *tile, size_t index)
     return side >= 1 && side <= MAX_TILE ? (size_t)side : 0;
 }
 
+bool fp4_has_unread_tiles(size_t tile[2], const fp4_model *model)
+{
+    const json_t *size = find_tile_size(model->config.quantization);
+    bool has_plain_fp8 = false;
+
+    tile[0] = side_of(size, 0);
+    tile[1] = side_of(size, 1);
+    for (const fp4_item *item = model->items; item < model->items + model->item_count; item++)
+        has_plain_fp8 |= !item->naming && item->parts[FP4_CODES]->type == FP4_TYPE_E4M3;
+    return has_plain_fp8 && tile[0] > 0 && tile[1] % USUAL_TILE != 0;
+}
+
 fp4_status fp4_recognise_by_shapes(fp4_guess *guess)
 {
     fp4_item *item = &guess->item;

@@ -75,8 +75,13 @@ fp4_verdict fp4_judge(const fp4_checkpoint *checkpoint, fp4_reader reader)
 
     if (!layout->judge)
         return FP4_NOT_ITS_LAYOUT;
-    if (layout->container == FP4_SAFETENSORS && !model->config.main.text)
-        return FP4_REFUSING("needs a folder with a config");
+    /* The file may well be put beside a config later, so a misreading still counts. */
+    if (layout->container == FP4_SAFETENSORS && !model->config.main.text) {
+        const fp4_verdict verdict = layout->judge(checkpoint, reader);
+
+        return verdict.kind == FP4_MISREADS ? verdict
+                                            : FP4_REFUSING("needs a folder with a config");
+    }
     if ((reader == FP4_READER_TRANSFORMERS &&
          fp4_has_quirk(&model->family, FP4_NOT_IN_TRANSFORMERS)) ||
         (reader == FP4_READER_VLLM && fp4_has_quirk(&model->family, FP4_NOT_IN_VLLM)))

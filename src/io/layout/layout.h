@@ -137,4 +137,7 @@ bool fp4_is_cache_scale(const char *name);
 /* Writes such a scale's name as the layout has it. Returns false if it has no place for it. */
 bool fp4_rename_cache_scale(fp4_name renamed, const char *name, const fp4_layout_class *layout);
 
+/* Whether FP8 weights went unread for the rows and columns that the config gives their tiles. */
+bool fp4_has_unread_tiles(size_t tile[2], const fp4_model *model);
+
 #endif

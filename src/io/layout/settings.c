@@ -4,6 +4,8 @@
  */
 #include "io/layout/layout.h"
 
+#include "io/arch/conventions.h"
+
 /* NOLINTNEXTLINE(misc-no-recursion): as deep as the JSON, whose nesting is limited */
 static const char *find_unknown_key(json_t *value, const fp4_settings *known, bool has_free_keys)
 {
@@ -111,26 +113,28 @@ static fp4_status read_settings(fp4_model *model, json_t *quantization)
                         NULL);
 }
 
-static fp4_status read_members(fp4_model *model, json_t *object)
+/* NOLINTNEXTLINE(misc-no-recursion): FP4_MAX_NESTING levels */
+static fp4_status read_members(fp4_model *model, json_t *object, int depth)
 {
     for (void *at = json_object_iter(object); at; at = json_object_iter_next(object, at))
         if (fp4_matches_any(json_object_iter_key(at), FP4_QUANTIZATION_KEYS))
             FP4_TRY(read_settings(model, json_object_iter_value(at)));
+    for (void *at = json_object_iter(object); at; at = json_object_iter_next(object, at))
+        if (depth < FP4_MAX_NESTING && fp4_matches_any(json_object_iter_key(at), FP4_NESTING_KEYS))
+            FP4_TRY(read_members(model, json_object_iter_value(at), depth + 1));
     return FP4_OK;
 }
 
 fp4_status fp4_read_quantization(fp4_model *model, fp4_io_error *error)
 {
-    json_t *root = model->config.main.root;
     fp4_config_file own = {0};
 
-    FP4_TRY(read_members(model, root));
-    FP4_TRY(read_members(model, json_object_get(root, FP4_TEXT_CONFIG_KEY)));
+    FP4_TRY(read_members(model, model->config.main.root, 0));
 
     fp4_status status = fp4_read_config_file(&own, &model->store.arena, model->path,
                                              FP4_MODELOPT_CONFIG_NAME, error);
     if (status == FP4_OK)
-        status = read_members(model, own.root);
+        status = read_members(model, own.root, 0);
     json_decref(own.root);
     return status;
 }

@@ -1,6 +1,7 @@
 #include "io/layout/targets.h"
 
 #include "io/arch/roles.h"
+#include "io/arch/stacks.h"
 
 #define ANY_WRAPPERS "re:(model\\.|language_model\\.)*"
 
@@ -38,13 +39,19 @@ static void add_escaped(pattern *p, const char *name, size_t length)
  * Modules that differ only in their layer's number share an expression. `layers` maps the text of
  * one, with a line break in place of that number, to the set of its numbers.
  */
-static json_t *add_pattern(json_t *layers, const char *module, bool is_experts)
+static json_t *add_pattern(json_t *layers, const char *base, const char *module, bool is_experts)
 {
     const char *name = fp4_skip_wrappers(module);
     pattern p = {"", 0};
     fp4_module_path split;
     char number[24] = "";
 
+    if (*base && fp4_starts_with(module, base)) {
+        add_text(&p, "(");
+        add_escaped(&p, base, strlen(base));
+        add_text(&p, ")?");
+        name = module + strlen(base);
+    }
     fp4_split_at_layer(&split, name);
     if (split.layer != SIZE_MAX) {
         add_escaped(&p, name, split.stack_length + (split.stack_length > 0));
@@ -120,6 +127,7 @@ static json_t *literal_experts(const char *module)
 typedef struct lister {
     json_t *list;
     json_t *layers;
+    fp4_name base; /* see fp4_find_base_prefix() */
 } lister;
 
 static void add_module(lister *l, const fp4_family *family, const char *module, bool is_experts)
@@ -129,7 +137,7 @@ static void add_module(lister *l, const fp4_family *family, const char *module, 
     for (void *at = json_object_iter(names); at; at = json_object_iter_next(names, at)) {
         const char *name = json_object_iter_key(at);
 
-        l->layers = add_pattern(l->layers, name, is_experts);
+        l->layers = add_pattern(l->layers, l->base, name, is_experts);
         /* vLLM takes a name without a dot for a part of a class's name too. */
         if (strcmp(name, module) == 0 &&
             (is_experts || strchr(name, '.') || strcmp(name, FP4_USUAL_HEAD) == 0))
@@ -144,8 +152,9 @@ static void add_module(lister *l, const fp4_family *family, const char *module, 
 json_t *fp4_list_targets(const fp4_checkpoint *checkpoint, fp4_weight_test *is_listed,
                          const void *context)
 {
-    lister l = {json_array(), json_object()};
+    lister l = {json_array(), json_object(), ""};
 
+    fp4_find_base_prefix(l.base, checkpoint->model);
     for (const fp4_weight *weight = checkpoint->weights; weight; weight = weight->next) {
         fp4_name module;
 

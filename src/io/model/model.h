@@ -35,12 +35,21 @@ typedef struct fp4_item {
     bool swaps_sides; /* the view's rows are the whole's columns */
 } fp4_item;
 
+/* A file of the model's folder that is not read, although it may hold more of the model. */
+typedef struct fp4_unplaced {
+    const struct fp4_unplaced *next;
+    const char *name;
+    const char *example; /* of its tensors */
+    size_t count;        /* of those that the model lacks */
+} fp4_unplaced;
+
 struct fp4_model {
     fp4_store store;
     const char *path;
     const char *pipeline; /* the diffusers folder that holds `path`, if that was named; or NULL */
     bool is_folder;
     const char *index_name; /* NULL if the shards were found without one */
+    const fp4_unplaced *unplaced;
     fp4_config config;
     fp4_family family;
     fp4_item *items; /* in order of name */

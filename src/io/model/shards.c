@@ -22,6 +22,15 @@ static size_t numbering_offset(const char *path)
     return fnmatch(NUMBERING_PATTERN, path + offset, 0) == 0 ? offset : 0;
 }
 
+bool fp4_are_in_one_series(const char *first, const char *second)
+{
+    const size_t offset = numbering_offset(first);
+    const size_t rest = offset + strlen("-00001");
+
+    return offset > 0 && numbering_offset(second) == offset && memcmp(first, second, offset) == 0 &&
+           strcmp(first + rest, second + rest) == 0;
+}
+
 fp4_status fp4_add_shard(fp4_store *store, const char *path, fp4_io_error *error)
 {
     struct stat info;
@@ -112,10 +121,7 @@ static fp4_status consider(void *context, const char *path)
         return FP4_OK;
 
     const char *first = s->found[lead];
-    const size_t offset = numbering_offset(name);
-    const size_t rest = offset + strlen("-00001");
-    if (first && offset && numbering_offset(first) == offset && memcmp(first, name, offset) == 0 &&
-        strcmp(first + rest, name + rest) == 0)
+    if (first && fp4_are_in_one_series(first, name))
         return FP4_OK;
     FP4_NEED((first ? s->rival : s->found)[lead] = fp4_arena_text(s->arena, name, strlen(name)));
     return FP4_OK;

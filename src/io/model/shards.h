@@ -6,6 +6,9 @@
 
 #define FP4_MAX_SHARDS 50000 /* Linux allows a process some 65,000 mappings */
 
+/* Whether two names differ only as those of model-00001-of-00009.safetensors and its kin do. */
+bool fp4_are_in_one_series(const char *first, const char *second);
+
 fp4_status fp4_add_shard(fp4_store *store, const char *path, fp4_io_error *error);
 
 /*

@@ -1,24 +1,25 @@
 /* Writes config.json and its kin, which tell loaders how the weights are stored. */
 #include "io/pipeline/write.h"
 
+#include "io/arch/conventions.h"
 #include "io/output/side_files.h"
 
 #include <stdlib.h>
 
-#define TIE_KEYS "tie_word_embeddings tied_embeddings"
+#define INDENT 2
 
 /* Members are copied as text, which keeps every digit, and what Jansson would refuse. */
 typedef struct object_writer {
     FILE *stream;
     const char *original;
-    const char *indent;
+    int depth;
     bool unties_head;
     bool is_empty;
 } object_writer;
 
 static void begin_member(object_writer *w)
 {
-    fprintf(w->stream, "%s\n%s  ", w->is_empty ? "{" : ",", w->indent);
+    fprintf(w->stream, "%s\n%*s", w->is_empty ? "{" : ",", INDENT * (w->depth + 1), "");
     w->is_empty = false;
 }
 
@@ -28,26 +29,26 @@ static void end_object(object_writer *w)
         begin_member(w);
         fputs("\"tie_word_embeddings\": false", w->stream);
     }
-    fprintf(w->stream, "%s\n%s}", w->is_empty ? "{" : "", w->indent);
+    fprintf(w->stream, "%s\n%*s}", w->is_empty ? "{" : "", INDENT * w->depth, "");
 }
 
-/* NOLINTNEXTLINE(misc-no-recursion): one level */
+/* NOLINTNEXTLINE(misc-no-recursion): FP4_MAX_NESTING levels */
 static fp4_status copy_member(void *context, const char *key, fp4_json *json)
 {
     object_writer *w = context;
     const size_t start = json->member_at;
-    const bool is_inner =
-        !w->indent[0] && strcmp(key, FP4_TEXT_CONFIG_KEY) == 0 && fp4_json_peek(json) == '{';
+    const bool is_inner = w->depth < FP4_MAX_NESTING && fp4_matches_any(key, FP4_NESTING_KEYS) &&
+                          fp4_json_peek(json) == '{';
 
     if (!is_inner)
         FP4_TRY(fp4_json_value(NULL, json, FP4_MAX_CONFIG_BYTES));
     if (fp4_matches_any(key, FP4_STALE_CONFIG_KEYS) ||
-        (w->unties_head && fp4_matches_any(key, TIE_KEYS)))
+        (w->unties_head && fp4_matches_any(key, FP4_TIE_KEYS)))
         return FP4_OK;
     begin_member(w);
     fwrite(w->original + start, 1, json->at - start, w->stream);
     if (is_inner) {
-        object_writer inner = {w->stream, w->original, "  ", w->unties_head, true};
+        object_writer inner = {w->stream, w->original, w->depth + 1, w->unties_head, true};
         FP4_TRY(fp4_json_members(json, copy_member, &inner));
         end_object(&inner);
     }
@@ -57,7 +58,7 @@ static fp4_status copy_member(void *context, const char *key, fp4_json *json)
 static fp4_status add_members(object_writer *w, json_t *members)
 {
     for (void *at = json_object_iter(members); at; at = json_object_iter_next(members, at)) {
-        char *text = json_dumps(json_object_iter_value(at), JSON_INDENT(2));
+        char *text = json_dumps(json_object_iter_value(at), JSON_INDENT(INDENT));
 
         FP4_NEED(text);
         begin_member(w);
@@ -93,7 +94,7 @@ static fp4_status write_object(const fp4_stage *stage, const fp4_plan *plan, con
 
     FP4_TRY(fp4_stage_create_like_input(&sink, stage, name));
 
-    object_writer w = {sink.stream, original->text, "",
+    object_writer w = {sink.stream, original->text, 0,
                        original->text && unties_head(&plan->checkpoint), true};
     json.error = plan->error;
 

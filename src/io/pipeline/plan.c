@@ -133,11 +133,17 @@ fp4_status fp4_plan_check_understood(const fp4_plan *plan)
 {
     const fp4_model *model = plan->model;
     const char *start = plan->quantizes ? "is already quantized, and " : "";
+    size_t tile[2];
 
     if (model->config.unknown_setting)
         return FP4_FAIL(plan->error, FP4_ERROR_BAD_REQUEST,
                         "%s %shas the setting %s in its config, which libfp4 does not understand",
                         model->path, start, model->config.unknown_setting);
+    if (model->foreign && fp4_has_unread_tiles(tile, model))
+        return FP4_FAIL(plan->error, FP4_ERROR_BAD_REQUEST,
+                        "%s %shas FP8 scales for tiles of %zu x %zu, which libfp4 does not read; a "
+                        "tile's width must be a multiple of 128, or of 32 under E8M0 scales",
+                        model->path, start, tile[0], tile[1]);
     if (model->foreign)
         return FP4_FAIL(plan->error, FP4_ERROR_BAD_REQUEST,
                         "%s %shas %s, in %s, of a quantization that libfp4 does not read",

@@ -26,10 +26,11 @@ typedef enum fp4_action {
 
 typedef struct fp4_choice {
     fp4_action action;
-    fp4_format format;  /* in the output; 0 unless it is quantized there */
-    const char *reason; /* for that format, or for having none */
-    bool is_skipped;    /* it is not among those that the call is for */
-    uint64_t bytes;     /* in the output */
+    fp4_format format;   /* in the output; 0 unless it is quantized there */
+    const char *reason;  /* for that format, or for having none */
+    bool is_skipped;     /* it is not among those that the call is for */
+    uint64_t bytes;      /* in the output */
+    const char *pattern; /* the option that gave it this format, if one changed it; or NULL */
 } fp4_choice;
 
 #define FP4_PHASE_RULES 2 /* standard, and search */
@@ -153,6 +154,9 @@ void fp4_plan_report(const fp4_plan *plan);
 
 /* select.c. Chooses each tensor's format as the options say, whatever the layout can hold. */
 fp4_status fp4_plan_select(fp4_plan *plan);
+
+/* Notes each pattern of `also` and `mix` that has no effect on the finished plan. */
+void fp4_note_idle_patterns(const fp4_plan *plan);
 
 bool fp4_is_excluded(const fp4_plan *plan, const fp4_entry *entry);
 

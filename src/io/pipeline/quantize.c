@@ -3,6 +3,8 @@
 #include "io/pipeline/damage.h"
 #include "io/pipeline/statistics.h"
 
+#define LARGE_SHARE 0.1 /* of the input, which is over a quarter of a 4-bit output */
+
 static bool is_narrow(const fp4_entry *entry)
 {
     return entry->format && fp4_format_describe(entry->format)->element_bits < 8;
@@ -173,6 +175,53 @@ fp4_status fp4_choose_formats(fp4_plan *plan)
     return status != FP4_OK && narrow ? already_quantized(plan, narrow) : status;
 }
 
+/* A family whose names are new would otherwise come out nearly as large as it was, unexplained. */
+static void note_unknown_matrices(const fp4_plan *plan)
+{
+    const fp4_model *model = plan->model;
+    const char *const *include = plan->options.selection.include;
+    const fp4_entry *largest = NULL;
+    double unknown = 0;
+    double total = 0;
+
+    for (size_t i = 0; i < model->item_count; i++) {
+        const fp4_entry *entry = &model->items[i].entry;
+
+        total += (double)entry->bytes;
+        if (plan->choices[i].format || !fp4_is_of_unknown_use(model, entry) ||
+            fp4_is_excluded(plan, entry))
+            continue;
+        unknown += (double)entry->bytes;
+        largest = !largest || entry->bytes > largest->bytes ? entry : largest;
+    }
+    if (largest && unknown > LARGE_SHARE * total && !(include && *include))
+        fp4_plan_note(plan,
+                      "%.0f%% of the model stays in floats as matrices of unknown use, such as %s; "
+                      "if they are linear weights, --also selects them",
+                      100 * unknown / total, largest->name);
+}
+
+static void note_missing_tensor_scales(const fp4_plan *plan)
+{
+    const bool is_gguf = plan->checkpoint.layout->container == FP4_GGUF;
+
+    /* In a known architecture, only the odd weight goes without. */
+    if (is_gguf && plan->model->family.is_known)
+        return;
+    for (const fp4_weight *weight = plan->checkpoint.weights; weight; weight = weight->next) {
+        if (weight->format == FP4_NVFP4 && !weight->has_tensor_scale &&
+            weight->source->role == FP4_ROLE_LINEAR) {
+            fp4_plan_note(
+                plan,
+                "weights such as %s get %s; that costs accuracy where they are below about 0.03",
+                weight->name,
+                is_gguf ? "no tensor scale, as this architecture is not known to apply one"
+                        : "a tensor scale of 1, as their reader applies no other");
+            return;
+        }
+    }
+}
+
 static void note_choices(const fp4_plan *plan)
 {
     const fp4_model *model = plan->model;
@@ -191,17 +240,9 @@ static void note_choices(const fp4_plan *plan)
         fp4_plan_note(
             plan,
             "the new config does not quantize activations or the KV cache as the old one did");
-    for (const fp4_weight *weight = plan->checkpoint.weights; weight; weight = weight->next) {
-        if (weight->format == FP4_NVFP4 && !weight->has_tensor_scale &&
-            weight->source->role == FP4_ROLE_LINEAR &&
-            plan->checkpoint.layout->container == FP4_SAFETENSORS) {
-            fp4_plan_note(plan,
-                          "weights such as %s get a tensor scale of 1, as their reader applies no "
-                          "other; that costs accuracy where they are below about 0.03",
-                          weight->name);
-            return;
-        }
-    }
+    fp4_note_idle_patterns(plan);
+    note_unknown_matrices(plan);
+    note_missing_tensor_scales(plan);
 }
 
 /* Interleaved stacks stay in their layout, and that packs nothing else. */

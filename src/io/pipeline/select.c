@@ -103,28 +103,46 @@ static void choose_by_default(fp4_plan *plan)
 
 typedef enum reach {
     SELECTED_ONES,     /* the pattern changes the format of what is already selected */
+    LANGUAGE_LAYERS,   /* it selects linear layers that `include` left out */
     UNSELECTED_LAYERS, /* it selects linear layers outside the language model */
     ANY_MATRIX
 } reach;
 
-static void apply(fp4_plan *plan, const char *pattern, fp4_format format, reach how_far,
+static bool is_reached(const fp4_plan *plan, size_t index, const char *pattern, reach how_far)
+{
+    const fp4_entry *entry = &plan->model->items[index].entry;
+
+    if (how_far == ANY_MATRIX)
+        return is_asked_for(pattern, entry);
+    return (how_far == SELECTED_ONES     ? plan->choices[index].format != 0
+            : how_far == LANGUAGE_LAYERS ? entry->role == FP4_ROLE_LINEAR
+                                         : fp4_role_is_linear(entry->role)) &&
+           matches(pattern, entry->name, false);
+}
+
+/* Returns whether the pattern reached anything. */
+static bool apply(fp4_plan *plan, const char *pattern, fp4_format format, reach how_far,
                   const char *reason)
 {
-    for (size_t i = 0; i < plan->model->item_count; i++) {
-        const fp4_entry *entry = &plan->model->items[i].entry;
-        fp4_choice *choice = &plan->choices[i];
-        const bool is_reached = how_far == ANY_MATRIX      ? is_asked_for(pattern, entry)
-                                : how_far == SELECTED_ONES ? choice->format != 0
-                                                           : fp4_role_is_linear(entry->role);
+    bool has_reached = false;
 
-        if (is_reached && matches(pattern, entry->name, false))
-            *choice = (fp4_choice){.format = format, .reason = reason};
+    for (size_t i = 0; i < plan->model->item_count; i++) {
+        fp4_choice *choice = &plan->choices[i];
+
+        if (!is_reached(plan, i, pattern, how_far))
+            continue;
+        has_reached = true;
+        *choice = (fp4_choice){.format = format,
+                               .reason = reason,
+                               .pattern = choice->format == format ? choice->pattern : pattern};
     }
+    return has_reached;
 }
 
 static fp4_status apply_patterns(fp4_plan *plan)
 {
     const fp4_selection *selection = &plan->options.selection;
+    const char *const mixed = "given a format of its own";
     bool matches_linear;
 
     /* A pattern that matches nothing of the language model can only mean some other part. */
@@ -139,8 +157,9 @@ static fp4_status apply_patterns(fp4_plan *plan)
     }
     for (const fp4_mix *mix = plan->options.mix; mix && mix->pattern; mix++) {
         FP4_TRY(check_pattern(&matches_linear, plan, mix->pattern, false));
-        apply(plan, mix->pattern, mix->format, matches_linear ? SELECTED_ONES : ANY_MATRIX,
-              "given a format of its own");
+        if (!apply(plan, mix->pattern, mix->format, matches_linear ? SELECTED_ONES : ANY_MATRIX,
+                   mixed))
+            apply(plan, mix->pattern, mix->format, LANGUAGE_LAYERS, mixed);
     }
     for (const char *const *pattern = selection->exclude; pattern && *pattern; pattern++) {
         FP4_TRY(check_pattern(&matches_linear, plan, *pattern, true));
@@ -164,6 +183,41 @@ fp4_status fp4_plan_select(fp4_plan *plan)
             plan->choices[i] = (fp4_choice){.reason = "empty"};
     }
     return FP4_OK;
+}
+
+static void note_if_idle(const fp4_plan *plan, const char *option, const char *pattern)
+{
+    const fp4_entry *example = NULL;
+
+    for (size_t i = 0; i < plan->model->item_count; i++) {
+        const fp4_entry *entry = &plan->model->items[i].entry;
+        const fp4_choice *choice = &plan->choices[i];
+
+        if (!matches(pattern, entry->name, false))
+            continue;
+        /* What --also selects, --mix may then give another format. */
+        if (choice->pattern == pattern ||
+            (choice->format && choice->pattern && entry->role != FP4_ROLE_LINEAR &&
+             strcmp(option, "--also") == 0))
+            return;
+        if (!example || (example->rank < 2 && entry->rank >= 2))
+            example = entry;
+    }
+    if (!example)
+        return;
+
+    const fp4_choice *choice = fp4_choice_of(plan, example);
+    fp4_plan_note(plan, "%s %s changes nothing: %s is in %s (%s)", option, pattern, example->name,
+                  choice->format ? fp4_format_describe(choice->format)->name : "floats",
+                  choice->reason);
+}
+
+void fp4_note_idle_patterns(const fp4_plan *plan)
+{
+    for (const char *const *pattern = plan->options.selection.also; pattern && *pattern; pattern++)
+        note_if_idle(plan, "--also", *pattern);
+    for (const fp4_mix *mix = plan->options.mix; mix && mix->pattern; mix++)
+        note_if_idle(plan, "--mix", mix->pattern);
 }
 
 /* Of the tensors that the user may have meant, the one whose reason says the most. */

@@ -193,6 +193,11 @@ fp4_status fp4_plan_write(fp4_written *written, const char *path, fp4_plan *plan
     FP4_TRY(fp4_plan_check_names(plan));
 
     fp4_plan_report(plan);
+    for (const fp4_unplaced *file = plan->model->unplaced; file; file = file->next)
+        fp4_plan_note(plan,
+                      "%s is not read as part of the model, yet has tensors that the model lacks "
+                      "(%zu, such as %s); if they belong to it, list them in its index",
+                      file->name, file->count, file->example);
     if (plan->model->pipeline)
         fp4_plan_note(plan,
                       "the output is the pipeline's %s alone, to take the place of that folder",
