@@ -63,20 +63,21 @@ static layer_stack stack_of(const fp4_model *model, const char *name)
 
 void fp4_keep_to_language_model(fp4_model *model)
 {
-    layer_stack best = {0};
-    layer_stack stack = {0};
+    layer_stack best = {.name = ""};
+    layer_stack stack = best;
 
     for (const fp4_item *item = model->items; item < model->items + model->item_count; item++) {
         if (item->entry.role != FP4_ROLE_LINEAR)
             continue;
-        if (!stack.name || !is_in_stack(&stack, item->entry.name))
+        if (!is_in_stack(&stack, item->entry.name))
             stack = stack_of(model, item->entry.name);
         stack.values += (double)fp4_entry_values(&item->entry);
         best = is_likelier(&stack, &best) ? stack : best;
     }
+    if (best.length == 0)
+        return;
     for (fp4_item *item = model->items; item < model->items + model->item_count; item++)
-        if (item->entry.role == FP4_ROLE_LINEAR && best.length > 0 &&
-            !is_in_stack(&best, item->entry.name))
+        if (item->entry.role == FP4_ROLE_LINEAR && !is_in_stack(&best, item->entry.name))
             item->entry.role = FP4_ROLE_TOWER;
 }
 

@@ -180,7 +180,8 @@ static void note_unknown_matrices(const fp4_plan *plan)
 {
     const fp4_model *model = plan->model;
     const char *const *include = plan->options.selection.include;
-    const fp4_entry *largest = NULL;
+    const char *example = "";
+    uint64_t largest = 0;
     double unknown = 0;
     double total = 0;
 
@@ -192,13 +193,16 @@ static void note_unknown_matrices(const fp4_plan *plan)
             fp4_is_excluded(plan, entry))
             continue;
         unknown += (double)entry->bytes;
-        largest = !largest || entry->bytes > largest->bytes ? entry : largest;
+        if (entry->bytes > largest) {
+            largest = entry->bytes;
+            example = entry->name;
+        }
     }
-    if (largest && unknown > LARGE_SHARE * total && !(include && *include))
+    if (unknown > LARGE_SHARE * total && !(include && *include))
         fp4_plan_note(plan,
                       "%.0f%% of the model stays in floats as matrices of unknown use, such as %s; "
                       "if they are linear weights, --also selects them",
-                      100 * unknown / total, largest->name);
+                      100 * unknown / total, example);
 }
 
 static void note_missing_tensor_scales(const fp4_plan *plan)
@@ -225,17 +229,17 @@ static void note_missing_tensor_scales(const fp4_plan *plan)
 static void note_choices(const fp4_plan *plan)
 {
     const fp4_model *model = plan->model;
-    const fp4_entry *example = NULL;
+    const char *example = "";
     size_t count = 0;
 
     for (size_t i = 0; i < model->item_count; i++)
         if (plan->choices[i].reason == fp4_fused_with_floats && count++ == 0)
-            example = &model->items[i].entry;
-    if (example)
+            example = model->items[i].entry.name;
+    if (count > 0)
         fp4_plan_note(plan,
                       "%zu more weights stay in floats, such as %s, since readers join them with "
                       "one that does",
-                      count, example->name);
+                      count, example);
     if (model->config.quantizes_activations || model->config.has_fp8_cache)
         fp4_plan_note(
             plan,
