@@ -10,9 +10,9 @@
 #define CACHED_ROWS ((size_t)16)
 #define ROUNDS      25
 
-static const fp4_backend backends[] = {FP4_BACKEND_AVX2_BASE,   FP4_BACKEND_AVX2,
-                                       FP4_BACKEND_AVX512_BASE, FP4_BACKEND_AVX512,
-                                       FP4_BACKEND_NEON_BASE,   FP4_BACKEND_NEON};
+static const fp4_backend backends[] = {
+    FP4_BACKEND_PORTABLE, FP4_BACKEND_AVX2_BASE, FP4_BACKEND_AVX2, FP4_BACKEND_AVX512_BASE,
+    FP4_BACKEND_AVX512,   FP4_BACKEND_NEON_BASE, FP4_BACKEND_NEON};
 
 static const struct work {
     const char *name;

@@ -22,7 +22,7 @@ option(FP4_TEST_WITH_CXX "Run the tests that use outside projects and CUDA's hea
 option(FP4_TEST_MORE_BUILDS "Add slow tests of other people's builds, labelled 'builds'" OFF)
 option(FP4_TEST_EXHAUSTIVE "Add tests over all 2^32 floats, labelled 'exhaustive'" OFF)
 
-set(simd_backends avx2 avx512 neon)
+set(simd_backends avx2 avx512 neon portable)
 set(product_backends scalar ${simd_backends} avx2-base avx512-base neon-base)
 
 add_library(test_support STATIC
@@ -86,6 +86,7 @@ add_test_program(hashes BACKENDS ${product_backends} LABELS multiplying)
 add_test_program(int8 BACKENDS scalar ${simd_backends})
 add_test_program(not_finite BACKENDS scalar ${simd_backends})
 add_test_program(pitfalls BACKENDS scalar ${simd_backends})
+add_test_program(portable LABELS portable)
 add_test_program(experts BACKENDS scalar ${simd_backends})
 add_test_program(epilogue BACKENDS scalar ${simd_backends})
 add_test_program(invalid_weights BACKENDS ${product_backends} LABELS multiplying)

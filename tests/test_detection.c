@@ -10,8 +10,8 @@
 
 TEST(the_default_is_the_best_available)
 {
-    static const fp4_backend slowest_first[] = {FP4_BACKEND_AVX2, FP4_BACKEND_AVX512,
-                                                FP4_BACKEND_NEON};
+    static const fp4_backend slowest_first[] = {FP4_BACKEND_PORTABLE, FP4_BACKEND_AVX2,
+                                                FP4_BACKEND_AVX512, FP4_BACKEND_NEON};
     fp4_backend best = FP4_BACKEND_SCALAR;
     const float x[16] = {1};
     float amax;

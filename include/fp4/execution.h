@@ -11,7 +11,7 @@ FP4_BEGIN_DECLS
 
 typedef enum fp4_backend {
     FP4_BACKEND_AUTO = 0,   /* the fastest that is available */
-    FP4_BACKEND_SCALAR = 1, /* portable C: the reference */
+    FP4_BACKEND_SCALAR = 1, /* standard C: the reference */
     /* These use the CPU's extensions for dot products, if it has any. */
     FP4_BACKEND_AVX2 = 2,   /* x86-64 with AVX2, FMA and F16C; AVX-VNNI */
     FP4_BACKEND_AVX512 = 3, /* with AVX-512 F, BW and VL too; VNNI */
@@ -19,7 +19,9 @@ typedef enum fp4_backend {
     /* These hold back from them, so that one machine can test what older ones run. */
     FP4_BACKEND_AVX2_BASE = 5,
     FP4_BACKEND_AVX512_BASE = 6,
-    FP4_BACKEND_NEON_BASE = 7
+    FP4_BACKEND_NEON_BASE = 7,
+    /* Vectors that gcc or clang map to any little-endian CPU: SSE2, RISC-V, WebAssembly. */
+    FP4_BACKEND_PORTABLE = 8
 } fp4_backend;
 
 /* What FP4_BACKEND_AUTO stands for on this machine. */

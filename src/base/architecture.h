@@ -16,6 +16,19 @@
 #error "libfp4's SIMD needs gcc 10 or clang 12: define FP4_NO_SIMD for the far slower scalar core"
 #endif
 
+/*
+ * The portable backend needs the vector extensions of gcc 10 or clang 12. The kernels read a lane's
+ * bytes in little-endian order. On 32-bit Arm, clang would give floats to NEON, which flushes
+ * subnormals.
+ */
+#if !defined(FP4_NO_SIMD) && defined(__GNUC__) &&                                                  \
+    (__GNUC__ >= 10 || (defined(__clang__) && __clang_major__ >= 12)) &&                           \
+    __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ &&                                                   \
+    !(defined(__clang__) && defined(__arm__) &&                                                    \
+      (defined(__ARM_NEON) || defined(__ARM_FEATURE_MVE)))
+#define FP4_PORTABLE
+#endif
+
 /* Older compilers, and Apple's, cannot ask the CPU whether it has AVX-VNNI. */
 #if defined(FP4_X86_64) && !defined(__apple_build_version__) &&                                    \
     (__GNUC__ >= 11 || (defined(__clang__) && __clang_major__ >= 19))

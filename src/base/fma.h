@@ -4,10 +4,16 @@
 
 #include "base/exact_sum.h"
 
+/* Whether the compiler has an instruction for it. clang does not define __FP_FAST_FMAF. */
+#if defined(__GNUC__) && (defined(__FP_FAST_FMAF) || defined(__FMA__) || defined(__aarch64__) ||   \
+                          defined(__riscv_flen) || defined(__VSX__))
+#define FP4_HAS_FMA
+#endif
+
 /* a * b + c, rounded once. It needs the default floating-point mode. */
 static inline float fp4_fma(float a, float b, float c)
 {
-#if defined(__GNUC__) && (defined(__FP_FAST_FMAF) || defined(__FMA__) || defined(__aarch64__))
+#ifdef FP4_HAS_FMA
     return __builtin_fmaf(a, b, c);
 #else
     double lost;

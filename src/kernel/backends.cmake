@@ -6,7 +6,8 @@ set(kernels_beyond_avx2 kernel/isa/avx2_vnni.c kernel/isa/avx512.c kernel/isa/av
                         kernel/isa/avx512_vnni.c)
 target_sources(fp4 PRIVATE kernel/isa/avx2.c kernel/isa/avx2_gemm.c ${kernels_beyond_avx2}
                            kernel/isa/neon.c kernel/isa/neon_gemm.c
-                           kernel/isa/neon_dotprod.c kernel/isa/neon_i8mm.c)
+                           kernel/isa/neon_dotprod.c kernel/isa/neon_i8mm.c
+                           kernel/isa/portable.c kernel/isa/portable_gemm.c)
 
 # Asks the compiler, since CMAKE_SYSTEM_PROCESSOR knows nothing of -m32 or -arch.
 function(fp4_check_target result condition)
@@ -20,12 +21,13 @@ function(fp4_check_target result condition)
                              int main(void) { return 0; }" ${result})
 endfunction()
 
-fp4_check_target(FP4_TARGET_HAS_SIMD "defined(FP4_X86_64) || defined(FP4_AARCH64)")
+fp4_check_target(FP4_TARGET_HAS_SIMD
+                 "defined(FP4_X86_64) || defined(FP4_AARCH64) || defined(FP4_PORTABLE)")
 if(NOT FP4_SIMD OR NOT FP4_TARGET_HAS_SIMD)
     target_compile_definitions(fp4 PRIVATE FP4_NO_SIMD)
     if(FP4_SIMD)
         fp4_report_missing("the SIMD backends"
-                           "gcc 10 or clang 12 (not clang-cl), building for x86-64 or AArch64")
+                           "gcc 10 or clang 12 (not clang-cl), building for a little-endian CPU")
     endif()
     return()
 endif()

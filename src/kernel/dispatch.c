@@ -17,6 +17,9 @@ static const struct family {
 #ifdef FP4_AARCH64
     {FP4_BACKEND_NEON, FP4_BACKEND_NEON_BASE, FP4_CPU_BASELINE, &fp4_neon_kernels},
 #endif
+#ifdef FP4_PORTABLE
+    {FP4_BACKEND_PORTABLE, FP4_BACKEND_PORTABLE, FP4_CPU_BASELINE, &fp4_portable_kernels},
+#endif
     {FP4_BACKEND_SCALAR, FP4_BACKEND_SCALAR, FP4_CPU_BASELINE, &fp4_scalar_kernels},
 };
 
@@ -64,6 +67,7 @@ const char *fp4_backend_name(fp4_backend backend)
         [FP4_BACKEND_AVX2_BASE] = "avx2-base",
         [FP4_BACKEND_AVX512_BASE] = "avx512-base",
         [FP4_BACKEND_NEON_BASE] = "neon-base",
+        [FP4_BACKEND_PORTABLE] = "portable",
     };
 
     return (size_t)backend < FP4_COUNT_OF(names) ? names[backend] : NULL;

@@ -136,6 +136,7 @@ extern const fp4_kernels fp4_scalar_kernels;
 extern const fp4_kernels fp4_avx2_kernels;
 extern const fp4_kernels fp4_avx512_kernels;
 extern const fp4_kernels fp4_neon_kernels;
+extern const fp4_kernels fp4_portable_kernels;
 
 fp4_status fp4_select_kernels(const fp4_kernels **kernels, fp4_backend backend);
 

@@ -15,7 +15,7 @@ foreach(source ${sources})
 
     # Few inputs show a fused operation, so this compares the code itself. It fails if a function
     # comes before the pragma in base/compiler.h. The SIMD files all start with that header.
-    if(FLAGS MATCHES NATIVE AND NOT source MATCHES "^kernel/isa/(avx|neon)")
+    if(FLAGS MATCHES NATIVE AND NOT source MATCHES "^kernel/isa/(avx|neon|portable)")
         run(${compile} -ffp-contract=off ${SOURCE}/src/${source} -o ${WORK}/unfused.o)
         file(SHA256 ${WORK}/${name}.o as_built)
         file(SHA256 ${WORK}/unfused.o unfused)

@@ -46,7 +46,7 @@ function(expect_right_core)
         ${tests}/support/spy.c ${ARGN} ${cmocka} -lm -o ${WORK}/hashes)
 
     # A backend that the main build can run must not be missing here, so a skip is a failure.
-    foreach(backend scalar avx2 avx2-base avx512 avx512-base neon neon-base)
+    foreach(backend scalar avx2 avx2-base avx512 avx512-base neon neon-base portable)
         execute_process(COMMAND ${MAIN_HASHES} ${backend} RESULT_VARIABLE status
                         OUTPUT_QUIET ERROR_QUIET)
         if(NOT status EQUAL 77)

@@ -4,8 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define EXIT_SKIPPED 77
-
 const way ways[WAY_COUNT] = {
     {"mxfp4_floor", FP4_MXFP4, FP4_SCALE_STANDARD},
     {"mxfp4_rceil", FP4_MXFP4, FP4_SCALE_ROUND_UP},

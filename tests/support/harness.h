@@ -12,6 +12,8 @@
 
 #include <cmocka.h>
 
+#define EXIT_SKIPPED 77
+
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 
 #define TEST(name)                                                                                 \

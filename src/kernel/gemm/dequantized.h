@@ -1,7 +1,7 @@
 /*
  * The micro-kernel of FP4_DEQUANTIZED, on FMAs. It takes weights from fp4_float_packer, and
  * activations of either kind. A batch decodes each span once, ahead of its rows; a GEMV decodes as
- * it goes.
+ * it goes, unless a SLOW_FMA makes that pointless.
  */
 #ifndef FP4_KERNEL_GEMM_DEQUANTIZED_H
 #define FP4_KERNEL_GEMM_DEQUANTIZED_H
@@ -78,7 +78,9 @@ typedef struct span_work {
 /* A batch has no use for SCALE_SUMS, since it scales each weight just once. */
 FP4_INLINE void take_span_as(span_work work, code_form form)
 {
-    if (work.x || form.scaling == SCALE_SUMS)
+    if (SLOW_FMA && form.scaling == SCALE_SUMS)
+        return;
+    if (!SLOW_FMA && (work.x || form.scaling == SCALE_SUMS))
         multiply_dequantizing(work.sums, work.packed, work.decoder, work.x, form);
     else
         dequantize_strips(work.decoded, work.packed, work.decoder, form);
@@ -161,7 +163,7 @@ void FP4_ISA_KERNEL(dequantized)(fp4_sums *sums, const fp4_panel *weights, fp4_b
             decoded[tile].scales[half][0] = decoded[tile].scales[half][1] = vf_splat(1);
     for (span_walk walk = first_span(weights, x); walk.panel.cols > 0; next_span(&walk)) {
         const size_t cols = fp4_min_size(walk.panel.cols, FP4_SPAN);
-        const bool is_gemv = x.rows == 1 && cols == FP4_SPAN;
+        const bool is_gemv = !SLOW_FMA && x.rows == 1 && cols == FP4_SPAN;
         const float *row = x.integer_block ? converted : *fp4_floats_of(walk.x);
 
         prefetch_scales(&walk);
@@ -178,7 +180,7 @@ void FP4_ISA_KERNEL(dequantized)(fp4_sums *sums, const fp4_panel *weights, fp4_b
                 &(span_work){s, &decoder, is_gemv ? row : NULL, *sums + s.lane, &decoded[tile]});
         }
         if (!is_gemv)
-            multiply_floats(sums, decoded, walk.x, cols, FP4_STEP);
+            multiply_floats(sums, decoded, walk.x, cols, FP4_STEP, false);
     }
 }
 

@@ -30,12 +30,27 @@ typedef struct float_tables {
     nibble_tables next;
 } float_tables;
 
+/* Eight bytes of each row, from two words. */
+FP4_INLINE void bytes_to_floats(vfloat values[8], vint evens, vint odds)
+{
+    FP4_UNROLL
+    for (uint32_t i = 0; i < 8; i++)
+        values[i] = vf_from_int(vi_right_signed(vi_left(i % 2 ? odds : evens, 24 - i / 2 * 8), 24));
+}
+
 /* Eight nibbles of each row. */
 FP4_INLINE void nibbles_to_floats(vfloat values[8], vint word, float_tables tables, vint on_second,
                                   scale_kind kind)
 {
     /* Interleaving spreads eight bytes over four lanes, so rows first give two to either half. */
     static const uint8_t by_pairs[16] = {0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15};
+
+    if (SLOW_LOOK_UP) { /* by way of integers, for which a table need only name its grid */
+        bytes_to_floats(values, look_up_nibbles(word, 0, tables.top, on_second, kind),
+                        look_up_nibbles(word, 1, tables.top, on_second, kind));
+        return;
+    }
+
     const vint codes = vb_look_up(word, vb_repeat(by_pairs));
     const vint second = vb_look_up(on_second, vb_repeat(by_pairs));
 
@@ -51,14 +66,6 @@ FP4_INLINE void nibbles_to_floats(vfloat values[8], vint word, float_tables tabl
             values[4 * i + 2 + nibble] = vf_from_bits(vi_and(pairs[i], vi_splat(0xFFFF0000)));
         }
     }
-}
-
-/* Eight bytes of each row, from two words. */
-FP4_INLINE void bytes_to_floats(vfloat values[8], vint evens, vint odds)
-{
-    FP4_UNROLL
-    for (uint32_t i = 0; i < 8; i++)
-        values[i] = vf_from_int(vi_right_signed(vi_left(i % 2 ? odds : evens, 24 - i / 2 * 8), 24));
 }
 
 /* The eight weights of each row that are the `index`-th of a span. */
@@ -142,7 +149,7 @@ FP4_INLINE void multiply_float_blocks(fp4_sums *sums, const fp4_panel *weights, 
         for (size_t tile = 0; tile < PANEL_TILES; tile++) {
             const strips s = strips_of(&walk, tile);
 
-            if (x.rows > FEW_FLOAT_ROWS) {
+            if (SLOW_FMA || x.rows > FEW_FLOAT_ROWS) {
                 decode_to_floats(&decoded[tile], s, tables, d, kind);
                 continue;
             }
@@ -151,8 +158,8 @@ FP4_INLINE void multiply_float_blocks(fp4_sums *sums, const fp4_panel *weights, 
             SWITCH_ON_HEIGHT(x.rows, FEW_FLOAT_ROWS, TILE_OF_HEIGHT)
 #undef TILE_OF_HEIGHT
         }
-        if (x.rows > FEW_FLOAT_ROWS)
-            multiply_floats(sums, decoded, walk.x, cols, block_halves(kind) * FP4_HALF_STEP);
+        if (SLOW_FMA || x.rows > FEW_FLOAT_ROWS)
+            multiply_floats(sums, decoded, walk.x, cols, block_halves(kind) * FP4_HALF_STEP, true);
     }
 }
 

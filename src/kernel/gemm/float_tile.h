@@ -4,7 +4,7 @@
 
 #include "kernel/gemm/strip.h"
 
-#define FLOAT_TILE_ROWS ((size_t)(REGISTERS < 32 ? 6 : 8))
+#define FLOAT_TILE_ROWS ((size_t)(SLOW_FMA ? 4 : REGISTERS < 32 ? 6 : 8))
 
 /* A dot product is one chain of FMAs, so a low tile takes several blocks at a time. */
 #define MOST_BLOCKS_AT_ONCE ((size_t)4)
@@ -39,7 +39,7 @@ FP4_INLINE size_t blocks_at_once(size_t rows)
 /* Takes column `col` of each block into the dot products, which go block by block, then row by row.
  */
 FP4_INLINE void add_column(vfloat dots[][TILE_STRIPS], const float_strips *w, fp4_float_span *x,
-                           size_t rows, size_t col, size_t block)
+                           size_t rows, size_t col, size_t block, bool fits_double)
 {
     FP4_UNROLL
     for (size_t i = 0; i < blocks_at_once(rows) * rows; i++) {
@@ -48,12 +48,13 @@ FP4_INLINE void add_column(vfloat dots[][TILE_STRIPS], const float_strips *w, fp
 
         FP4_UNROLL
         for (size_t strip = 0; strip < TILE_STRIPS; strip++)
-            dots[i][strip] = vf_fma(w->values[at][strip], activation, dots[i][strip]);
+            dots[i][strip] =
+                vf_fma_in_loop(w->values[at][strip], activation, dots[i][strip], fits_double);
     }
 }
 
 FP4_INLINE void float_tile(float *sums, const float_strips *w, fp4_float_span *x, size_t rows,
-                           size_t cols, size_t block)
+                           size_t cols, size_t block, bool fits_double)
 {
     const size_t at_once = blocks_at_once(rows);
 
@@ -68,8 +69,8 @@ FP4_INLINE void float_tile(float *sums, const float_strips *w, fp4_float_span *x
             dots[dot][strip] = NO_PRODUCTS;
         FP4_ROLLED
         for (size_t col = first; col < first + block; col += 2) {
-            add_column(dots, w, x, rows, col, block);
-            add_column(dots, w, x, rows, col + 1, block);
+            add_column(dots, w, x, rows, col, block, fits_double);
+            add_column(dots, w, x, rows, col + 1, block, fits_double);
         }
         FP4_UNROLL
         for (size_t i = 0; i < at_once * rows * TILE_STRIPS; i++) {
@@ -83,14 +84,43 @@ FP4_INLINE void float_tile(float *sums, const float_strips *w, fp4_float_span *x
     }
 }
 
+/*
+ * Whether every sum of these activations times integers fits a double, which makes a SLOW_FMA
+ * cheap. A step's sums are multiples of the last place of its least activation, and under 2^13
+ * times its largest. That leaves 53 - 24 - 13 binades between the two.
+ */
+FP4_INLINE bool sums_fit_doubles(const float *x, size_t count)
+{
+    vint is_far = vi_splat(0);
+
+    for (const float *step = x; step < x + count; step += FP4_STEP) {
+        vint top = vi_splat(0);
+
+        for (size_t i = 0; i < FP4_STEP; i += LANES)
+            top = vi_max(top, vi_magnitude(vf_load(step + i)));
+
+        const vint least = vi_splat(vi_reduce_max(top) - (16U << FP4_F32_MANTISSA_BITS));
+        for (size_t i = 0; i < FP4_STEP; i += LANES) {
+            const vint size = vi_magnitude(vf_load(step + i));
+
+            is_far = vi_or(is_far, vi_and(vi_greater(least, size), vi_greater(size, vi_splat(0))));
+        }
+    }
+    return !vi_any(is_far);
+}
+
 /* For up to FLOAT_TILE_ROWS rows, and all strips of a panel. */
 FP4_SHARED void float_tiles(fp4_sums *sums, const float_strips w[PANEL_TILES], fp4_float_span *x,
-                            size_t rows, size_t cols, size_t block)
+                            size_t rows, size_t cols, size_t block, bool has_integer_weights)
 {
+    const bool fits_double =
+        SLOW_FMA && has_integer_weights && sums_fit_doubles(*x, rows * FP4_SPAN);
+
     FP4_ROLLED
     for (size_t tile = 0; tile < PANEL_TILES; tile++) {
 #define TILE_OF_HEIGHT(height)                                                                     \
-    float_tile(*sums + tile * TILE_LANES, &w[tile], x, height, cols, block)
+    (fits_double ? float_tile(*sums + tile * TILE_LANES, &w[tile], x, height, cols, block, true)   \
+                 : float_tile(*sums + tile * TILE_LANES, &w[tile], x, height, cols, block, false))
         SWITCH_ON_HEIGHT(rows, FLOAT_TILE_ROWS, TILE_OF_HEIGHT)
 #undef TILE_OF_HEIGHT
     }
@@ -113,7 +143,7 @@ FP4_INLINE void integers_to_floats(fp4_float_span dst, fp4_integer_span x)
 
 /* For all rows of a batch, of either kind. The weights from `cols` on count as zeros. */
 FP4_SHARED void multiply_floats(fp4_sums *sums, float_strips w[PANEL_TILES], fp4_batch x,
-                                size_t cols, size_t block)
+                                size_t cols, size_t block, bool has_integer_weights)
 {
     const tiling t = tiling_for(x.rows, FLOAT_TILE_ROWS);
     _Alignas(FP4_CACHE_LINE) fp4_float_span converted[FLOAT_TILE_ROWS];
@@ -126,7 +156,7 @@ FP4_SHARED void multiply_floats(fp4_sums *sums, float_strips w[PANEL_TILES], fp4
         for (size_t i = 0; x.integer_block && i < rows; i++)
             integers_to_floats(converted[i], fp4_rows_after(fp4_integers_of(x), row + i));
         float_tiles(sums + row, w, x.integer_block ? converted : fp4_floats_of(x) + row, rows, cols,
-                    block);
+                    block, has_integer_weights);
         row += rows;
     }
 }

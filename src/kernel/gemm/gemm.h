@@ -106,6 +106,7 @@ extern const fp4_gemm_stages fp4_scalar_stages;
 extern const fp4_gemm_stages fp4_avx2_stages;
 extern const fp4_gemm_stages fp4_avx512_stages;
 extern const fp4_gemm_stages fp4_neon_stages;
+extern const fp4_gemm_stages fp4_portable_stages;
 
 /* A file in kernel/isa/ defines GEMM_ISA, and the kernels that it includes are named after that. */
 #define FP4_JOIN(isa, kernel)        fp4_##isa##_##kernel

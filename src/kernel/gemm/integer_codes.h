@@ -16,6 +16,9 @@ FP4_INLINE size_t packed_bits(scale_kind kind)
 /* A byte for each nibble, on the first grid and on the second. */
 typedef struct nibble_tables {
     vint of_grid[2];
+    /* A SLOW_LOOK_UP ignores those, and computes the grid's integers plus the offset. */
+    fp4_grid grid;
+    int8_t offset;
 } nibble_tables;
 
 /* `by_grid` has 16 bytes for each grid of nibbles. */
@@ -24,9 +27,10 @@ FP4_INLINE nibble_tables tables_for(const fp4_format_row *format, const void *by
     const uint8_t *tables = by_grid;
 
     if (format->info.element_bits == 8)
-        return (nibble_tables){{vi_splat(0), vi_splat(0)}};
+        return (nibble_tables){.grid = format->grid};
     return (nibble_tables){{vb_repeat(tables + 16 * (size_t)format->grid),
-                            vb_repeat(tables + 16 * (size_t)fp4_block_grid(format, UINT8_MAX))}};
+                            vb_repeat(tables + 16 * (size_t)fp4_block_grid(format, UINT8_MAX))},
+                           .grid = format->grid};
 }
 
 /* Those of fp4_grid_integers, with an offset added. */
@@ -36,7 +40,9 @@ FP4_INLINE nibble_tables integer_tables(const fp4_format_row *format, int8_t off
     const vint minus_offset = vb_splat((int8_t)-offset);
 
     return (nibble_tables){
-        {vb_sub(tables.of_grid[0], minus_offset), vb_sub(tables.of_grid[1], minus_offset)}};
+        {vb_sub(tables.of_grid[0], minus_offset), vb_sub(tables.of_grid[1], minus_offset)},
+        format->grid,
+        offset};
 }
 
 /* The same, as dot_add() takes them. */
@@ -63,13 +69,39 @@ FP4_INLINE vint load_word(strips s, size_t word, size_t strip)
     return vi_load(s.codes + word * WORD_LINE + (s.lane + strip * LANES) * FP4_UNIT_WORD);
 }
 
+/* The integers of E2M1 rise by 1 as far as 4, then by 2, and at last by 4. */
+FP4_INLINE vint e2m1_integers(vint codes)
+{
+    const vint size = vi_and(codes, vb_splat(7));
+    const vint is_negative = vb_greater(codes, vb_splat(7));
+    const vint is_last = vb_greater(size, vb_splat(6));
+    const vint minus_extra = vi_and(vb_sub(vb_splat(4), size), vb_greater(size, vb_splat(4)));
+    const vint value = vb_sub(vb_sub(size, minus_extra), vi_and(is_last, vb_splat(-2)));
+
+    return vb_sub(vi_xor(value, is_negative), is_negative);
+}
+
+/* fp4_grid_integers by arithmetic. Two grids of nibbles are always E2M1 and INT4. */
+FP4_INLINE vint compute_integers(vint codes, fp4_grid grid, vint on_second, scale_kind kind)
+{
+    const vint int4 = vb_sub(vi_xor(codes, vb_splat(8)), vb_splat(8));
+
+    if (kind == SCALES_FLAGGED)
+        return vi_select(on_second, int4, e2m1_integers(codes));
+    return grid == FP4_GRID_INT4 ? int4 : e2m1_integers(codes);
+}
+
 /* For the low or the high nibble of each byte. `on_second` masks bytes. */
 FP4_INLINE vint look_up_nibbles(vint codes, size_t nibble, nibble_tables tables, vint on_second,
                                 scale_kind kind)
 {
     const vint index = nibble ? vb_high_nibbles(codes) : vi_and(codes, vb_splat(0xF));
-    const vint first = vb_look_up(tables.of_grid[0], index);
 
+    if (SLOW_LOOK_UP)
+        return vb_sub(compute_integers(index, tables.grid, on_second, kind),
+                      vb_splat((int8_t)-tables.offset));
+
+    const vint first = vb_look_up(tables.of_grid[0], index);
     return kind == SCALES_FLAGGED
                ? vi_select(on_second, vb_look_up(tables.of_grid[1], index), first)
                : first;

@@ -31,7 +31,8 @@ FP4_INLINE vfloat rebiased(vint fields, vint rebias, bool are_normal)
     const vfloat minus_least_normal =
         vf_from_bits(vi_add(rebias, vi_splat(FLOAT_EXPONENT(1) | FP4_F32_SIGN)));
 
-    return are_normal ? normal : vf_min(normal, vf_fma(normal, vf_splat(2), minus_least_normal));
+    return are_normal ? normal
+                      : vf_min(normal, vf_mul_add(normal, vf_splat(2), minus_least_normal));
 }
 
 FP4_INLINE vfloat e8m0_value(vint fields)

@@ -35,7 +35,13 @@
 #define SIMD_KERNELS(X)
 #endif
 
-#define KERNELS(X) SIMD_KERNELS(X) ALL_KERNELS(X, scalar, SCALAR)
+#ifdef FP4_PORTABLE
+#define PORTABLE_KERNELS(X) ALL_KERNELS(X, portable, PORTABLE)
+#else
+#define PORTABLE_KERNELS(X)
+#endif
+
+#define KERNELS(X) SIMD_KERNELS(X) PORTABLE_KERNELS(X) ALL_KERNELS(X, scalar, SCALAR)
 
 #define DECLARE(isa, kernel, ...) fp4_gemm_kernel FP4_JOIN(isa, kernel);
 #define ROW(isa, kernel, backend, extension, arithmetic, packer)                                   \

@@ -15,6 +15,17 @@
 
 #include <stdbool.h>
 
+/*
+ * A header sets these to true if it has to emulate vf_fma() or vb_look_up(). Hot loops then avoid
+ * them where another way gives the same bits.
+ */
+#ifndef SLOW_FMA
+#define SLOW_FMA false
+#endif
+#ifndef SLOW_LOOK_UP
+#define SLOW_LOOK_UP false
+#endif
+
 FP4_INLINE vint vi_bits(vfloat a);
 FP4_INLINE vfloat vf_from_bits(vint a);
 FP4_INLINE vfloat vf_from_int(vint a);
@@ -138,6 +149,22 @@ FP4_INLINE vint vb_load_at_most_32(const void *src);
 FP4_INLINE vint vb_load_at_most_32(const void *src)
 {
     return vi_load(src);
+}
+#endif
+
+/* c + a * b in the fastest way, rounded once or twice. It is for exact products and estimates. */
+FP4_INLINE vfloat vf_mul_add(vfloat a, vfloat b, vfloat c)
+{
+    return SLOW_FMA ? vf_add(vf_mul(a, b), c) : vf_fma(a, b, c);
+}
+
+/* vf_fma() for a hot loop, which may know that the unrounded result fits a double. */
+FP4_INLINE vfloat vf_fma_in_loop(vfloat a, vfloat b, vfloat c, bool fits_double);
+#if !SLOW_FMA
+FP4_INLINE vfloat vf_fma_in_loop(vfloat a, vfloat b, vfloat c, bool fits_double)
+{
+    (void)fits_double;
+    return vf_fma(a, b, c);
 }
 #endif
 

@@ -10,7 +10,8 @@
 #include "base/compiler.h"
 
 /* Without inlining, memcpy's included, the kernels are up to a hundred times slower. */
-#if (defined(FP4_X86_64) || defined(FP4_AARCH64)) && !defined(FP4_NO_OPTIMIZE)
+#if (defined(FP4_X86_64) || defined(FP4_AARCH64) || defined(FP4_PORTABLE)) &&                      \
+    !defined(FP4_NO_OPTIMIZE)
 #ifdef FP4_INLINING_IS_OFF
 #error "libfp4 needs the optimiser: use -O2 without -fno-inline, or define FP4_NO_OPTIMIZE"
 #endif
