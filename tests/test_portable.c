@@ -5,7 +5,7 @@
 #include "support/harness.h"
 #include "support/random.h"
 
-#ifdef TEST_WITH_SIMD
+#if defined(TEST_WITH_SIMD) && defined(__GNUC__)
 #include "base/architecture.h"
 #endif
 

@@ -88,12 +88,16 @@ FP4_INLINE vint vi_from_float(vfloat a)
 #ifdef __SSE2__
     return (vint)_mm_cvtps_epi32(a);
 #else
-    /* Adding 2^23 rounds away a fraction, and larger floats have none. */
-    const vint has_fraction = vf_abs(a) < 0x1p23F;
-    const vfloat bias = (vfloat)(((vint)vf_splat(0x1p23F) | ((vint)a & INT32_MIN)) & has_fraction);
+    /*
+     * A cast would truncate, and QEMU 7 aborts on the RISC-V instruction for it. So the adder
+     * rounds, first to a multiple of 2^16 and then the rest, and leaves each in a sum's low bits.
+     */
+    const vfloat high = a + 0x1.8p39F;
+    const vfloat low = a - (high - 0x1.8p39F) + 0x1.8p23F;
+    const vint whole =
+        vi_add(vi_left((vint)high, 16), vi_sub((vint)low, (vint)vf_splat(0x1.8p23F)));
 
-    return __builtin_convertvector(
-        vf_select(vf_abs(a) < 0x1p31F, (a + bias) - bias, vf_splat(-0x1p31F)), vint);
+    return vi_select(vf_abs(a) < 0x1p31F, whole, vi_splat(FP4_F32_SIGN));
 #endif
 }
 
