@@ -20,8 +20,9 @@
 
 typedef struct fp4_seal {
     const struct fp4_seal *self;
-    const fp4_activations *handle; /* NULL unless the caller was given one */
-    size_t bytes;                  /* that it covers, from its own start */
+    size_t bytes; /* that it covers, from its own start */
+    /* NULL unless the caller was given one. It is set last, so it must lie past the checkpoint. */
+    const fp4_activations *handle;
     uint64_t checksum;
     /* Only fp4_issue_handle() touches these, so the count goes on across other calls. */
     uint64_t generation;
