@@ -20,7 +20,7 @@ typedef enum fp4_backend {
     FP4_BACKEND_AVX2_BASE = 5,
     FP4_BACKEND_AVX512_BASE = 6,
     FP4_BACKEND_NEON_BASE = 7,
-    /* Vectors that gcc or clang map to any little-endian CPU: SSE2, RISC-V, WebAssembly. */
+    /* Vectors that gcc or clang map to other CPUs: SSE2, RISC-V with V, WebAssembly SIMD. */
     FP4_BACKEND_PORTABLE = 8
 } fp4_backend;
 

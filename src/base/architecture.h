@@ -17,15 +17,15 @@
 #endif
 
 /*
- * The portable backend needs the vector extensions of gcc 10 or clang 12. The kernels read a lane's
- * bytes in little-endian order. On 32-bit Arm, clang would give floats to NEON, which flushes
- * subnormals.
+ * The portable backend needs the vector extensions of gcc 10 or clang 12, and a vector unit:
+ * without one it takes minutes to compile. That of 32-bit Arm will not do, as it flushes
+ * subnormals. The kernels read a lane's bytes in little-endian order.
  */
 #if !defined(FP4_NO_SIMD) && defined(__GNUC__) &&                                                  \
     (__GNUC__ >= 10 || (defined(__clang__) && __clang_major__ >= 12)) &&                           \
     __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ &&                                                   \
-    !(defined(__clang__) && defined(__arm__) &&                                                    \
-      (defined(__ARM_NEON) || defined(__ARM_FEATURE_MVE)))
+    (defined(__SSE2__) || defined(FP4_AARCH64) || defined(__riscv_v) ||                            \
+     defined(__wasm_simd128__) || defined(__VSX__) || defined(__loongarch_sx))
 #define FP4_PORTABLE
 #endif
 

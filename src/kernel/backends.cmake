@@ -27,7 +27,7 @@ if(NOT FP4_SIMD OR NOT FP4_TARGET_HAS_SIMD)
     target_compile_definitions(fp4 PRIVATE FP4_NO_SIMD)
     if(FP4_SIMD)
         fp4_report_missing("the SIMD backends"
-                           "gcc 10 or clang 12 (not clang-cl), building for a little-endian CPU")
+                           "gcc 10 or clang 12 (not clang-cl), and a little-endian vector unit")
     endif()
     return()
 endif()

@@ -24,7 +24,7 @@ struct CMUnitTest {
 #define assert_non_null(pointer)        assert_true((pointer) != NULL)
 #define assert_int_equal(a, b)          assert_true((unsigned long long)(a) == (unsigned long long)(b))
 #define assert_ptr_equal(a, b)          assert_true((const void *)(a) == (const void *)(b))
-#define assert_string_equal(a, b)       assert_true(strcmp(a, b) == 0)
+#define assert_string_equal(a, b)       check_strings(a, b, __FILE__, __LINE__)
 #define assert_memory_equal(a, b, size) assert_true(memcmp(a, b, size) == 0)
 
 /* Only for the body of a test itself. */
@@ -36,6 +36,14 @@ struct CMUnitTest {
 
 #define cmocka_run_group_tests(tests, setup, teardown)                                             \
     run_tests(tests, sizeof(tests) / sizeof *(tests))
+
+static inline void check_strings(const char *a, const char *b, const char *file, int line)
+{
+    if (strcmp(a, b) == 0)
+        return;
+    printf("%s:%d: \"%s\" is not \"%s\"\n", file, line, a, b);
+    exit(1);
+}
 
 static inline int run_tests(const struct CMUnitTest *tests, size_t count)
 {
