@@ -7,8 +7,9 @@
 #include "support/buffers.h"
 #include "support/random.h"
 
-/* MinGW's own is not fused. Elsewhere, the C library's checks this stand-in. */
-#ifdef __MINGW32__
+/* MinGW's own is not fused, and WASI's can round twice. Elsewhere, the C library's checks this
+ * stand-in. */
+#if defined(__MINGW32__) || defined(__wasi__)
 #include "base/fma.h"
 #define fmaf fp4_fma
 #endif

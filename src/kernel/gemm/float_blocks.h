@@ -45,7 +45,7 @@ FP4_INLINE void nibbles_to_floats(vfloat values[8], vint word, float_tables tabl
     /* Interleaving spreads eight bytes over four lanes, so rows first give two to either half. */
     static const uint8_t by_pairs[16] = {0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15};
 
-    if (SLOW_LOOK_UP) { /* by way of integers, for which a table need only name its grid */
+    if (SLOW_LOOK_UP) { /* the top table holds integers instead */
         bytes_to_floats(values, look_up_nibbles(word, 0, tables.top, on_second, kind),
                         look_up_nibbles(word, 1, tables.top, on_second, kind));
         return;
@@ -139,7 +139,9 @@ FP4_INLINE void multiply_float_blocks(fp4_sums *sums, const fp4_panel *weights, 
                                       scale_kind kind)
 {
     const fp4_format_row *format = weights->format;
-    const float_tables tables = {tables_for(format, top_bytes), tables_for(format, next_bytes)};
+    const float_tables tables = {
+        tables_for(format, SLOW_LOOK_UP ? (const void *)fp4_grid_integers : top_bytes),
+        tables_for(format, next_bytes)};
 
     for (span_walk walk = first_span(weights, x); walk.panel.cols > 0; next_span(&walk)) {
         const size_t cols = strips_of(&walk, 0).halves * FP4_HALF_STEP;

@@ -16,7 +16,7 @@ FP4_INLINE size_t packed_bits(scale_kind kind)
 /* A byte for each nibble, on the first grid and on the second. */
 typedef struct nibble_tables {
     vint of_grid[2];
-    /* A SLOW_LOOK_UP ignores those, and computes the grid's integers plus the offset. */
+    /* A SLOW_LOOK_UP takes only tables of integers, and computes their entries from these. */
     fp4_grid grid;
     int8_t offset;
 } nibble_tables;
@@ -81,7 +81,7 @@ FP4_INLINE vint e2m1_integers(vint codes)
     return vb_sub(vi_xor(value, is_negative), is_negative);
 }
 
-/* fp4_grid_integers by arithmetic. Two grids of nibbles are always E2M1 and INT4. */
+/* fp4_grid_integers by arithmetic. Two 4-bit grids are always E2M1 and INT4. */
 FP4_INLINE vint compute_integers(vint codes, fp4_grid grid, vint on_second, scale_kind kind)
 {
     const vint int4 = vb_sub(vi_xor(codes, vb_splat(8)), vb_splat(8));
@@ -97,7 +97,7 @@ FP4_INLINE vint look_up_nibbles(vint codes, size_t nibble, nibble_tables tables,
 {
     const vint index = nibble ? vb_high_nibbles(codes) : vi_and(codes, vb_splat(0xF));
 
-    if (SLOW_LOOK_UP)
+    if (SLOW_LOOK_UP && (tables.grid == FP4_GRID_E2M1 || tables.grid == FP4_GRID_INT4))
         return vb_sub(compute_integers(index, tables.grid, on_second, kind),
                       vb_splat((int8_t)-tables.offset));
 

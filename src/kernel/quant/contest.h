@@ -122,7 +122,7 @@ FP4_INLINE vfloat estimate_error(const uint8_t *src, size_t first, const float f
         const vfloat y = vf_mul(load_magnitudes(src, first * block_size(v) + i, v), factor);
         const vfloat distance =
             vf_sub(y, second ? round_to_integer(y).value : nearest_value(y, &grid));
-        sum = i == 0 ? vf_mul(distance, distance) : vf_fma(distance, distance, sum);
+        sum = i == 0 ? vf_mul(distance, distance) : vf_mul_add(distance, distance, sum);
     }
     return sum;
 }
@@ -137,7 +137,7 @@ FP4_INLINE vfloat estimate_lead(const contest *both, const uint8_t *src, variant
         const vfloat first = estimate_error(src, i, both->first_factors, false, v);
         const vfloat rival = estimate_error(src, i, both->rival_factors, has_second_grid(v), v);
         leads[i / blocks_at_once(v)] =
-            vi_bits(vf_fnma(rival, spread(both->rival_weights, i, v), first));
+            vi_bits(vf_mul_sub(rival, spread(both->rival_weights, i, v), first));
     }
 #ifdef WIDE_VECTORS
     if (blocks_at_once(v) == 2)

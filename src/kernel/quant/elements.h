@@ -47,9 +47,9 @@ FP4_INLINE vint round_on_either_grid(vfloat y, uint32_t scale_byte, bool may_sat
 /*
  * -y for the index-th vector of a group.
  *
- * A routine group is not divided. With its correction a factor has 48 bits, and the product is so
- * near the quotient that both round to the same side of every tie in E2M1: tests/test_quotients.c
- * tries each divisor there is.
+ * With a fast FMA, a routine group is not divided. With its correction a factor has 48 bits, and
+ * the product is so near the quotient that both round to the same side of every tie in E2M1:
+ * tests/test_quotients.c tries each divisor there is.
  */
 FP4_INLINE vfloat scale_vector(group in, size_t index, variant v)
 {
@@ -59,7 +59,7 @@ FP4_INLINE vfloat scale_vector(group in, size_t index, variant v)
 
     if (v.method != FP4_METHOD_DIVISION)
         return vf_mul(x, factor);
-    if (in.is_routine)
+    if (in.is_routine && !SLOW_FMA)
         return vf_fma(x, factor, vf_mul(x, vf_splat(in.scales->corrections[block])));
     return vf_div(x, vf_splat(in.scales->divisors[block]));
 }

@@ -20,7 +20,7 @@ FP4_INLINE void butterflies_within(vfloat *v, size_t count, size_t apart)
         signs[lane] = lane & apart ? -1.0F : 1.0F;
     FP4_UNROLL
     for (size_t i = 0; i < count; i++)
-        v[i] = vf_fma(v[i], vf_load(signs), vf_swap(v[i], apart));
+        v[i] = vf_mul_add(v[i], vf_load(signs), vf_swap(v[i], apart));
 }
 
 FP4_INLINE void butterflies_between(vfloat *v, size_t count, size_t apart)

@@ -124,6 +124,17 @@ static const float nibble_anchors[][4] = {
 /* The code of round_to_grid() in three instructions instead of six. */
 FP4_INLINE vint round_to_nibble(vfloat size, fp4_grid grid)
 {
+    if (SLOW_FMA) { /* two comparisons pick the anchor instead */
+        const float *anchors = nibble_anchors[grid];
+        const vint to_second = vi_and(vf_less(vf_splat(2), size),
+                                      vi_splat(fp4_to_bits(anchors[1]) - fp4_to_bits(anchors[0])));
+        const vint to_third = vi_and(vf_less(vf_splat(4), size),
+                                     vi_splat(fp4_to_bits(anchors[2]) - fp4_to_bits(anchors[1])));
+        const vint anchor = vi_add(vi_add(vi_bits(vf_splat(anchors[0])), to_second), to_third);
+
+        return vi_bits(vf_sub(vf_from_bits(anchor), size));
+    }
+
     const vint index = vi_bits(vf_fma(size, vf_splat(0.45F), vf_splat(0x1p23F - 0.5F)));
 
     return vi_bits(vf_sub(vf_look_up_4(nibble_anchors[grid], index), size));
@@ -141,7 +152,7 @@ FP4_INLINE vfloat nearest_value(vfloat size, const grid_lanes *grid)
         vi_left(vi_add(grid->dropped_bits, vi_splat(FP4_F32_BIAS)), FP4_F32_MANTISSA_BITS));
     const vfloat base = vf_max_positive(size, vf_mul(grid->least_normal, vf_splat(1.5F)));
 
-    return vf_fma(base, splitter, vf_fnma(base, splitter, size));
+    return vf_mul_add(base, splitter, vf_mul_sub(base, splitter, size));
 }
 
 #endif

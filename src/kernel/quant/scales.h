@@ -19,7 +19,8 @@ FP4_INLINE void fill_candidate(candidate *out, rounded scales, const rule_lanes 
         vi_store(out->bytes, scales.code);
         vf_store(out->factors, factor);
         vf_store(out->divisors, divisor);
-        vf_store(out->corrections, vf_div(vf_fnma(factor, divisor, vf_splat(1)), divisor));
+        if (!SLOW_FMA)
+            vf_store(out->corrections, vf_div(vf_fnma(factor, divisor, vf_splat(1)), divisor));
     } else {
         set_candidate(out, scales.code, inverse_units(scales.value, r));
     }

@@ -158,6 +158,12 @@ FP4_INLINE vfloat vf_mul_add(vfloat a, vfloat b, vfloat c)
     return SLOW_FMA ? vf_add(vf_mul(a, b), c) : vf_fma(a, b, c);
 }
 
+/* The same for c - a * b. */
+FP4_INLINE vfloat vf_mul_sub(vfloat a, vfloat b, vfloat c)
+{
+    return SLOW_FMA ? vf_sub(c, vf_mul(a, b)) : vf_fnma(a, b, c);
+}
+
 /* vf_fma() for a hot loop, which may know that the unrounded result fits a double. */
 FP4_INLINE vfloat vf_fma_in_loop(vfloat a, vfloat b, vfloat c, bool fits_double);
 #if !SLOW_FMA

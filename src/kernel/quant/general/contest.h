@@ -54,7 +54,7 @@ FP4_INLINE void estimate_errors(vfloat errors[2], const block_lanes *in, const v
                     vf_sub(y, has_two_grids && k ? round_to_integer(size).value
                                                  : nearest_value(size, &grids[k]));
 
-                errors[k] = vf_fma(distance, distance, errors[k]);
+                errors[k] = vf_mul_add(distance, distance, errors[k]);
             }
         }
     }
@@ -69,7 +69,8 @@ FP4_INLINE void estimate_errors(vfloat errors[2], const block_lanes *in, const v
  */
 FP4_INLINE vfloat estimate_tolerance(vfloat both_errors, vfloat top)
 {
-    return vf_fma(both_errors, vf_splat(0x1p-11F), vf_mul(vf_mul(top, top), vf_splat(0x1p-18F)));
+    return vf_mul_add(both_errors, vf_splat(0x1p-11F),
+                      vf_mul(vf_mul(top, top), vf_splat(0x1p-18F)));
 }
 
 /* The winners of a format with two grids, or of Four Over Six. */
