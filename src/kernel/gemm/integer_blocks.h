@@ -141,18 +141,20 @@ FP4_INLINE void multiply_row(float *sums, strips s, fp4_integer_span span, nibbl
 
         prefetch_panel_codes(s, 2 * step, 2, packed_bits(kind));
         FP4_UNROLL
-        for (size_t at = 0; at < 2 / form.block_halves * PANEL_STRIPS; at++) {
-            const size_t block = at / PANEL_STRIPS;
-            const size_t strip = at % PANEL_STRIPS;
-            block_dots dots = start_block(x, block, form);
+        for (size_t block = 0; block < 2 / form.block_halves; block++) {
+            UNROLL_STRIPS
+            for (size_t strip = 0; strip < PANEL_STRIPS; strip++) {
+                block_dots dots = start_block(x, block, form);
 
-            FP4_UNROLL
-            for (size_t i = block * HALF_FOURS; i < (block + form.block_halves) * HALF_FOURS; i++)
-                dots = continue_block(dots, decode_four(s, step, i, strip, tables, kind), *x.values,
-                                      i, form);
-            kept[strip] =
-                add_block(kept[strip], finish_block(dots, x, block, form),
-                          step_scale(s, step, block, strip, d, kind), x.scales[0][block], form);
+                FP4_UNROLL
+                for (size_t i = block * HALF_FOURS; i < (block + form.block_halves) * HALF_FOURS;
+                     i++)
+                    dots = continue_block(dots, decode_four(s, step, i, strip, tables, kind),
+                                          *x.values, i, form);
+                kept[strip] =
+                    add_block(kept[strip], finish_block(dots, x, block, form),
+                              step_scale(s, step, block, strip, d, kind), x.scales[0][block], form);
+            }
         }
     }
     FP4_UNROLL

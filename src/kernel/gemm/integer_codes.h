@@ -8,6 +8,13 @@
 #define WORD_LINE  (FP4_PANEL_ROWS * FP4_UNIT_WORD)
 #define HALF_FOURS (FP4_HALF_STEP / 4) /* the vectors that hold a half step of a strip */
 
+/* For a GEMV's loop over strips. Computing the integers makes it too long to be worth unrolling. */
+#if SLOW_LOOK_UP
+#define UNROLL_STRIPS FP4_ROLLED
+#else
+#define UNROLL_STRIPS FP4_UNROLL
+#endif
+
 FP4_INLINE size_t packed_bits(scale_kind kind)
 {
     return kind == SCALES_F16 ? 8 : 4;

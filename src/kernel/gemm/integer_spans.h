@@ -237,7 +237,7 @@ FP4_INLINE void multiply_spans(fp4_sums *sums, const fp4_panel *weights, fp4_bat
     decoded_span decoded;
     span_bases bases;
     const tile_weights multiplied = {&decoded, &bases, .tables = dot_tables(weights->format)};
-    const tile_weights shifted = {&decoded, &bases, .tables = {{to_shift}}};
+    const tile_weights shifted = {&decoded, &bases, .tables.of_grid = {to_shift}};
 
     for (span_walk walk = first_span(weights, x); walk.panel.cols > 0; next_span(&walk)) {
         const uint8_t *codes = walk.panel.codes;

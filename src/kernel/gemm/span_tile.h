@@ -266,7 +266,7 @@ FP4_INLINE void span_gemv(float *sums, const tile_weights *w, fp4_integer_span x
     FP4_ROLLED
     for (size_t block = 0; block * block_size < w->packed.halves; block++) {
         prefetch_panel_codes(w->packed, block * block_size, block_size, 4);
-        FP4_UNROLL
+        UNROLL_STRIPS
         for (size_t at = 0; at < PANEL_STRIPS * block_size; at += halves) {
             const size_t strip = at / block_size;
             const size_t half = block * block_size + at % block_size;
