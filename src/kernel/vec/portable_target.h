@@ -82,7 +82,7 @@ FP4_INLINE vint even_halves(vint a, vint b)
 }
 
 /*
- * any_lane         whether a mask has a lane set
+ * any_lane         whether a mask, of lanes or of bytes, has any set
  * multiply_pairs   each lane's two products of signed halves, added up
  * saturate_words   two vectors into one of signed halves
  * saturate_halves  two vectors of those into one of signed bytes
@@ -92,7 +92,7 @@ FP4_INLINE vint even_halves(vint a, vint b)
 /* clang-format off */
 #if defined(__SSE2__)
 
-FP4_INLINE bool any_lane(vint mask)             { return _mm_movemask_ps((__m128)mask) != 0; }
+FP4_INLINE bool any_lane(vint mask)             { return _mm_movemask_epi8((__m128i)mask) != 0; }
 FP4_INLINE vint multiply_pairs(vint a, vint b)  { return (vint)_mm_madd_epi16((__m128i)a, (__m128i)b); }
 FP4_INLINE vint saturate_words(vint a, vint b)  { return (vint)_mm_packs_epi32((__m128i)a, (__m128i)b); }
 FP4_INLINE vint saturate_halves(vint a, vint b) { return (vint)_mm_packs_epi16((__m128i)a, (__m128i)b); }
