@@ -27,6 +27,8 @@ struct CMUnitTest {
 #define assert_string_equal(a, b)       check_strings(a, b, __FILE__, __LINE__)
 #define assert_memory_equal(a, b, size) assert_true(memcmp(a, b, size) == 0)
 
+#define print_message printf
+
 /* Only for the body of a test itself. */
 #define skip()                                                                                     \
     do {                                                                                           \
