@@ -242,7 +242,7 @@ TEST(measured_errors_are_the_same_bits_everywhere)
     rng r = {6};
 
     for (fp4_format format = fp4_format_next(0); format; format = fp4_format_next(format)) {
-        const input_kind kind = (input_kind)(format % INPUT_KIND_COUNT);
+        const input_kind kind = (input_kind)((int)format % INPUT_KIND_COUNT);
         const fp4_error_options options = {.backend = backend_under_test()};
         fp4_error_stats stats[2];
         fp4_tensor w;

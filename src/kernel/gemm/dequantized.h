@@ -164,6 +164,7 @@ void FP4_ISA_KERNEL(dequantized)(fp4_sums *sums, const fp4_panel *weights, fp4_b
     for (span_walk walk = first_span(weights, x); walk.panel.cols > 0; next_span(&walk)) {
         const size_t cols = fp4_min_size(walk.panel.cols, FP4_SPAN);
         const bool is_gemv = !SLOW_FMA && x.rows == 1 && cols == FP4_SPAN;
+        /* NOLINTNEXTLINE(clang-analyzer-deadcode.DeadStores): only a GEMV needs it */
         const float *row = x.integer_block ? converted : *fp4_floats_of(walk.x);
 
         prefetch_scales(&walk);

@@ -237,6 +237,7 @@ FP4_INLINE void multiply_spans(fp4_sums *sums, const fp4_panel *weights, fp4_bat
     decoded_span decoded;
     span_bases bases;
     const tile_weights multiplied = {&decoded, &bases, .tables = dot_tables(weights->format)};
+    /* NOLINTNEXTLINE(clang-analyzer-deadcode.DeadStores): only wide sums can shift */
     const tile_weights shifted = {&decoded, &bases, .tables.of_grid = {to_shift}};
 
     for (span_walk walk = first_span(weights, x); walk.panel.cols > 0; next_span(&walk)) {
