@@ -51,6 +51,8 @@ add_library(fp4
     format/validate.c
     format/view.c
     kernel/dispatch.c
+    kernel/attention/reference.c
+    kernel/attention/table.c
     kernel/quant/reference/arrays.c
     kernel/quant/reference/compare.c
     kernel/quant/reference/dequantize.c
@@ -89,6 +91,15 @@ add_library(fp4
     matmul/unpack.c
     matmul/weighted_sum.c
     matmul/weights.c
+    attention/append.c
+    attention/attend.c
+    attention/cache.c
+    attention/group.c
+    attention/inputs.c
+    attention/pages.c
+    attention/plan.c
+    attention/sequence.c
+    attention/tiles.c
     analysis/error.c
     advice/advice.c)
 add_library(fp4::fp4 ALIAS fp4)

@@ -26,6 +26,7 @@ set(simd_backends avx2 avx512 neon portable)
 set(product_backends scalar ${simd_backends} avx2-base avx512-base neon-base)
 
 add_library(test_support STATIC
+    support/attention.c
     support/buffers.c
     support/family.c
     support/harness.c
@@ -80,6 +81,9 @@ add_test_program(advice)
 add_test_program(arguments)
 add_test_program(detection LABELS multiplying ${simd_backends})
 add_test_program(accuracy BACKENDS scalar ${simd_backends})
+add_test_program(attention BACKENDS ${product_backends} LABELS multiplying)
+add_test_program(kv_cache)
+add_test_program(kv_arguments)
 add_test_program(close_contests BACKENDS ${simd_backends})
 add_test_program(family BACKENDS scalar ${simd_backends})
 add_test_program(hashes BACKENDS ${product_backends} LABELS multiplying)

@@ -78,10 +78,37 @@ static fp4_status use(fp4_tensor *w, fp4_scale_rule rule)
     return status ? status : multiply(w);
 }
 
+static fp4_status attend(void)
+{
+    static float heads[100][FP4_KV_MAX_HEAD_SIZE] = {{1}};
+    static float output[100][FP4_KV_MAX_HEAD_SIZE];
+    static float mask[100][100];
+    const fp4_kv_config config = {
+        .kv_heads = 1, .head_size = FP4_KV_MAX_HEAD_SIZE, .capacity = 100};
+    const fp4_kv_sequence sequence = {.count = 100, .mask = mask};
+    fp4_kv_cache *cache;
+    fp4_status status = fp4_kv_create(&cache, &config);
+
+    if (!status)
+        status = fp4_kv_append(cache, &sequence, 1, heads, heads, NULL);
+    if (!status)
+        status = fp4_kv_read(output[0], NULL, cache, &sequence);
+    if (!status)
+        status = fp4_kv_truncate(cache, &sequence, 1);
+    if (!status)
+        status =
+            fp4_append_and_attend(output, heads, heads, heads, 1, cache,
+                                  &(fp4_kv_sequence){.position = 1, .count = 99, .mask = mask}, 1,
+                                  &(fp4_attention_options){.backend = backend_under_test()});
+    fp4_kv_free(cache);
+    return status;
+}
+
 static void *use_every_way(void *result)
 {
     fp4_status *status = result;
 
+    *status = attend();
     for (size_t i = 0; i < family_way_count() && !*status; i++) {
         fp4_tensor w;
 

@@ -49,8 +49,8 @@ typedef void fp4_task(void *job, size_t index);
  *         task(job, index);
  *
  * in any order and on any threads, and return once all have finished. Tasks never wait for each
- * other. One call may invoke `run` twice, or not at all if the work is small. With `run` NULL,
- * everything happens on the calling thread.
+ * other. One call may invoke `run` a few times, or not at all if the work is small. With `run`
+ * NULL, everything happens on the calling thread.
  */
 typedef struct fp4_parallel_for {
     void (*run)(void *pool, fp4_task *task, void *job, size_t count);

@@ -3,7 +3,7 @@
  *
  * These hold for every function:
  *  - It keeps no state and starts no thread, so any number of threads may call at once.
- *  - It does not allocate, unless it has a _free() counterpart or is a product with no workspace.
+ *  - It does not allocate, unless it has a _free() counterpart or is given no workspace.
  *  - Outputs come first, unless optional, and options last. NULL or zeroed ones mean the defaults.
  *  - Strides count bytes, and 0 means dense rows. Inputs and outputs must not overlap.
  *  - Memory passed as void * or uint8_t * needs no alignment.
@@ -16,8 +16,10 @@
 
 #include <fp4/advice.h>
 #include <fp4/analysis.h>
+#include <fp4/attention.h>
 #include <fp4/codec.h>
 #include <fp4/execution.h>
+#include <fp4/kv_cache.h>
 #include <fp4/matmul.h>
 #include <fp4/quantize.h>
 #include <fp4/repack.h>

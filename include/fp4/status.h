@@ -61,7 +61,19 @@ typedef enum fp4_status {
     FP4_ERROR_BAD_GLU = 47,
     FP4_ERROR_SUM_NEEDS_F32 = 48,
     FP4_ERROR_GLU_SEAM = 49,
-    FP4_ERROR_NO_TENSORS = 50
+    FP4_ERROR_NO_TENSORS = 50,
+    /* Only the KV cache and attention return these. */
+    FP4_ERROR_BAD_KV_CONFIG = 51,
+    FP4_ERROR_KV_FULL = 52,
+    FP4_ERROR_KV_SEQUENCE = 53,
+    FP4_ERROR_KV_POSITION = 54,
+    FP4_ERROR_KV_BLOCK_TABLE = 55,
+    FP4_ERROR_KV_PAGE_CONTENTS = 56,
+    FP4_ERROR_KV_REWIND = 57,
+    FP4_ERROR_KV_MISMATCH = 58,
+    FP4_ERROR_BAD_HEADS = 59,
+    FP4_ERROR_BAD_SCORE_OPTIONS = 60,
+    FP4_ERROR_TOO_LARGE = 61
 } fp4_status;
 
 /* One line of English with no final period, in static storage. Never NULL. */

@@ -14,6 +14,16 @@ static inline size_t fp4_min_size(size_t a, size_t b)
     return a < b ? a : b;
 }
 
+static inline size_t fp4_max_size(size_t a, size_t b)
+{
+    return a > b ? a : b;
+}
+
+static inline size_t fp4_subtract_or_zero(size_t a, size_t b)
+{
+    return a > b ? a - b : 0;
+}
+
 static inline size_t fp4_divide_up(size_t dividend, size_t divisor)
 {
     return dividend / divisor + (dividend % divisor != 0);
@@ -40,6 +50,17 @@ static inline fp4_status fp4_add_sizes(size_t *sum, size_t a, size_t b)
         return FP4_ERROR_SIZE_OVERFLOW;
     *sum = a + b;
     return FP4_OK;
+}
+
+/* Adds room for an array to the end of a layout, in whole cache lines. */
+static inline fp4_status fp4_reserve_lines(size_t *end, size_t count, size_t item_bytes)
+{
+    size_t bytes;
+
+    if (fp4_multiply_sizes(&bytes, count, item_bytes) != FP4_OK ||
+        fp4_multiply_sizes(&bytes, fp4_divide_up(bytes, FP4_CACHE_LINE), FP4_CACHE_LINE) != FP4_OK)
+        return FP4_ERROR_SIZE_OVERFLOW;
+    return fp4_add_sizes(end, *end, bytes);
 }
 
 /* The first cache line that starts at `memory` or after. */

@@ -119,6 +119,37 @@ const char *fp4_status_message(fp4_status status)
         return "there are no tensors to pack";
     case FP4_ERROR_SUM_NEEDS_F32:
         return "a weighted sum of experts is gathered in y, so y_dtype must be FP4_F32";
+    case FP4_ERROR_BAD_KV_CONFIG:
+        return "a KV cache needs heads, a capacity, head sizes of 1 to 256, known types, and pages "
+               "that are a multiple of 32 tokens and no larger than the capacity";
+    case FP4_ERROR_KV_FULL:
+        return "the KV cache is full: the tokens go beyond its capacity, or beyond the sequence's "
+               "block table";
+    case FP4_ERROR_KV_SEQUENCE:
+        return "a sequence's index is not below the KV cache's number of sequences, or is appended "
+               "to twice in one call";
+    case FP4_ERROR_KV_POSITION:
+        return "a position does not fit the sequence: appending starts at its length, adopting "
+               "ends at a whole tile, and all else stays within its length";
+    case FP4_ERROR_KV_BLOCK_TABLE:
+        return "a block table names a page that the KV cache lacks, or names a page twice where it "
+               "is to be written, or was given for a cache without pages";
+    case FP4_ERROR_KV_PAGE_CONTENTS:
+        return "a page that is needed has been given up, or does not hold the tokens that its "
+               "place in the block table calls for";
+    case FP4_ERROR_KV_REWIND:
+        return "the queries start too far before the sequence's end: append and attend in one "
+               "call, with fp4_append_and_attend(), or raise the cache's rewind_tokens";
+    case FP4_ERROR_KV_MISMATCH:
+        return "the two KV caches differ in their heads, sizes, types, exact_tokens or "
+               "rewind_tokens";
+    case FP4_ERROR_BAD_HEADS:
+        return "the number of query heads is not a positive multiple of the KV cache's heads";
+    case FP4_ERROR_BAD_SCORE_OPTIONS:
+        return "attention needs a scale of 0 to 2^16, and a soft cap that is 0 or between 2^-16 "
+               "and 2^16";
+    case FP4_ERROR_TOO_LARGE:
+        return "the input holds a value of 2^40 or more, which could overflow attention's scores";
     }
     return "unknown status";
 }

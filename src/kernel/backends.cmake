@@ -3,11 +3,12 @@
 include(CheckCSourceCompiles)
 
 set(kernels_beyond_avx2 kernel/isa/avx2_vnni.c kernel/isa/avx512.c kernel/isa/avx512_gemm.c
-                        kernel/isa/avx512_vnni.c)
-target_sources(fp4 PRIVATE kernel/isa/avx2.c kernel/isa/avx2_gemm.c ${kernels_beyond_avx2}
-                           kernel/isa/neon.c kernel/isa/neon_gemm.c
-                           kernel/isa/neon_dotprod.c kernel/isa/neon_i8mm.c
-                           kernel/isa/portable.c kernel/isa/portable_gemm.c)
+                        kernel/isa/avx512_attention.c kernel/isa/avx512_vnni.c)
+target_sources(fp4 PRIVATE
+    kernel/isa/avx2.c kernel/isa/avx2_gemm.c kernel/isa/avx2_attention.c ${kernels_beyond_avx2}
+    kernel/isa/neon.c kernel/isa/neon_gemm.c kernel/isa/neon_attention.c
+    kernel/isa/neon_dotprod.c kernel/isa/neon_i8mm.c
+    kernel/isa/portable.c kernel/isa/portable_gemm.c kernel/isa/portable_attention.c)
 
 # Asks the compiler, since CMAKE_SYSTEM_PROCESSOR knows nothing of -m32 or -arch.
 function(fp4_check_target result condition)

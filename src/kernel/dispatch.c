@@ -46,6 +46,16 @@ fp4_backend fp4_backend_family(fp4_backend available)
     return find_family(available)->backend;
 }
 
+bool fp4_backend_may_run(fp4_backend available, fp4_backend owner, fp4_cpu_feature extension)
+{
+    const fp4_backend family = fp4_backend_family(available);
+
+    if (extension == FP4_CPU_BASELINE)
+        return owner == family || owner == FP4_BACKEND_SCALAR;
+    return owner == family && (available == family || available == FP4_BACKEND_AUTO) &&
+           fp4_cpu_has(extension);
+}
+
 fp4_backend fp4_backend_default(void)
 {
     return find_family(FP4_BACKEND_AUTO)->backend;

@@ -143,4 +143,7 @@ fp4_status fp4_select_kernels(const fp4_kernels **kernels, fp4_backend backend);
 /* The backend whose kernels an available one runs: without _BASE, and never FP4_BACKEND_AUTO. */
 fp4_backend fp4_backend_family(fp4_backend available);
 
+/* Whether a backend may use a kernel of `owner` that needs this extension, on this CPU. */
+bool fp4_backend_may_run(fp4_backend available, fp4_backend owner, fp4_cpu_feature extension);
+
 #endif

@@ -14,7 +14,7 @@ fp4_status fp4_check_rotation(fp4_rotation rotation, size_t cols)
                : FP4_ERROR_BAD_ROTATION;
 }
 
-static void fill_hadamard(fp4_hadamard *hadamard, fp4_rotation rotation)
+void fp4_fill_hadamard(fp4_hadamard *hadamard, fp4_rotation rotation)
 {
     /* 1 / sqrt(points), as bits: no floating-point mode has been set yet. */
     uint32_t norm =
@@ -41,7 +41,7 @@ fp4_status fp4_source_init(fp4_source *src, const void *values, fp4_dtype dtype,
     src->parallel_for = options->parallel_for;
     FP4_TRY(fp4_float_layout_init(&src->layout, values, dtype, rows, cols, options->stride));
     FP4_TRY(fp4_check_rotation(options->rotation, cols));
-    fill_hadamard(&src->hadamard, options->rotation);
+    fp4_fill_hadamard(&src->hadamard, options->rotation);
     return fp4_select_kernels(&src->kernels, options->backend);
 }
 

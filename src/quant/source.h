@@ -23,6 +23,7 @@ fp4_status fp4_source_init(fp4_source *src, const void *values, fp4_dtype dtype,
                            size_t cols, const fp4_quantize_options *options);
 
 fp4_status fp4_check_rotation(fp4_rotation rotation, size_t cols);
+void fp4_fill_hadamard(fp4_hadamard *hadamard, fp4_rotation rotation);
 
 /* Before any rotation. */
 static inline const uint8_t *fp4_source_at(const fp4_source *src, size_t row, size_t col)

@@ -10,6 +10,7 @@
 
 #include "base/cpu.h"
 #include "kernel/gemm/panel.h"
+#include "kernel/isa.h"
 
 /* An order of operations, which fixes the bits. reference.c defines each. */
 typedef enum fp4_arithmetic {
@@ -107,10 +108,5 @@ extern const fp4_gemm_stages fp4_avx2_stages;
 extern const fp4_gemm_stages fp4_avx512_stages;
 extern const fp4_gemm_stages fp4_neon_stages;
 extern const fp4_gemm_stages fp4_portable_stages;
-
-/* A file in kernel/isa/ defines GEMM_ISA, and the kernels that it includes are named after that. */
-#define FP4_JOIN(isa, kernel)        fp4_##isa##_##kernel
-#define FP4_KERNEL_NAME(isa, kernel) FP4_JOIN(isa, kernel)
-#define FP4_ISA_KERNEL(kernel)       FP4_KERNEL_NAME(GEMM_ISA, kernel)
 
 #endif

@@ -1,5 +1,5 @@
 /*
- * All of a backend's SIMD GEMM, written once. Its file in kernel/isa/ defines GEMM_ISA and what
+ * All of a backend's SIMD GEMM, written once. Its file in kernel/isa/ defines KERNEL_ISA and what
  * vec/primitives.h and vec/dot.h declare, and includes this. An extension for dot products includes
  * only the two integer micro-kernels.
  */

@@ -55,12 +55,7 @@ const fp4_microkernel fp4_microkernels[] = {KERNELS(ROW) {0}};
 
 bool fp4_microkernel_runs(const fp4_microkernel *kernel, fp4_backend backend)
 {
-    const fp4_backend family = fp4_backend_family(backend);
-
-    if (kernel->extension == FP4_CPU_BASELINE)
-        return kernel->backend == family || kernel->backend == FP4_BACKEND_SCALAR;
-    return kernel->backend == family && (backend == family || backend == FP4_BACKEND_AUTO) &&
-           fp4_cpu_has(kernel->extension);
+    return fp4_backend_may_run(backend, kernel->backend, kernel->extension);
 }
 
 const fp4_microkernel *fp4_find_microkernel(const fp4_packer *packer, fp4_arithmetic arithmetic,

@@ -6,7 +6,7 @@ FP4_BEGIN_TARGET(FP4_TARGET_AVX2)
 
 #include "kernel/vec/avx2.h"
 
-#define GEMM_ISA avx2
+#define KERNEL_ISA avx2
 #include "kernel/gemm/kernels.h"
 
 FP4_END_TARGET

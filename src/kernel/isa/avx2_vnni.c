@@ -7,7 +7,8 @@ FP4_BEGIN_TARGET(FP4_TARGET_AVX_VNNI)
 #define FP4_VNNI
 #include "kernel/vec/avx2.h"
 
-#define GEMM_ISA avx2_vnni
+#define KERNEL_ISA avx2_vnni
+#include "kernel/attention/products.h"
 #include "kernel/gemm/integer_blocks.h"
 #include "kernel/gemm/integer_spans.h"
 

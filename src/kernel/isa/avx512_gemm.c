@@ -6,7 +6,7 @@ FP4_BEGIN_TARGET(FP4_TARGET_AVX512)
 
 #include "kernel/vec/avx512.h"
 
-#define GEMM_ISA avx512
+#define KERNEL_ISA avx512
 #include "kernel/gemm/kernels.h"
 
 FP4_END_TARGET

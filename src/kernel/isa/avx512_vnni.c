@@ -7,7 +7,8 @@ FP4_BEGIN_TARGET(FP4_TARGET_AVX512_VNNI)
 #define FP4_VNNI
 #include "kernel/vec/avx512.h"
 
-#define GEMM_ISA avx512_vnni
+#define KERNEL_ISA avx512_vnni
+#include "kernel/attention/products.h"
 #include "kernel/gemm/integer_blocks.h"
 #include "kernel/gemm/integer_spans.h"
 

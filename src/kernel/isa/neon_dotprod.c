@@ -7,7 +7,8 @@ FP4_BEGIN_TARGET(FP4_TARGET_DOTPROD)
 
 #include "kernel/vec/neon_dot.h"
 
-#define GEMM_ISA neon_dotprod
+#define KERNEL_ISA neon_dotprod
+#include "kernel/attention/products.h"
 #include "kernel/gemm/integer_blocks.h"
 #include "kernel/gemm/integer_spans.h"
 

@@ -5,7 +5,7 @@
 
 #include "kernel/vec/neon_dot.h"
 
-#define GEMM_ISA neon
+#define KERNEL_ISA neon
 #include "kernel/gemm/kernels.h"
 
 #endif

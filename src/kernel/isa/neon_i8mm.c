@@ -8,7 +8,7 @@ FP4_BEGIN_TARGET(FP4_TARGET_I8MM)
 
 #include "kernel/vec/neon_dot.h"
 
-#define GEMM_ISA neon_i8mm
+#define KERNEL_ISA neon_i8mm
 #include "kernel/gemm/integer_blocks.h"
 #include "kernel/gemm/integer_spans.h"
 

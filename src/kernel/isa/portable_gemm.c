@@ -5,7 +5,7 @@
 
 #include "kernel/vec/portable_dot.h"
 
-#define GEMM_ISA portable
+#define KERNEL_ISA portable
 #include "kernel/gemm/kernels.h"
 
 #endif

@@ -24,6 +24,8 @@ typedef enum dot_form {
 FP4_INLINE dot_form form_of_dots(void);
 FP4_INLINE vdot dot_start(vint sums); /* only ever from 0, under DOT_SIGNED */
 FP4_INLINE vdot dot_add(vdot dot, vint weights, vint activations); /* up to a step of them */
+/* For weights that are signed whatever the form, unless that is DOT_OFFSET. No byte is -128. */
+FP4_INLINE vdot dot_add_signed(vdot dot, vint weights, vint activations);
 FP4_INLINE vdot dot_join(vdot a, vdot b);
 FP4_INLINE vint dot_total(vdot dot);
 

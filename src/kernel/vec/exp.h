@@ -5,7 +5,8 @@
 #include "base/exp.h"
 #include "kernel/vec/primitives.h"
 
-FP4_INLINE vfloat vf_exp(vfloat x)
+/* It gives anything outside FP4_EXP_LEAST and FP4_EXP_GREATEST. */
+FP4_INLINE vfloat vf_exp_in_range(vfloat x)
 {
     const vfloat biased = vf_fma(x, vf_splat(FP4_LOG2_E), vf_splat(FP4_INTEGER_BIAS));
     const vfloat twos = vf_sub(biased, vf_splat(FP4_INTEGER_BIAS));
@@ -16,8 +17,13 @@ FP4_INLINE vfloat vf_exp(vfloat x)
     FP4_UNROLL
     for (size_t i = 1; i < FP4_COUNT_OF(fp4_exp_terms); i++)
         value = vf_fma(value, rest, vf_splat(fp4_exp_terms[i]));
+    return vf_from_bits(vi_add(vi_bits(value), vi_left(vi_bits(biased), FP4_F32_MANTISSA_BITS)));
+}
 
-    const vint bits = vi_add(vi_bits(value), vi_left(vi_bits(biased), FP4_F32_MANTISSA_BITS));
+FP4_INLINE vfloat vf_exp(vfloat x)
+{
+    const vint bits = vi_bits(vf_exp_in_range(x));
+
     return vf_from_bits(vi_select(vf_less(vf_splat(FP4_EXP_GREATEST), x), vi_splat(FP4_F32_INF),
                                   vi_and_not(bits, vf_less(x, vf_splat(FP4_EXP_LEAST)))));
 }

@@ -40,6 +40,7 @@ FP4_INLINE vfloat vf_div(vfloat a, vfloat b)          { return vdivq_f32(a, b); 
 FP4_INLINE vfloat vf_fma(vfloat a, vfloat b, vfloat c){ return vfmaq_f32(c, a, b); }
 FP4_INLINE vfloat vf_fnma(vfloat a, vfloat b, vfloat c){ return vfmsq_f32(c, a, b); }
 FP4_INLINE vfloat vf_min(vfloat a, vfloat b)          { return vminq_f32(a, b); }
+FP4_INLINE vfloat vf_max(vfloat a, vfloat b)          { return vmaxq_f32(a, b); }
 FP4_INLINE vint   vf_less(vfloat a, vfloat b)         { return of_unsigned(vcltq_f32(a, b)); }
 
 FP4_INLINE vint   vi_splat(uint32_t a)                { return of_unsigned(vdupq_n_u32(a)); }

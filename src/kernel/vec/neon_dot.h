@@ -37,6 +37,11 @@ FP4_INLINE vint dot_add_multiple(vint sum, vdot dot, vint multiplier)
     return vi_add(sum, vi_mul(dot_total(dot), multiplier));
 }
 
+FP4_INLINE vdot dot_add_signed(vdot dot, vint weights, vint activations)
+{
+    return dot_add(dot, weights, activations);
+}
+
 #ifdef FP4_DOTPROD
 
 /* clang-format off */

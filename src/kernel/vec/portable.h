@@ -25,6 +25,7 @@ FP4_INLINE vfloat vf_mul(vfloat a, vfloat b)          { return a * b; }
 FP4_INLINE vfloat vf_div(vfloat a, vfloat b)          { return a / b; }
 FP4_INLINE vfloat vf_fnma(vfloat a, vfloat b, vfloat c){ return vf_fma(-a, b, c); }
 FP4_INLINE vfloat vf_min(vfloat a, vfloat b)          { return vf_select(a < b, a, b); }
+FP4_INLINE vfloat vf_max(vfloat a, vfloat b)          { return vf_select(a > b, a, b); }
 FP4_INLINE vint   vf_less(vfloat a, vfloat b)         { return a < b; }
 
 FP4_INLINE vint   vi_splat(uint32_t a)                { return (vint)(vuint){a, a, a, a}; }

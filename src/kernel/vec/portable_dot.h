@@ -36,6 +36,13 @@ FP4_INLINE vdot dot_add(vdot dot, vint weights, vint activations)
     return add_products(dot, weights, even_activations(activations), odd_activations(activations));
 }
 
+FP4_INLINE vdot dot_add_signed(vdot dot, vint weights, vint activations)
+{
+    return dot_join(
+        dot, (vint)((vuhalf)even_activations(weights) * (vuhalf)even_activations(activations) +
+                    (vuhalf)odd_activations(weights) * (vuhalf)odd_activations(activations)));
+}
+
 /* All sixteen activations are widened, so that the calls for each four can share that work. */
 FP4_INLINE vdot dot_add_four(vdot dot, vint weights, const int8_t activations[16], size_t index)
 {

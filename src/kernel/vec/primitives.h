@@ -39,6 +39,7 @@ FP4_INLINE vfloat vf_div(vfloat a, vfloat b);
 FP4_INLINE vfloat vf_fma(vfloat a, vfloat b, vfloat c);  /* c + a * b, rounded once */
 FP4_INLINE vfloat vf_fnma(vfloat a, vfloat b, vfloat c); /* c - a * b, rounded once */
 FP4_INLINE vfloat vf_min(vfloat a, vfloat b);            /* anything, given NaN */
+FP4_INLINE vfloat vf_max(vfloat a, vfloat b);            /* likewise; either of two zeros */
 FP4_INLINE vint vf_less(vfloat a, vfloat b);             /* false, given NaN */
 
 FP4_INLINE vint vi_splat(uint32_t a);

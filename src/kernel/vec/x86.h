@@ -27,6 +27,7 @@ FP4_INLINE vint   vh_right_signed(vint a, uint32_t n) { return MM(sra_epi16)(a, 
 FP4_INLINE vint   vi_right_signed(vint a, uint32_t n) { return MM(sra_epi32)(a, _mm_cvtsi32_si128((int)n)); }
 FP4_INLINE vint   vi_from_float(vfloat a)             { return MM(cvtps_epi32)(a); }
 FP4_INLINE vfloat vf_min(vfloat a, vfloat b)          { return MM(min_ps)(a, b); }
+FP4_INLINE vfloat vf_max(vfloat a, vfloat b)          { return MM(max_ps)(a, b); }
 FP4_INLINE vint   vb_splat(int8_t a)                  { return MM(set1_epi8)(a); }
 FP4_INLINE vint   vb_sub(vint a, vint b)              { return MM(sub_epi8)(a, b); }
 FP4_INLINE vint   vb_max(vint a, vint b)              { return MM(max_epi8)(a, b); }

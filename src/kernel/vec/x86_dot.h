@@ -34,6 +34,15 @@ FP4_INLINE vint dot_add_multiple(vint sum, vdot dot, vint m) { return vi_in_orde
 FP4_INLINE vdot dot_start(vint sums)                  { return sums; }
 /* clang-format on */
 
+/* The weights' signs move over to the activations. */
+FP4_INLINE vdot dot_add_signed(vdot dot, vint weights, vint activations)
+{
+    const vint is_negative = vb_greater(vi_splat(0), weights);
+
+    return dot_add(dot, MM(abs_epi8)(weights),
+                   vb_sub(vi_xor(activations, is_negative), is_negative));
+}
+
 FP4_INLINE vdot dot_add_four(vdot dot, vint weights, const int8_t activations[16], size_t index)
 {
     return dot_add(dot, weights, vi_load_splat(activations + 4 * index));

@@ -1,0 +1,238 @@
+/*
+ * The attention kernels that are plain C: quantizing, and masks. Each backend compiles them for its
+ * own instructions. Their sums along a row are of integers, so vectorizing them changes no bit.
+ */
+#ifndef FP4_KERNEL_ATTENTION_PLAIN_H
+#define FP4_KERNEL_ATTENTION_PLAIN_H
+
+#include "base/exp.h"
+#include "kernel/attention/attention.h"
+#include "kernel/isa.h"
+
+/* A vector whose values are all below this is quantized as if they reached it. */
+#define LEAST_AMAX 0x1p-60F
+
+FP4_INLINE int8_t nearest_int8(float value)
+{
+    return (int8_t)((int32_t)fp4_to_bits(value + FP4_INTEGER_BIAS) -
+                    (int32_t)fp4_to_bits(FP4_INTEGER_BIAS));
+}
+
+/* Returns the scale, which is a bf16 value. */
+FP4_INLINE float round_to_int8(int8_t *restrict codes, const float *restrict values, size_t size)
+{
+    uint32_t amax = fp4_to_bits(LEAST_AMAX);
+
+    for (size_t c = 0; c < size; c++)
+        amax = fp4_max_u32(amax, fp4_magnitude_bits(values[c]));
+
+    const uint32_t exact = fp4_to_bits(fp4_from_bits(amax) * (1.0F / INT8_MAX));
+    const float scale = fp4_from_bits((exact + 0xFFFF) & 0xFFFF0000); /* rounded up */
+    const float inverse = 1 / scale;
+
+    for (size_t c = 0; c < size; c++)
+        codes[c] = nearest_int8(values[c] * inverse);
+    return scale;
+}
+
+/* Rounds a query to int8, and returns its scale. */
+static float plain_to_int8(int8_t *codes, int32_t *code_sum, const float *values, size_t size)
+{
+    const float scale = round_to_int8(codes, values, size);
+    int32_t sum = 0;
+
+    for (size_t c = 0; c < size; c++)
+        sum += codes[c];
+    *code_sum = sum;
+    return scale;
+}
+
+/* A bf16 tile, as dense rows of [token][channel]. */
+static void plain_widen_tile(float *restrict rows, const uint8_t *restrict tile,
+                             fp4_tile_format format)
+{
+    if (!format.holds_keys) {
+        for (size_t i = 0; i < FP4_TILE * format.size; i++)
+            rows[i] = fp4_load_value(tile, FP4_BF16, i);
+        return;
+    }
+    for (size_t token = 0; token < FP4_TILE; token++)
+        for (size_t c = 0; c < format.size; c++)
+            rows[token * format.size + c] = fp4_load_value(tile, FP4_BF16, c * FP4_TILE + token);
+}
+
+/* Stores the mean of some rows as a centre, and subtracts from each just what was stored. */
+static void plain_centre(int8_t *restrict centre, float *restrict rows, size_t count, size_t size)
+{
+    const float share = 1 / (float)count;
+    float mean[FP4_MAX_HEAD] = {0};
+
+    for (size_t row = 0; row < count; row++)
+        for (size_t c = 0; c < size; c++)
+            mean[c] += rows[row * size + c] * share;
+
+    const float scale = round_to_int8(centre, mean, size);
+    memcpy(centre + size, &scale, sizeof scale);
+    for (size_t c = 0; c < size; c++)
+        mean[c] = (float)centre[c] * scale;
+    for (size_t row = 0; row < count; row++)
+        for (size_t c = 0; c < size; c++)
+            rows[row * size + c] -= mean[c];
+}
+
+/* How well some levels fit a vector x: the sums of x * level and of level * level. */
+typedef struct level_fit {
+    int32_t product;
+    int32_t energy;
+} level_fit;
+
+/* Gives each int8 the code of its nearest level, when 127 stands at the constant `top`. */
+FP4_INLINE level_fit round_to_levels(uint8_t *restrict codes, const int8_t *restrict x, size_t size,
+                                     int top)
+{
+    level_fit fit = {0, 0};
+
+    for (size_t c = 0; c < size; c++) {
+        const int8_t magnitude = (int8_t)(x[c] < 0 ? -x[c] : x[c]);
+        uint8_t code = x[c] < 0 ? 8 : 0;
+        int8_t level = fp4_kv_levels[0];
+
+        FP4_UNROLL
+        for (size_t i = 1; i < 8; i++) {
+            const int below = (int)fp4_kv_levels[i - 1];
+            const bool is_above = magnitude > (below + fp4_kv_levels[i]) * INT8_MAX / (2 * top);
+
+            code = (uint8_t)(code + is_above);
+            level = (int8_t)(level + (is_above ? fp4_kv_levels[i] - below : 0));
+        }
+        codes[c] = code;
+        fit.product += magnitude * level;
+        fit.energy += level * level;
+    }
+    return fit;
+}
+
+/* Whether a's levels point more nearly along the vector than b's. */
+FP4_INLINE bool fits_better(level_fit a, level_fit b)
+{
+    return (int64_t)a.product * a.product * b.energy > (int64_t)b.product * b.product * a.energy;
+}
+
+/*
+ * Turns int8 values into 4-bit codes, and returns the scale from those back to the values. Two
+ * spacings of the levels are tried; more would gain under 0.1 dB. The scale keeps the vector's own
+ * component whole. Least squares would shrink every vector a little, and that error does not
+ * average out over tokens.
+ */
+FP4_INLINE float round_to_nibbles(uint8_t *restrict codes, const int8_t *restrict x, size_t size)
+{
+    uint8_t clipped_codes[FP4_MAX_HEAD];
+    level_fit fit = round_to_levels(codes, x, size, FP4_TOP_LEVEL);
+    const level_fit clipped = round_to_levels(clipped_codes, x, size, FP4_TOP_LEVEL + 2);
+    int32_t energy = 0;
+
+    if (fits_better(clipped, fit)) {
+        fit = clipped;
+        memcpy(codes, clipped_codes, size);
+    }
+    for (size_t c = 0; c < size; c++)
+        energy += x[c] * x[c];
+    return energy == 0 ? 0 : (float)energy / (float)fit.product;
+}
+
+typedef uint8_t tile_codes[FP4_TILE][FP4_MAX_HEAD];
+
+FP4_INLINE void pack_keys(uint8_t *restrict panel, tile_codes codes, size_t size, fp4_kv_type type)
+{
+    for (size_t c = 0; c < size; c += fp4_line_depth(type)) {
+        for (size_t token = 0; token < FP4_TILE; token++, panel += 4) {
+            uint32_t words[2] = {0, 0};
+
+            memcpy(words, &codes[token][c], fp4_line_depth(type));
+            words[0] |= words[1] << 4;
+            memcpy(panel, words, 4);
+        }
+    }
+}
+
+FP4_INLINE void pack_values(uint8_t *restrict panel, tile_codes codes, size_t size,
+                            fp4_kv_type type)
+{
+    for (size_t c = 0; c < size; c += FP4_TILE) {
+        for (size_t token = 0; token < FP4_TILE; token += fp4_line_depth(type)) {
+            for (size_t lane = 0; lane < FP4_TILE; lane++) {
+                FP4_UNROLL
+                for (size_t i = 0; i < 4; i++) {
+                    const int high = type == FP4_KV_4_BITS ? codes[token + 4 + i][c + lane] : 0;
+
+                    panel[4 * lane + i] = (uint8_t)(codes[token + i][c + lane] | high << 4);
+                }
+            }
+            panel += FP4_TILE_LINE;
+        }
+    }
+}
+
+FP4_INLINE void quantize_tile(uint8_t *tile, fp4_tile_format format, const float *rows,
+                              fp4_kv_type type)
+{
+    _Alignas(FP4_CACHE_LINE) tile_codes codes;
+
+    for (size_t token = 0; token < FP4_TILE; token++) {
+        _Alignas(FP4_CACHE_LINE) int8_t integers[FP4_MAX_HEAD];
+        float scale = round_to_int8(type == FP4_KV_4_BITS ? integers : (int8_t *)codes[token],
+                                    rows + token * format.size, format.size);
+
+        if (type == FP4_KV_4_BITS)
+            scale *= round_to_nibbles(codes[token], integers, format.size);
+        fp4_store_value(tile, FP4_BF16, token, scale);
+    }
+    if (format.holds_keys)
+        pack_keys(tile + FP4_TILE_SCALES, codes, format.size, type);
+    else
+        pack_values(tile + FP4_TILE_SCALES, codes, format.size, type);
+}
+
+/* Dense rows of [token][channel], into a tile of 4 or 8 bits. */
+static void plain_quantize_tile(uint8_t *tile, fp4_tile_format format, const float *rows)
+{
+    if (format.type == FP4_KV_4_BITS)
+        quantize_tile(tile, format, rows, FP4_KV_4_BITS);
+    else
+        quantize_tile(tile, format, rows, FP4_KV_8_BITS);
+}
+
+/* Negative floats grow in magnitude as their bits do. */
+FP4_INLINE bool hides(float mask)
+{
+    return fp4_to_bits(mask) >= fp4_to_bits(FP4_HIDDEN);
+}
+
+/* A bit for each tile in which a mask leaves some token visible. */
+static uint32_t plain_visible_tiles(const float *mask, size_t tiles)
+{
+    uint32_t visible = 0;
+
+    for (size_t tile = 0; tile < tiles; tile++) {
+        uint32_t least = UINT32_MAX;
+
+        for (size_t i = 0; i < FP4_TILE; i++)
+            least = fp4_min_u32(least, fp4_to_bits(mask[tile * FP4_TILE + i]));
+        visible |= (uint32_t)!hides(fp4_from_bits(least)) << tile;
+    }
+    return visible;
+}
+
+/* For one tile. */
+static void plain_add_mask(float *restrict scores, const float *restrict mask)
+{
+    for (size_t i = 0; i < FP4_TILE; i++)
+        scores[i] +=
+            fp4_from_bits(hides(mask[i]) ? FP4_F32_SIGN | FP4_F32_INF : fp4_to_bits(mask[i]));
+}
+
+const fp4_plain_kernels FP4_ISA_KERNEL(plain_kernels) = {plain_to_int8,       plain_widen_tile,
+                                                         plain_centre,        plain_quantize_tile,
+                                                         plain_visible_tiles, plain_add_mask};
+
+#endif

@@ -1,0 +1,297 @@
+/*
+ * Attention's two GEMMs: queries by keys, and weights by values.
+ *
+ * The left operand is a group's rows, broadcast four bytes or one float at a time. The right one is
+ * a tile's panel, which tile.h describes. A micro-kernel keeps up to MAX_ROWS rows by STRIP lanes
+ * of sums in registers. Quantized tiles go through the instruction that dot.h wraps, such as
+ * VPDPBUSD or SDOT, with nibbles looked up on the way; bf16 tiles go through FMAs.
+ */
+#ifndef FP4_KERNEL_ATTENTION_PRODUCTS_H
+#define FP4_KERNEL_ATTENTION_PRODUCTS_H
+
+#include "kernel/attention/attention.h"
+#include "kernel/isa.h"
+#include "kernel/vec/dot.h"
+
+#define MAX_ROWS      (REGISTERS / 4)
+#define STRIP_VECTORS ((size_t)2)
+#define STRIP         (STRIP_VECTORS * LANES)
+
+_Static_assert(MAX_ROWS <= FP4_GROUP_ROWS && FP4_TILE % STRIP == 0, "strips must tile a group");
+
+/* What a micro-kernel is specialised for. */
+typedef struct variant {
+    fp4_kv_type type;
+    bool holds_keys;
+    size_t rows;
+} variant;
+
+/* Rows of one operand, and a strip of the other. */
+typedef struct strip_operands {
+    const void *rows;
+    size_t row_stride; /* in elements */
+    const uint8_t *strip;
+    uintptr_t ahead; /* what to prefetch, as an offset from what is read */
+    size_t depth;
+} strip_operands;
+
+/*
+ * x86 needs one operand to be unsigned. Weights are that already. Keys are raised by this, and
+ * their sums start lower to make up for it.
+ */
+FP4_INLINE int key_offset(fp4_kv_type type)
+{
+    if (type == FP4_KV_4_BITS)
+        return FP4_TOP_LEVEL;
+    return form_of_dots() == DOT_OFFSET ? 128 : 0;
+}
+
+/* One line of a panel, as a vector of bytes for each of its one or two steps. */
+FP4_INLINE void load_line(vint steps[2], const uint8_t *line, variant v)
+{
+    const int offset = v.holds_keys ? key_offset(v.type) : 0;
+    const vint bytes = vi_load(line);
+
+    if (v.type == FP4_KV_4_BITS) {
+        const vint levels =
+            vb_sub(vb_repeat((const uint8_t *)fp4_kv_levels), vb_splat((int8_t)-offset));
+
+        steps[0] = vb_look_up(levels, vi_and(bytes, vb_splat(0xF)));
+        steps[1] = vb_look_up(levels, vb_high_nibbles(bytes));
+    } else {
+        steps[0] = offset ? vi_xor(bytes, vb_splat(INT8_MIN)) : bytes;
+    }
+}
+
+/* A line's products are few enough for 16-bit sums, where the CPU has no wider ones. */
+FP4_INLINE vint add_line(vint sums, const vint steps[2], const int8_t *row, variant v)
+{
+    vdot dot = dot_start(DOT_HAS_WIDE_SUMS ? sums : vi_splat(0));
+
+    FP4_UNROLL
+    for (size_t i = 0; i < fp4_line_depth(v.type) / 4; i++) {
+        const vint four = vi_load_splat(row + 4 * i);
+
+        if (!v.holds_keys)
+            dot = dot_add(dot, four, steps[i]);
+        else if (key_offset(v.type) != 0)
+            dot = dot_add(dot, steps[i], four);
+        else
+            dot = dot_add_signed(dot, steps[i], four);
+    }
+    return DOT_HAS_WIDE_SUMS ? dot_total(dot) : vi_add(sums, dot_total(dot));
+}
+
+FP4_INLINE void multiply_integers(vint sums[][STRIP_VECTORS], strip_operands in, variant v)
+{
+    const int8_t *rows = in.rows;
+    const uint8_t *line = in.strip;
+
+    FP4_ROLLED
+    for (size_t k = 0; k < in.depth; k += fp4_line_depth(v.type), line += FP4_TILE_LINE) {
+        vint steps[STRIP_VECTORS][2];
+
+        FP4_UNROLL
+        for (size_t i = 0; i < STRIP_VECTORS; i++) {
+            if (i * sizeof(vint) % FP4_CACHE_LINE == 0)
+                prefetch((uintptr_t)line + i * sizeof(vint) + in.ahead);
+            load_line(steps[i], line + i * sizeof(vint), v);
+        }
+        FP4_UNROLL
+        for (size_t row = 0; row < v.rows; row++) {
+            FP4_UNROLL
+            for (size_t i = 0; i < STRIP_VECTORS; i++)
+                sums[row][i] = add_line(sums[row][i], steps[i], rows + row * in.row_stride + k, v);
+        }
+    }
+}
+
+/* The strip has bf16 values, in lines that are `line_bytes` apart. */
+FP4_INLINE void multiply_floats(vfloat sums[][STRIP_VECTORS], strip_operands in, size_t line_bytes,
+                                variant v)
+{
+    const float *rows = in.rows;
+    const uint8_t *line = in.strip;
+
+    FP4_ROLLED
+    for (size_t k = 0; k < in.depth; k++, line += line_bytes) {
+        vfloat values[STRIP_VECTORS];
+
+        prefetch((uintptr_t)line + in.ahead);
+        FP4_UNROLL
+        for (size_t i = 0; i < STRIP_VECTORS; i++)
+            values[i] = vf_load_bf16(line + i * LANES * sizeof(uint16_t));
+        FP4_UNROLL
+        for (size_t row = 0; row < v.rows; row++) {
+            FP4_UNROLL
+            for (size_t i = 0; i < STRIP_VECTORS; i++)
+                sums[row][i] =
+                    vf_fma(vf_splat(rows[row * in.row_stride + k]), values[i], sums[row][i]);
+        }
+    }
+}
+
+/* Sums that go on from rows of floats, `stride` apart, or that start from zero. */
+FP4_INLINE void add_float_products(float *dst, size_t stride, bool goes_on, strip_operands in,
+                                   size_t line_bytes, variant v)
+{
+    vfloat sums[MAX_ROWS][STRIP_VECTORS];
+
+    FP4_UNROLL
+    for (size_t j = 0; j < v.rows * STRIP_VECTORS; j++) {
+        const float *sum = dst + j / STRIP_VECTORS * stride + j % STRIP_VECTORS * LANES;
+
+        sums[j / STRIP_VECTORS][j % STRIP_VECTORS] = goes_on ? vf_load(sum) : vf_splat(0);
+    }
+    multiply_floats(sums, in, line_bytes, v);
+    FP4_UNROLL
+    for (size_t j = 0; j < v.rows * STRIP_VECTORS; j++)
+        vf_store(dst + j / STRIP_VECTORS * stride + j % STRIP_VECTORS * LANES,
+                 sums[j / STRIP_VECTORS][j % STRIP_VECTORS]);
+}
+
+/* One call's operands, of which `first_row` on are still to do. */
+typedef struct product {
+    const fp4_tiles *tiles;
+    size_t first_row;
+    const fp4_queries *queries; /* these two for keys */
+    fp4_scores *scores;
+    const fp4_scores *weights; /* and these two for values */
+    fp4_partial *partials;
+} product;
+
+FP4_INLINE uintptr_t distance_ahead(const fp4_tiles *tiles, size_t tile)
+{
+    return (uintptr_t)tiles->ahead[tile] - (uintptr_t)tiles->data[tile];
+}
+
+FP4_INLINE void score_strip(product p, size_t tile, size_t lane, variant v)
+{
+    const uint8_t *keys = p.tiles->data[tile];
+    const size_t first = p.first_row;
+    float *scores = &p.scores->values[first][tile * FP4_TILE + lane];
+    strip_operands in = {p.queries->values[first], FP4_MAX_HEAD, keys + lane * sizeof(uint16_t),
+                         distance_ahead(p.tiles, tile), p.tiles->format.size};
+    vint sums[MAX_ROWS][STRIP_VECTORS];
+
+    if (v.type == FP4_KV_BF16) {
+        add_float_products(scores, FP4_SEGMENT, false, in, FP4_TILE * sizeof(uint16_t), v);
+        return;
+    }
+    FP4_UNROLL
+    for (size_t row = 0; row < v.rows; row++) {
+        FP4_UNROLL
+        for (size_t i = 0; i < STRIP_VECTORS; i++)
+            sums[row][i] =
+                vi_splat((uint32_t)(-key_offset(v.type) * p.queries->code_sums[first + row]));
+    }
+    in.rows = p.queries->codes[first];
+    in.strip = keys + FP4_TILE_SCALES + 4 * lane;
+    multiply_integers(sums, in, v);
+    FP4_UNROLL
+    for (size_t i = 0; i < STRIP_VECTORS; i++) {
+        const vfloat scales = vf_load_bf16(keys + (lane + i * LANES) * sizeof(uint16_t));
+
+        FP4_UNROLL
+        for (size_t row = 0; row < v.rows; row++)
+            vf_store(scores + row * FP4_SEGMENT + i * LANES,
+                     vf_fma(vf_from_int(sums[row][i]),
+                            vf_mul(vf_splat(p.queries->scales[first + row]), scales),
+                            vf_splat(p.scores->offsets[tile][first + row])));
+    }
+}
+
+FP4_INLINE void weigh_strip(product p, size_t tile, size_t channel, variant v)
+{
+    const uint8_t *values = p.tiles->data[tile];
+    const size_t first = p.first_row;
+    strip_operands in = {&p.weights->values[first][tile * FP4_TILE], FP4_SEGMENT,
+                         values + channel * sizeof(uint16_t), distance_ahead(p.tiles, tile),
+                         FP4_TILE};
+    vint sums[MAX_ROWS][STRIP_VECTORS];
+
+    if (v.type == FP4_KV_BF16) {
+        add_float_products(p.partials[first].values + channel, sizeof(fp4_partial) / sizeof(float),
+                           true, in, p.tiles->format.size * sizeof(uint16_t), v);
+        return;
+    }
+    FP4_UNROLL
+    for (size_t j = 0; j < v.rows * STRIP_VECTORS; j++)
+        sums[j / STRIP_VECTORS][j % STRIP_VECTORS] = vi_splat(0);
+    in.rows = &p.weights->codes[first][tile * FP4_TILE];
+    in.strip = values + FP4_TILE_SCALES + channel % FP4_TILE * 4 +
+               fp4_value_panel_offset(v.type, channel - channel % FP4_TILE);
+    multiply_integers(sums, in, v);
+    FP4_UNROLL
+    for (size_t row = 0; row < v.rows; row++) {
+        const vfloat scale = vf_splat(p.weights->scales[first + row][tile]);
+
+        FP4_UNROLL
+        for (size_t i = 0; i < STRIP_VECTORS; i++) {
+            float *sum = p.partials[first + row].values + channel + i * LANES;
+
+            vf_store(sum, vf_fma(vf_from_int(sums[row][i]), scale, vf_load(sum)));
+        }
+    }
+}
+
+FP4_INLINE void multiply_tiles(product p, variant v)
+{
+    const size_t lanes = v.holds_keys ? FP4_TILE : p.tiles->format.size;
+
+    for (size_t row = 0; !v.holds_keys && row < v.rows; row++)
+        memset(p.partials[p.first_row + row].values, 0, lanes * sizeof(float));
+    for (size_t tile = 0; tile < p.tiles->count; tile++) {
+        prefetch((uintptr_t)p.tiles->ahead[tile]); /* its scales */
+        FP4_ROLLED
+        for (size_t lane = 0; lane < lanes; lane += STRIP) {
+            if (v.holds_keys)
+                score_strip(p, tile, lane, v);
+            else
+                weigh_strip(p, tile, lane, v);
+        }
+    }
+}
+
+FP4_INLINE void multiply_group(product p, size_t rows, fp4_kv_type type, bool holds_keys)
+{
+    for (p.first_row = 0; p.first_row < rows; p.first_row += MAX_ROWS) {
+        const size_t left = rows - p.first_row;
+
+        if (MAX_ROWS > 4 && left > 4)
+            multiply_tiles(p, (variant){type, holds_keys, MAX_ROWS});
+        else if (left > 2)
+            multiply_tiles(p, (variant){type, holds_keys, 4});
+        else if (left == 2)
+            multiply_tiles(p, (variant){type, holds_keys, 2});
+        else
+            multiply_tiles(p, (variant){type, holds_keys, 1});
+    }
+}
+
+FP4_INLINE void multiply_by_type(product p, size_t rows, bool holds_keys)
+{
+    if (p.tiles->format.type == FP4_KV_4_BITS)
+        multiply_group(p, rows, FP4_KV_4_BITS, holds_keys);
+    else if (p.tiles->format.type == FP4_KV_8_BITS)
+        multiply_group(p, rows, FP4_KV_8_BITS, holds_keys);
+    else
+        multiply_group(p, rows, FP4_KV_BF16, holds_keys);
+}
+
+static void simd_scores(fp4_scores *scores, const fp4_queries *queries, const fp4_tiles *keys)
+{
+    multiply_by_type((product){.tiles = keys, .queries = queries, .scores = scores}, queries->rows,
+                     true);
+}
+
+static void simd_weigh_values(fp4_partial *partials, const fp4_scores *weights, size_t rows,
+                              const fp4_tiles *values)
+{
+    multiply_by_type((product){.tiles = values, .weights = weights, .partials = partials}, rows,
+                     false);
+}
+
+const fp4_attention_products FP4_ISA_KERNEL(attention_products) = {simd_scores, simd_weigh_values};
+
+#endif
