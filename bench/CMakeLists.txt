@@ -9,6 +9,7 @@ set(FP4_BENCH_IK "" CACHE PATH "The same for ik_llama.cpp")
 set(FP4_BENCH_ONNXRUNTIME "" CACHE PATH "The same for ONNX Runtime, 1.22 or later")
 set(FP4_BENCH_GGML_AVX2 "" CACHE PATH "A build of ggml for AVX2 without VNNI, to time beside avx2-base")
 set(FP4_BENCH_IK_AVX2 "" CACHE PATH "The same for ik_llama.cpp")
+set(FP4_BENCH_LLAMA_CPP "" CACHE PATH "A native, shared build of llama.cpp, for bench_attention")
 
 add_library(bench_support STATIC machine.c support.c)
 set_target_properties(bench_support PROPERTIES POSITION_INDEPENDENT_CODE ON)
@@ -56,6 +57,14 @@ add_executable(bench_backends backends.c matmul/libfp4.c)
 target_link_libraries(bench_backends PRIVATE bench_support)
 
 add_subdirectory(matmul)
+
+if(FP4_BENCH_LLAMA_CPP)
+    load_cache(${FP4_BENCH_LLAMA_CPP} READ_WITH_PREFIX peer_ ggml_SOURCE_DIR)
+    add_executable(bench_attention kv/main.c kv/peer_ggml.c)
+    target_include_directories(bench_attention SYSTEM PRIVATE ${peer_ggml_SOURCE_DIR}/include)
+    target_link_directories(bench_attention PRIVATE ${FP4_BENCH_LLAMA_CPP}/bin)
+    target_link_libraries(bench_attention PRIVATE bench_support -lggml-cpu -lggml-base)
+endif()
 
 if(NOT OPENBLAS_FOUND)
     fp4_report_missing("the benchmarks against OpenBLAS" "pkg-config and libopenblas-dev")
