@@ -35,6 +35,9 @@ target_link_libraries(bench_runtime PRIVATE bench_support)
 add_library(round_trip MODULE accuracy/round_trip.c)
 target_link_libraries(round_trip PRIVATE fp4::fp4)
 
+add_library(attend MODULE accuracy/attend.c)
+target_link_libraries(attend PRIVATE fp4::fp4)
+
 add_library(linear MODULE accuracy/linear.c)
 target_link_libraries(linear PRIVATE fp4::fp4)
 

@@ -90,8 +90,7 @@ static void load_queries(group_state *state, fp4_kv_type key_type)
 
         fp4_read_head(values, size, &call->queries, state->group->first_token + state->tokens[row],
                       state->heads[row], state->kernels->rows);
-        for (size_t c = 0; c < size; c++)
-            values[c] *= scale;
+        state->kernels->tiles.plain->scale(values, scale, size);
         if (key_type == FP4_KV_BF16)
             continue;
         state->kernels->rows->rotate(values, (const uint8_t *)values, FP4_F32, size,
@@ -173,6 +172,8 @@ static void list_tiles(segment *part, const group_state *state, size_t first, si
 static void find_sealed(segment *part, const group_state *state, size_t index)
 {
     const fp4_query_group *group = state->group;
+    const fp4_tile_format keys = state->cache->sides[FP4_KEYS].sealed;
+    const size_t centre_bytes = keys.type == FP4_KV_BF16 ? 0 : fp4_centre_bytes(keys.size);
 
     list_tiles(part, state, index * FP4_SEGMENT_TILES, state->first_exact);
     for (size_t side = 0; side < FP4_SIDES; side++)
@@ -184,6 +185,8 @@ static void find_sealed(segment *part, const group_state *state, size_t index)
         for (size_t side = 0; side < FP4_SIDES; side++)
             part->sides[side].data[i] = tile.data[side];
         part->centres[i] = tile.centre;
+        for (size_t byte = 0; byte < centre_bytes; byte += FP4_CACHE_LINE)
+            FP4_PREFETCH(tile.centre + byte);
         if (i == 0)
             part->centres[part->count] = tile.first_centre;
     }
@@ -295,9 +298,15 @@ static void merge_rows(fp4_partial *totals, const fp4_partial *partials, const g
 {
     const size_t size = state->cache->sides[FP4_VALUES].exact.size;
 
-    for (size_t row = 0; row < state->group->rows; row++)
-        if (partials[row].sum != 0)
+    for (size_t row = 0; row < state->group->rows; row++) {
+        if (partials[row].sum != 0 && totals[row].sum != 0) {
             state->kernels->tiles.softmax->merge(&totals[row], &partials[row], size);
+        } else if (partials[row].sum != 0) {
+            memcpy(totals[row].values, partials[row].values, size * sizeof(float));
+            totals[row].max = partials[row].max;
+            totals[row].sum = partials[row].sum;
+        }
+    }
 }
 
 /* Either merges each segment's result into `totals`, or keeps it in `apart`. */
@@ -338,26 +347,40 @@ void fp4_attend_segments(fp4_partial *partials, const fp4_query_group *group, fp
     attend_sealed(NULL, partials, &state, segments);
 }
 
+static uint8_t *output_of(const group_state *state, size_t row)
+{
+    const fp4_attention_call *call = state->group->call;
+
+    return call->output + fp4_head_offset(&call->output_layout,
+                                          state->group->first_token + state->tokens[row],
+                                          state->heads[row]);
+}
+
+static size_t output_bytes(const fp4_attention_call *call)
+{
+    return call->output_layout.channels * fp4_dtype_size(call->output_layout.layout.dtype);
+}
+
 static void write_row(fp4_partial *total, const group_state *state, size_t row)
 {
     const fp4_attention_call *call = state->group->call;
-    const fp4_heads *layout = &call->output_layout;
-    const fp4_softmax_kernels *kernels = state->kernels->tiles.softmax;
+    const fp4_attention_kernels *kernels = &state->kernels->tiles;
     const size_t size = state->cache->sides[FP4_VALUES].exact.size;
-    uint8_t narrowed[FP4_MAX_HEAD * sizeof(float)];
+    const bool is_padded = size != call->output_layout.channels;
+    uint8_t padded[FP4_MAX_HEAD * sizeof(float)];
 
+    if (total->sum == 0) {
+        memset(output_of(state, row), 0, output_bytes(call));
+        return;
+    }
     if (call->options->sinks)
-        kernels->merge(
+        kernels->softmax->merge(
             total, &(fp4_partial){.max = call->options->sinks[state->heads[row]], .sum = 1}, size);
-
-    /* Adding 0 turns -0, whose sign hidden tokens could decide, into +0. */
-    const float inverse = total->sum != 0 ? 1 / total->sum : 0;
-    for (size_t c = 0; c < size; c++)
-        total->values[c] = total->values[c] * inverse + 0.0F;
-    kernels->narrow(narrowed, layout->layout.dtype, total->values, size);
-    memcpy(call->output + fp4_head_offset(layout, state->group->first_token + state->tokens[row],
-                                          state->heads[row]),
-           narrowed, layout->channels * fp4_dtype_size(layout->layout.dtype));
+    kernels->plain->scale(total->values, 1 / total->sum, size);
+    kernels->softmax->narrow(is_padded ? padded : output_of(state, row),
+                             call->output_layout.layout.dtype, total->values, size);
+    if (is_padded)
+        memcpy(output_of(state, row), padded, output_bytes(call));
 }
 
 void fp4_attend_group(const fp4_query_group *group, const fp4_partial *sealed)
@@ -369,8 +392,8 @@ void fp4_attend_group(const fp4_query_group *group, const fp4_partial *sealed)
 
     start_group(&state, group);
     for (size_t row = 0; row < group->rows; row++) {
-        memset(totals[row].values, 0, values.size * sizeof(float));
-        totals[row].max = FP4_NO_SCORE;
+        for (size_t byte = 0; byte < output_bytes(group->call); byte += FP4_CACHE_LINE)
+            FP4_PREFETCH_TO_WRITE(output_of(&state, row) + byte);
         totals[row].sum = 0;
     }
 

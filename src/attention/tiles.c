@@ -60,8 +60,8 @@ void fp4_rotate_back(float *row, fp4_kv_side side, const fp4_kv_cache *cache,
 
     kernels->rows->rotate(row, (const uint8_t *)row, FP4_F32, size, &cache->butterflies[side]);
     for (size_t first = 0; first < size; first += FP4_MAX_POINTS)
-        for (size_t i = 0; i < fp4_min_size(size - first, FP4_MAX_POINTS); i++)
-            row[first + i] *= layout->rotation.factors[i];
+        kernels->tiles.plain->scale_each(row + first, layout->rotation.factors,
+                                         fp4_min_size(size - first, FP4_MAX_POINTS));
 }
 
 void fp4_unseal_tile(float rows[FP4_TILE_VALUES], fp4_sealed_tile src, size_t tile,

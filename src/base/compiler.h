@@ -80,8 +80,10 @@ _Static_assert(sizeof 0.1 == sizeof(double), "compile libfp4 without -fsingle-pr
 #endif
 
 #ifdef __GNUC__
+#define FP4_PREFETCH(address)          __builtin_prefetch(address)
 #define FP4_PREFETCH_TO_WRITE(address) __builtin_prefetch(address, 1, 2)
 #else
+#define FP4_PREFETCH(address)          (void)(address)
 #define FP4_PREFETCH_TO_WRITE(address) (void)(address)
 #endif
 

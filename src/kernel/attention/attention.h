@@ -84,6 +84,8 @@ typedef struct fp4_softmax_kernels {
 /* plain.h has these, in C that compilers vectorize, and says what each does. */
 typedef struct fp4_plain_kernels {
     float (*to_int8)(int8_t *codes, int32_t *code_sum, const float *values, size_t size);
+    void (*scale)(float *row, float factor, size_t size);
+    void (*scale_each)(float *row, const float *factors, size_t size);
     void (*widen_tile)(float *rows, const uint8_t *tile, fp4_tile_format format);
     void (*centre)(int8_t *centre, float *rows, size_t count, size_t size);
     void (*quantize_tile)(uint8_t *tile, fp4_tile_format format, const float *rows);

@@ -12,6 +12,12 @@
 /* A vector whose values are all below this is quantized as if they reached it. */
 #define LEAST_AMAX 0x1p-60F
 
+/* Sizes are padded already. Saying so spares each loop its code for a remainder. */
+FP4_INLINE size_t padded(size_t size)
+{
+    return size / FP4_TILE * FP4_TILE;
+}
+
 FP4_INLINE int8_t nearest_int8(float value)
 {
     return (int8_t)((int32_t)fp4_to_bits(value + FP4_INTEGER_BIAS) -
@@ -38,13 +44,27 @@ FP4_INLINE float round_to_int8(int8_t *restrict codes, const float *restrict val
 /* Rounds a query to int8, and returns its scale. */
 static float plain_to_int8(int8_t *codes, int32_t *code_sum, const float *values, size_t size)
 {
-    const float scale = round_to_int8(codes, values, size);
+    const float scale = round_to_int8(codes, values, padded(size));
     int32_t sum = 0;
 
-    for (size_t c = 0; c < size; c++)
+    for (size_t c = 0; c < padded(size); c++)
         sum += codes[c];
     *code_sum = sum;
     return scale;
+}
+
+/* Multiplies a row in place. Adding 0 turns -0, whose sign hidden tokens could decide, into +0. */
+static void plain_scale(float *row, float factor, size_t size)
+{
+    for (size_t c = 0; c < padded(size); c++)
+        row[c] = row[c] * factor + 0.0F;
+}
+
+/* The same, with a factor for each channel. */
+static void plain_scale_each(float *restrict row, const float *restrict factors, size_t size)
+{
+    for (size_t c = 0; c < padded(size); c++)
+        row[c] *= factors[c];
 }
 
 /* A bf16 tile, as dense rows of [token][channel]. */
@@ -86,28 +106,37 @@ typedef struct level_fit {
     int32_t energy;
 } level_fit;
 
-/* Gives each int8 the code of its nearest level, when 127 stands at the constant `top`. */
+/*
+ * Gives each int8 the code of its nearest level, when 127 stands at the constant `top`. The first
+ * loop keeps to bytes, or compilers would widen all of it for the sake of the sums.
+ */
 FP4_INLINE level_fit round_to_levels(uint8_t *restrict codes, const int8_t *restrict x, size_t size,
                                      int top)
 {
+    int8_t levels[FP4_MAX_HEAD];
     level_fit fit = {0, 0};
 
     for (size_t c = 0; c < size; c++) {
-        const int8_t magnitude = (int8_t)(x[c] < 0 ? -x[c] : x[c]);
-        uint8_t code = x[c] < 0 ? 8 : 0;
-        int8_t level = fp4_kv_levels[0];
+        const uint8_t sign = x[c] < 0 ? 0xFF : 0;
+        const int8_t magnitude = (int8_t)((x[c] ^ sign) - sign);
+        uint8_t code = sign & 8;
+        uint8_t level = (uint8_t)fp4_kv_levels[0];
 
         FP4_UNROLL
         for (size_t i = 1; i < 8; i++) {
             const int below = (int)fp4_kv_levels[i - 1];
-            const bool is_above = magnitude > (below + fp4_kv_levels[i]) * INT8_MAX / (2 * top);
+            const int8_t limit = (int8_t)((below + fp4_kv_levels[i]) * INT8_MAX / (2 * top));
+            const uint8_t above = (uint8_t) - (magnitude > limit);
 
-            code = (uint8_t)(code + is_above);
-            level = (int8_t)(level + (is_above ? fp4_kv_levels[i] - below : 0));
+            code = (uint8_t)(code - above);
+            level = (uint8_t)(level + (above & (uint8_t)(fp4_kv_levels[i] - below)));
         }
         codes[c] = code;
-        fit.product += magnitude * level;
-        fit.energy += level * level;
+        levels[c] = (int8_t)((level ^ sign) - sign);
+    }
+    for (size_t c = 0; c < size; c++) {
+        fit.product += x[c] * levels[c];
+        fit.energy += levels[c] * levels[c];
     }
     return fit;
 }
@@ -178,6 +207,7 @@ FP4_INLINE void quantize_tile(uint8_t *tile, fp4_tile_format format, const float
 {
     _Alignas(FP4_CACHE_LINE) tile_codes codes;
 
+    format.size = padded(format.size);
     for (size_t token = 0; token < FP4_TILE; token++) {
         _Alignas(FP4_CACHE_LINE) int8_t integers[FP4_MAX_HEAD];
         float scale = round_to_int8(type == FP4_KV_4_BITS ? integers : (int8_t *)codes[token],
@@ -231,8 +261,15 @@ static void plain_add_mask(float *restrict scores, const float *restrict mask)
             fp4_from_bits(hides(mask[i]) ? FP4_F32_SIGN | FP4_F32_INF : fp4_to_bits(mask[i]));
 }
 
-const fp4_plain_kernels FP4_ISA_KERNEL(plain_kernels) = {plain_to_int8,       plain_widen_tile,
-                                                         plain_centre,        plain_quantize_tile,
-                                                         plain_visible_tiles, plain_add_mask};
+const fp4_plain_kernels FP4_ISA_KERNEL(plain_kernels) = {
+    .to_int8 = plain_to_int8,
+    .scale = plain_scale,
+    .scale_each = plain_scale_each,
+    .widen_tile = plain_widen_tile,
+    .centre = plain_centre,
+    .quantize_tile = plain_quantize_tile,
+    .visible_tiles = plain_visible_tiles,
+    .add_mask = plain_add_mask,
+};
 
 #endif

@@ -10,8 +10,9 @@
 #include "kernel/vec/dtype.h"
 #include "kernel/vec/exp.h"
 
-#define PART_VECTORS (FP4_SUM_PARTS / LANES)
-#define TILE_VECTORS (FP4_TILE / LANES)
+#define PART_VECTORS   (FP4_SUM_PARTS / LANES)
+#define PREFETCH_LINES ((size_t)4)
+#define TILE_VECTORS   (FP4_TILE / LANES)
 
 FP4_INLINE float first_lane(vfloat a)
 {
@@ -120,7 +121,7 @@ FP4_INLINE vfloat largest_score(const float *scores, size_t tiles)
  * left times those, and each tile's largest is in some lane of its vector in `maxima`.
  */
 FP4_INLINE float exponentiate(float *scores, size_t tiles, vfloat max, const float *value_scales,
-                              vint *maxima)
+                              vint *maxima, const uint8_t *const *ahead, size_t offset)
 {
     vfloat parts[PART_VECTORS];
 
@@ -130,6 +131,9 @@ FP4_INLINE float exponentiate(float *scores, size_t tiles, vfloat max, const flo
     for (size_t tile = 0; tile < tiles; tile++) {
         vfloat largest = vf_splat(FP4_TINY_WEIGHT);
 
+        FP4_UNROLL
+        for (size_t line = 0; line < PREFETCH_LINES; line++)
+            prefetch((uintptr_t)ahead[tile] + offset + line * FP4_CACHE_LINE);
         FP4_UNROLL
         for (size_t i = 0; i < TILE_VECTORS; i++) {
             const size_t token = tile * FP4_TILE + i * LANES;
@@ -196,13 +200,16 @@ static void simd_softmax(fp4_partial *partials, fp4_scores *scores, size_t rows,
         max[row] = largest_score(scores->values[row], tiles);
     for (size_t row = 0; row < rows; row++) {
         float *weights = scores->values[row];
+        const size_t offset = row % 4 * PREFETCH_LINES * FP4_CACHE_LINE;
 
         partials[row].max = first_lane(max[row]);
         if (is_quantized) {
-            partials[row].sum = exponentiate(weights, tiles, max[row], value_scales, maxima);
+            partials[row].sum =
+                exponentiate(weights, tiles, max[row], value_scales, maxima, values->ahead, offset);
             quantize_weights(scores, row, tiles, maxima);
         } else {
-            partials[row].sum = exponentiate(weights, tiles, max[row], NULL, NULL);
+            partials[row].sum =
+                exponentiate(weights, tiles, max[row], NULL, NULL, values->ahead, offset);
         }
     }
 }
