@@ -317,6 +317,70 @@ TEST(on_the_callers_threads)
     assert_true(tasks >= 8);
 }
 
+static fp4_weights *borrow_unscaled(fp4_tensor tensor)
+{
+    fp4_weights *weights;
+
+    tensor.tensor_scale = 1;
+    assert_ok(fp4_weights_borrow(&weights, &tensor));
+    return weights;
+}
+
+TEST(up_projections_and_tensor_scales_may_come_apart)
+{
+    enum {
+        M = 5,
+        OUTPUTS = 45,
+        COLS = 96
+    };
+    static const int32_t choices[M] = {2, 0, 1, 2, 0};
+    rng r = {5};
+    float *x = random_floats((size_t)M * COLS, &r);
+    float *biases = random_floats(2 * EXPERTS * OUTPUTS, &r);
+    float joined_biases[EXPERTS][2][OUTPUTS];
+    float scales[2][EXPERTS];
+    random_weights w[EXPERTS];
+    fp4_weights *joined[EXPERTS];
+    fp4_weights *apart[2][EXPERTS];
+    float y[2][M * OUTPUTS];
+
+    for (size_t i = 0; i < EXPERTS; i++) {
+        fp4_tensor halves[2];
+
+        w[i] = random_weights_new(FP4_NVFP4, 2 * (size_t)OUTPUTS, COLS, &r);
+        w[i].tensor.row_scales = NULL;
+        for (size_t half = 0; half < 2; half++) {
+            w[i].tensor.tensor_scale = scales[half][i] = 1 / (float)(301 + 7 * i + 50 * half);
+            assert_ok(fp4_tensor_slice(&halves[half], &w[i].tensor, half * OUTPUTS, OUTPUTS));
+            apart[half][i] = borrow_unscaled(halves[half]);
+            memcpy(joined_biases[i][half], biases + (half * EXPERTS + i) * OUTPUTS,
+                   sizeof **joined_biases);
+        }
+        assert_ok(fp4_weights_pack_concat(&joined[i], halves, 2, NULL));
+    }
+
+    fp4_matmul_options options = {.bias = **joined_biases,
+                                  .backend = backend_under_test(),
+                                  .glu = {.function = FP4_GLU_SWIGLU}};
+    assert_ok(fp4_matmul_experts(
+        y[0], x, M, &(fp4_routing){joined, EXPERTS, choices, .choices_per_token = 1}, &options));
+    options.bias = biases;
+    options.scales = scales[0];
+    options.up = (fp4_up_projection){apart[1], biases + EXPERTS * OUTPUTS, scales[1]};
+    assert_ok(fp4_matmul_experts(
+        y[1], x, M, &(fp4_routing){apart[0], EXPERTS, choices, .choices_per_token = 1}, &options));
+    assert_memory_equal(y[0], y[1], sizeof *y);
+
+    for (size_t i = 0; i < EXPERTS; i++) {
+        fp4_weights_free(joined[i]);
+        fp4_weights_free(apart[0][i]);
+        fp4_weights_free(apart[1][i]);
+        random_weights_free(w[i]);
+    }
+    free(biases);
+    free(x);
+}
+
 /* Ties, the ends of each type's range, and NaN with a payload, in a whole panel and in part of one.
  */
 TEST(outputs_round_to_even_and_overflow)
@@ -354,6 +418,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(outputs_are_rounded_last),
         cmocka_unit_test(a_glu_comes_between_the_bias_and_accumulating),
         cmocka_unit_test(on_the_callers_threads),
+        cmocka_unit_test(up_projections_and_tensor_scales_may_come_apart),
         cmocka_unit_test(outputs_round_to_even_and_overflow),
     };
 

@@ -87,6 +87,13 @@ TEST(bad_outputs)
     assert_refused(bad, .glu = {.limit = 7});
     assert_refused(bad, .glu = {FP4_GLU_SWIGLU, .limit = -1});
     assert_refused(bad, .glu = {FP4_GLU_GPT_OSS, .limit = NAN});
+    assert_refused(bad, .up = {.weights = &weights});
+    assert_refused(bad, .glu = swiglu, .up = {.bias = *x});
+    assert_refused(bad, .glu = swiglu, .up = {.scales = *x});
+    assert_refused(bad, .glu = {FP4_GLU_SWIGLU, .is_interleaved = true},
+                   .up = {.weights = &weights});
+    assert_refused(FP4_ERROR_NULL_POINTER, .glu = swiglu,
+                   .up = {.weights = (fp4_weights *[]){NULL}});
 
     options.glu = swiglu;
     assert_ok(fp4_activations_prepare(&activations, x, M, COLS, &options));
@@ -94,6 +101,7 @@ TEST(bad_outputs)
                   FP4_ERROR_ROW_RANGE);
     assert_ok(fp4_weights_borrow_floats(&odd, &(fp4_float_matrix){x, FP4_F32, 3, COLS, 0}));
     assert_status(fp4_matmul(y, x, M, odd, &options), bad);
+    assert_refused(FP4_ERROR_SHAPE_MISMATCH, .glu = swiglu, .up = {.weights = &odd});
     fp4_weights_free(odd);
 }
 

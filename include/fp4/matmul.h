@@ -49,6 +49,16 @@ typedef struct fp4_glu {
     float limit;
 } fp4_glu;
 
+/*
+ * The up projections of a GLU, where they are weights of their own. The call's weights, bias and
+ * scales are then those of the gates alone, and y has a column for each of their rows.
+ */
+typedef struct fp4_up_projection {
+    fp4_weights *const *weights; /* one, or one for each expert; of the gates' shape */
+    const float *bias;           /* these two are as in the options */
+    const float *scales;
+} fp4_up_projection;
+
 typedef struct fp4_matmul_options {
     /* The activations. */
     fp4_activation_kind activations;
@@ -77,6 +87,10 @@ typedef struct fp4_matmul_options {
     /* More of the result. */
     fp4_dtype y_dtype; /* a float32 result is rounded to this, last of all */
     fp4_glu glu;       /* after the bias, and before accumulating */
+    fp4_up_projection up;
+    /* NULL, or a factor on the weights' tensor scale: one, or one for each expert. NaN and Inf
+     * reach the outputs. */
+    const float *scales;
 } fp4_matmul_options;
 
 /* The workspace for up to m rows of up to `cols` activations, of the kind that the options name. */

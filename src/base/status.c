@@ -111,7 +111,8 @@ const char *fp4_status_message(fp4_status status)
                "sliced or copied, so borrow, slice or copy them again";
     case FP4_ERROR_BAD_GLU:
         return "a GLU needs a known function, a limit that is not negative or NaN, and weights "
-               "with an even number of rows; without a function, its other fields must be 0";
+               "with an even number of rows, or else up weights and no interleaving; without a "
+               "function, its other fields and .up must be 0";
     case FP4_ERROR_GLU_SEAM:
         return "tensors that were packed as one are not interleaved, and for a GLU the gates must "
                "have as many rows as the up projections";

@@ -30,9 +30,8 @@ typedef struct job {
     size_t column_tasks;
 } job;
 
-static const fp4_microkernel *kernel_for(const job *j, const fp4_slot_group *group)
+static const fp4_microkernel *kernel_for(const job *j, const fp4_weights *weights)
 {
-    const fp4_weights *weights = j->product.experts[group->expert];
     const fp4_arithmetic arithmetic =
         fp4_arithmetic_for(weights->plain.format, j->product.x->integer_block);
 
@@ -41,21 +40,29 @@ static const fp4_microkernel *kernel_for(const job *j, const fp4_slot_group *gro
     return fp4_find_microkernel(weights->packer, arithmetic, j->options->backend);
 }
 
+static fp4_projection project(const job *j, const fp4_weights *weights, const float *scales,
+                              const float *bias, size_t expert)
+{
+    return (fp4_projection){weights, kernel_for(j, weights)->multiply, scales ? scales[expert] : 1,
+                            bias ? bias + expert * weights->info.rows : NULL};
+}
+
 static void multiply_group(const job *j, const fp4_slot_group *group, size_t first, size_t end)
 {
     const fp4_product *p = &j->product;
-    const float *bias = j->options->bias;
+    const fp4_up_projection *up = &j->options->up;
+    const size_t expert = group->expert;
     size_t y_offsets[FP4_MAX_BATCH_ROWS];
     float router_weights[FP4_MAX_BATCH_ROWS];
-    const fp4_batch_job work = {fp4_activations_batch(p->x, group, 0),
-                                p->experts[group->expert],
-                                bias ? bias + group->expert * p->shape->rows : NULL,
-                                j->glu,
-                                kernel_for(j, group)->multiply,
-                                j->stages,
-                                {p->y, j->y.dtype, group->rows, y_offsets,
-                                 p->router_weights ? router_weights : NULL,
-                                 .accumulate = j->options->accumulate}};
+    const fp4_batch_job work = {
+        fp4_activations_batch(p->x, group, 0),
+        project(j, p->experts[expert], j->options->scales, j->options->bias, expert),
+        up->weights ? project(j, up->weights[expert], up->scales, up->bias, expert)
+                    : (fp4_projection){0},
+        j->glu,
+        j->stages,
+        {p->y, j->y.dtype, group->rows, y_offsets, p->router_weights ? router_weights : NULL,
+         .accumulate = j->options->accumulate}};
 
     for (size_t i = 0; i < group->rows; i++) {
         const size_t row = p->x->slot_rows[group->first_slot + i];
@@ -92,36 +99,46 @@ static void run_task(void *argument, size_t index)
         multiply_group(j, &p->x->groups[i], first, end);
 }
 
-static fp4_status check_weights(const fp4_product *p, fp4_glu glu)
+/* `glu` is that which has both its gates and its up projections in these weights, if any. */
+static fp4_status check_matrix(const fp4_weights *weights, const fp4_product *p, fp4_glu glu)
 {
     const size_t spread = glu.function && glu.is_interleaved ? 2 : 1;
 
-    for (size_t i = 0; i < p->x->group_count; i++) {
-        const fp4_weights *weights = p->experts[p->x->groups[i].expert];
+    if (!weights)
+        return FP4_ERROR_NULL_POINTER;
+    if (weights->info.rows != p->shape->rows || weights->info.cols != p->shape->cols)
+        return FP4_ERROR_SHAPE_MISMATCH;
+    if (glu.function && weights->is_concatenated &&
+        (glu.is_interleaved || !weights->has_middle_seam))
+        return FP4_ERROR_GLU_SEAM;
+    FP4_TRY(fp4_weights_check_scales(weights, spread * p->first_output, spread * p->output_count));
+    if (!glu.function || glu.is_interleaved)
+        return FP4_OK;
+    return fp4_weights_check_scales(weights, p->shape->rows / 2 + p->first_output, p->output_count);
+}
 
-        if (!weights)
-            return FP4_ERROR_NULL_POINTER;
-        if (weights->info.rows != p->shape->rows || weights->info.cols != p->shape->cols)
-            return FP4_ERROR_SHAPE_MISMATCH;
-        if (glu.function && weights->is_concatenated &&
-            (glu.is_interleaved || !weights->has_middle_seam))
-            return FP4_ERROR_GLU_SEAM;
-        FP4_TRY(
-            fp4_weights_check_scales(weights, spread * p->first_output, spread * p->output_count));
-        if (glu.function && !glu.is_interleaved)
-            FP4_TRY(fp4_weights_check_scales(weights, p->shape->rows / 2 + p->first_output,
-                                             p->output_count));
+static fp4_status check_weights(const fp4_product *p, fp4_glu glu, fp4_weights *const *ups)
+{
+    for (size_t i = 0; i < p->x->group_count; i++) {
+        const size_t expert = p->x->groups[i].expert;
+
+        FP4_TRY(check_matrix(p->experts[expert], p, ups ? (fp4_glu){0} : glu));
+        if (ups)
+            FP4_TRY(check_matrix(ups[expert], p, (fp4_glu){0}));
     }
     return FP4_OK;
 }
 
-static fp4_status resolve_glu(fp4_glu *glu, size_t rows)
+static fp4_status resolve_glu(fp4_glu *glu, size_t rows, const fp4_up_projection *up)
 {
     const bool has_limit = fp4_magnitude_bits(glu->limit) != 0;
 
+    if (!up->weights && (up->bias || up->scales))
+        return FP4_ERROR_BAD_GLU;
     if (!glu->function)
-        return has_limit || glu->is_interleaved ? FP4_ERROR_BAD_GLU : FP4_OK;
-    if ((unsigned)glu->function > FP4_GLU_GEGLU || rows % 2 != 0 ||
+        return has_limit || glu->is_interleaved || up->weights ? FP4_ERROR_BAD_GLU : FP4_OK;
+    if ((unsigned)glu->function > FP4_GLU_GEGLU ||
+        (up->weights ? glu->is_interleaved : rows % 2 != 0) ||
         (has_limit && fp4_to_bits(glu->limit) > FP4_F32_INF))
         return FP4_ERROR_BAD_GLU;
     if (!has_limit)
@@ -162,9 +179,9 @@ fp4_status fp4_multiply(fp4_product product, const fp4_matmul_options *options)
 
     if (product.shape->cols != x->cols)
         return FP4_ERROR_SHAPE_MISMATCH;
-    FP4_TRY(resolve_glu(&j.glu, product.shape->rows));
+    FP4_TRY(resolve_glu(&j.glu, product.shape->rows, &options->up));
     FP4_TRY(fp4_check_row_range(product.first_output, product.output_count, outputs));
-    FP4_TRY(check_weights(&product, j.glu));
+    FP4_TRY(check_weights(&product, j.glu, options->up.weights));
     FP4_TRY(fp4_float_layout_init(&j.y, product.y, options->y_dtype, y_rows,
                                   options->y_stride ? product.first_output + product.output_count
                                                     : outputs,
@@ -177,7 +194,7 @@ fp4_status fp4_multiply(fp4_product product, const fp4_matmul_options *options)
 
     const bool is_shared = divide_work(&j);
     j.stages = kernels->gemm;
-    j.kernel = x->group_count > 0 ? kernel_for(&j, x->groups) : NULL;
+    j.kernel = x->group_count > 0 ? kernel_for(&j, product.experts[x->groups->expert]) : NULL;
     fp4_run_tasks(is_shared ? options->parallel_for : (fp4_parallel_for){0}, run_task, &j,
                   j.column_tasks * (product.router_weights ? 1 : x->group_count));
     return FP4_OK;

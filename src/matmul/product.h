@@ -22,7 +22,7 @@ typedef struct fp4_product {
 static inline size_t fp4_output_count(const fp4_weights_info *shape,
                                       const fp4_matmul_options *options)
 {
-    return options->glu.function ? shape->rows / 2 : shape->rows;
+    return options->glu.function && !options->up.weights ? shape->rows / 2 : shape->rows;
 }
 
 /* Checks everything that the activations and the weights do not vouch for, and then writes y. */

@@ -31,9 +31,9 @@ FP4_INLINE void find_largest_scales(uint32_t *restrict largest, const fp4_panel 
 
 /* The integer micro-kernels spend nothing on invalid scales, so this looks for them. */
 FP4_NOINLINE void multiply_plain_rows(fp4_sums *sums, fp4_outputs *out, const fp4_batch_job *t,
-                                      size_t first)
+                                      const fp4_projection *p, size_t first)
 {
-    const fp4_weights *weights = t->weights;
+    const fp4_weights *weights = p->weights;
     const fp4_view rows =
         fp4_view_rows(weights->plain, first - weights->info.packed_rows, out->count);
     const fp4_format_row *format = rows.format;
@@ -57,7 +57,7 @@ FP4_NOINLINE void multiply_plain_rows(fp4_sums *sums, fp4_outputs *out, const fp
             find_largest_scales(largest, &panel, 2);
         else if (scale_bytes == 4)
             find_largest_scales(largest, &panel, 4);
-        t->multiply(sums, &panel, fp4_batch_after(t->x, col / FP4_SPAN));
+        p->multiply(sums, &panel, fp4_batch_after(t->x, col / FP4_SPAN));
     }
     for (size_t row = 0; scale_bytes > 0 && row < rows.rows; row++)
         if (largest[out->first_lane + row] > format->scale_type->max_code)
@@ -94,27 +94,27 @@ static size_t tile_end(size_t first, size_t end)
 
 /* Writes the products of the weights' rows from `first` to `end`, from out->y on. It uses up `out`.
  */
-static void multiply_rows(fp4_outputs *out, fp4_sums *sums, const fp4_batch_job *t, size_t first,
-                          size_t end)
+static void multiply_rows(fp4_outputs *out, fp4_sums *sums, const fp4_batch_job *t,
+                          const fp4_projection *p, size_t first, size_t end)
 {
-    const fp4_weights *weights = t->weights;
+    const fp4_weights *weights = p->weights;
 
     for (; first < end; first += out->count, out->y += out->count * fp4_dtype_size(out->dtype)) {
         out->first_lane = first % FP4_PANEL_ROWS;
         out->count = tile_end(first, end) - first;
-        scale_all_lanes(out, weights->plain.tensor_scale);
-        if (weights->row_scales)
-            memcpy(out->tensor_scales, weights->row_scales + first, out->count * sizeof(float));
-        if (t->bias)
-            memcpy(out->bias, t->bias + first, out->count * sizeof(float));
+        scale_all_lanes(out, weights->plain.tensor_scale * p->scale);
+        for (size_t i = 0; weights->row_scales && i < out->count; i++)
+            out->tensor_scales[i] = weights->row_scales[first + i] * p->scale;
+        if (p->bias)
+            memcpy(out->bias, p->bias + first, out->count * sizeof(float));
         prefetch_outputs(out);
         memset(sums, 0, out->rows * sizeof *sums);
 
         if (first < weights->info.packed_rows) {
             const fp4_panel panel = fp4_weights_panel(weights, first);
-            t->multiply(sums, &panel, t->x);
+            p->multiply(sums, &panel, t->x);
         } else {
-            multiply_plain_rows(sums, out, t, first);
+            multiply_plain_rows(sums, out, t, p, first);
         }
         t->stages->finish(out, sums);
     }
@@ -122,7 +122,7 @@ static void multiply_rows(fp4_outputs *out, fp4_sums *sums, const fp4_batch_job 
 
 /* Leaves the products of some rows in `dst`, from `lane` on. `sums` may be `dst`, for one panel. */
 static void multiply_into(fp4_sums *dst, size_t lane, fp4_sums *sums, const fp4_batch_job *t,
-                          size_t first, size_t end)
+                          const fp4_projection *p, size_t first, size_t end)
 {
     size_t offsets[FP4_MAX_BATCH_ROWS];
     fp4_outputs out = {(uint8_t *)(*dst + lane), FP4_F32, t->x.rows, .y_offsets = offsets};
@@ -131,12 +131,14 @@ static void multiply_into(fp4_sums *dst, size_t lane, fp4_sums *sums, const fp4_
         offsets[row] = row * sizeof *dst;
     if (end < first + FP4_PANEL_ROWS)
         memset(dst, 0, t->x.rows * sizeof *dst);
-    multiply_rows(&out, sums, t, first, end);
+    multiply_rows(&out, sums, t, p, first, end);
 }
 
 FP4_NOINLINE void multiply_gated(fp4_sums *sums, const fp4_batch_job *t, size_t first, size_t end)
 {
-    const size_t ups = t->weights->info.rows / 2;
+    const fp4_projection *gate = &t->main;
+    const fp4_projection *up = t->up.weights ? &t->up : gate;
+    const size_t ups = t->up.weights ? 0 : gate->weights->info.rows / 2;
     _Alignas(FP4_CACHE_LINE) fp4_sums second[FP4_MAX_BATCH_ROWS];
     fp4_outputs out = t->out;
 
@@ -152,13 +154,13 @@ FP4_NOINLINE void multiply_gated(fp4_sums *sums, const fp4_batch_job *t, size_t 
             const size_t middle = 2 * (first - out.first_lane) + FP4_PANEL_ROWS;
             const size_t later = 2 * first > middle ? 2 * first : middle;
 
-            multiply_into(sums, 2 * first % FP4_PANEL_ROWS, sums, t, 2 * first,
+            multiply_into(sums, 2 * first % FP4_PANEL_ROWS, sums, t, gate, 2 * first,
                           fp4_min_size(middle, 2 * last));
-            multiply_into(second, later % FP4_PANEL_ROWS, second, t, later, 2 * last);
+            multiply_into(second, later % FP4_PANEL_ROWS, second, t, gate, later, 2 * last);
         } else {
             /* The up projections may lie across two panels, so they go first and use `sums`. */
-            multiply_into(second, out.first_lane, sums, t, ups + first, ups + last);
-            multiply_into(sums, out.first_lane, sums, t, first, last);
+            multiply_into(second, out.first_lane, sums, t, up, ups + first, ups + last);
+            multiply_into(sums, out.first_lane, sums, t, gate, first, last);
         }
         t->stages->glu(sums, second, t->x.rows, &t->glu);
         t->stages->finish(&out, sums);
@@ -174,5 +176,5 @@ void fp4_multiply_tiles(const fp4_batch_job *work, size_t first, size_t end)
     if (work->glu.function)
         multiply_gated(sums, work, first, end);
     else
-        multiply_rows(&out, sums, work, first, end);
+        multiply_rows(&out, sums, work, &work->main, first, end);
 }

@@ -4,13 +4,20 @@
 
 #include "matmul/weights.h"
 
+/* One matrix, and what its sums go through. */
+typedef struct fp4_projection {
+    const fp4_weights *weights;
+    fp4_gemm_kernel *multiply;
+    float scale;       /* a factor on the tensor scales */
+    const float *bias; /* NULL, or that of the weights' first row */
+} fp4_projection;
+
 /* What all tiles of a batch share. */
 typedef struct fp4_batch_job {
     fp4_batch x;
-    const fp4_weights *weights;
-    const float *bias; /* NULL, or that of the weights' first row */
+    fp4_projection main;
+    fp4_projection up; /* its weights are NULL unless a GLU has them apart from its gates */
     fp4_glu glu;
-    fp4_gemm_kernel *multiply;
     const fp4_gemm_stages *stages;
     fp4_outputs out; /* for the first column of y; each tile fills in its own lanes */
 } fp4_batch_job;
