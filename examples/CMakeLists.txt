@@ -9,6 +9,15 @@ else()
     fp4_report_missing("the linear layer example" "POSIX threads")
 endif()
 
+if(TARGET fp4io)
+    add_executable(llama_decoder llama_decoder.c)
+    target_link_libraries(llama_decoder PRIVATE fp4::io ${FP4_LIBM})
+    find_package(OpenMP QUIET COMPONENTS C)
+    if(OpenMP_C_FOUND) # Without it, the decoder runs on one thread.
+        target_link_libraries(llama_decoder PRIVATE OpenMP::OpenMP_C)
+    endif()
+endif()
+
 if(FP4_LLAMA_CPP)
     add_subdirectory(llama-cpp)
 endif()

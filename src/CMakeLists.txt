@@ -98,6 +98,7 @@ add_library(fp4
     attention/inputs.c
     attention/pages.c
     attention/plan.c
+    attention/segment.c
     attention/sequence.c
     attention/tiles.c
     analysis/error.c

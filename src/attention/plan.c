@@ -241,8 +241,8 @@ static void split_task(void *job, size_t task)
     const size_t first = index % shares * TASK_SEGMENTS;
     const fp4_query_group group = find_group(plan->call, planned, index / shares);
 
-    fp4_attend_segments(partials_of(planned, &group), &group,
-                        (fp4_range){first, first + TASK_SEGMENTS});
+    fp4_attend_sealed(partials_of(planned, &group), &group,
+                      (fp4_range){first, first + TASK_SEGMENTS});
 }
 
 static void group_task(void *job, size_t task)

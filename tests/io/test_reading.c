@@ -63,6 +63,41 @@ TEST(weights_decode_as_their_own_software_decodes_them)
     }
 }
 
+/* Both ways of reading it must give `expected`, which this frees. */
+static void check_entry(const fp4_model *model, const char *name, float *expected)
+{
+    const fp4_entry *entry = fp4_model_find(model, name);
+    const size_t row_bytes = entry->cols * sizeof(float);
+    float *values = malloc(entry->rows * row_bytes);
+    fp4_weights *weights;
+
+    assert_io_ok(fp4_entry_read(values, entry, 0, &io_error));
+    assert_memory_equal(values, expected, entry->rows * row_bytes);
+    assert_io_ok(fp4_entry_pack(&weights, entry, 0, NULL, &io_error));
+    assert_ok(fp4_weights_lookup(values, FP4_F32, weights, &(int32_t){(int32_t)entry->rows - 1}, 1,
+                                 NULL));
+    assert_memory_equal(values, expected + (entry->rows - 1) * entry->cols, row_bytes);
+    fp4_weights_free(weights);
+    assert_refused(fp4_entry_pack(&weights, entry, 1, NULL, &io_error), FP4_ERROR_BAD_REQUEST,
+                   "no expert 1");
+    assert_null(weights);
+    free(values);
+    free(expected);
+}
+
+TEST(any_entry_can_be_packed_or_read_as_floats)
+{
+    fp4_model *model = open_ok(sample("modelopt_nvfp4"));
+    const safetensors file = read_safetensors(sample("modelopt_nvfp4/model.safetensors"));
+    size_t size;
+
+    check_entry(model, K_PROJ ".weight", decode(model, K_PROJ ".weight"));
+    check_entry(model, "lm_head.weight", floats_in(file, "lm_head.weight", &size));
+    check_entry(model, "model.norm.weight", floats_in(file, "model.norm.weight", &size));
+    free_safetensors(file);
+    fp4_model_close(model);
+}
+
 TEST(a_loaded_weight_is_not_copied_and_can_be_multiplied)
 {
     fp4_model *model = open_ok(sample("modelopt_nvfp4"));
@@ -266,6 +301,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         scratch_test(weights_decode_as_their_own_software_decodes_them),
+        scratch_test(any_entry_can_be_packed_or_read_as_floats),
         scratch_test(a_loaded_weight_is_not_copied_and_can_be_multiplied),
         scratch_test(each_layout_has_its_own_meaning_of_the_tensor_scale),
         scratch_test(modelopt_stores_stacked_experts_transposed),

@@ -5,6 +5,7 @@
 #include <fp4/quantize.h>
 #include <fp4/status.h>
 #include <fp4/tensor.h>
+#include <fp4/weights.h>
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -144,6 +145,18 @@ FP4_API fp4_status fp4_entry_load(fp4_tensor *tensor, const fp4_entry *entry, si
 /* The same for callers who apply entry->rotation, as through fp4_matmul_options.rotation. */
 FP4_API fp4_status fp4_entry_load_rotated(fp4_tensor *tensor, const fp4_entry *entry, size_t expert,
                                           fp4_io_error *error);
+
+/*
+ * Loads a weight and packs it for products, whether it is quantized or in f32, bf16 or f16. The
+ * result outlives the model. `options` may be NULL. On failure *weights is NULL.
+ */
+FP4_API fp4_status fp4_entry_pack(fp4_weights **weights, const fp4_entry *entry, size_t expert,
+                                  const fp4_pack_options *options, fp4_io_error *error);
+
+/* Writes any such tensor as rows * cols floats, as norms and biases are needed. Rotation is undone.
+ */
+FP4_API fp4_status fp4_entry_read(float *values, const fp4_entry *entry, size_t expert,
+                                  fp4_io_error *error);
 
 /* The calibrated multiplier of a weight's inputs, for activation_scale; 0 if it has none. */
 FP4_API fp4_status fp4_entry_input_scale(float *scale, const fp4_entry *entry, size_t expert,

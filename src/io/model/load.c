@@ -1,6 +1,7 @@
 /* Reads quantized weights. */
 #include "io/model/blocks.h"
 
+#include "codec/dtype.h"
 #include "io/layout/layout.h"
 
 #include <stdlib.h>
@@ -137,14 +138,14 @@ fp4_status fp4_load_region(fp4_tensor *tensor, const fp4_item *item, fp4_region 
 }
 
 static fp4_status check_request(const void *result, const fp4_entry *entry, size_t expert,
-                                fp4_io_error *error)
+                                bool takes_floats, fp4_io_error *error)
 {
     fp4_clear_message(error);
     if (!result || !entry)
         return FP4_FAIL(error, FP4_ERROR_NULL_POINTER, "%s",
                         entry ? fp4_status_message(FP4_ERROR_NULL_POINTER)
                               : "the entry is null: no tensor has that name or index");
-    if (!entry->format)
+    if (!entry->format && !(takes_floats && entry->has_dtype))
         return FP4_FAIL(error, FP4_ERROR_BAD_REQUEST,
                         "%s: tensor %s is %s, not one of libfp4's formats", entry->file,
                         entry->name, entry->type);
@@ -155,15 +156,10 @@ static fp4_status check_request(const void *result, const fp4_entry *entry, size
     return FP4_OK;
 }
 
-static fp4_status load_whole(fp4_tensor *tensor, const fp4_entry *entry, size_t expert,
-                             bool may_be_rotated, fp4_io_error *error)
+static fp4_status check_understood(const fp4_entry *entry, fp4_io_error *error)
 {
-    if (tensor)
-        *tensor = (fp4_tensor){0};
-    FP4_TRY(check_request(tensor, entry, expert, error));
-
     const fp4_item *item = fp4_item_of(entry);
-    const fp4_region whole = {.expert = expert, .rows = entry->rows, .cols = entry->cols};
+
     if (item->model->config.unknown_setting)
         return FP4_FAIL(error, FP4_ERROR_BAD_REQUEST,
                         "%s: weight %s depends on the config's %s, which libfp4 does not apply",
@@ -172,6 +168,23 @@ static fp4_status load_whole(fp4_tensor *tensor, const fp4_entry *entry, size_t 
         return FP4_FAIL(error, FP4_ERROR_BAD_REQUEST,
                         "%s: weight %s may depend on %s, which libfp4 does not apply", entry->file,
                         entry->name, item->unknown_member);
+    return FP4_OK;
+}
+
+static fp4_region whole_matrix(const fp4_entry *entry, size_t expert)
+{
+    return (fp4_region){.expert = expert, .rows = entry->rows, .cols = entry->cols};
+}
+
+static fp4_status load_whole(fp4_tensor *tensor, const fp4_entry *entry, size_t expert,
+                             bool may_be_rotated, fp4_io_error *error)
+{
+    if (tensor)
+        *tensor = (fp4_tensor){0};
+    FP4_TRY(check_request(tensor, entry, expert, false, error));
+
+    const fp4_item *item = fp4_item_of(entry);
+    FP4_TRY(check_understood(entry, error));
     if (item->parts[FP4_COLUMN_SCALES] || item->is_turned)
         return FP4_FAIL(error, FP4_ERROR_BAD_REQUEST,
                         "%s: weight %s %s, so its products would be wrong; dequantize the model",
@@ -183,7 +196,7 @@ static fp4_status load_whole(fp4_tensor *tensor, const fp4_entry *entry, size_t 
                         "%s: weight %s is rotated; load it with fp4_entry_load_rotated(), and "
                         "rotate its inputs too",
                         entry->file, entry->name);
-    return fp4_explained(fp4_load_region(tensor, item, whole, error), error);
+    return fp4_explained(fp4_load_region(tensor, item, whole_matrix(entry, expert), error), error);
 }
 
 fp4_status fp4_entry_load(fp4_tensor *tensor, const fp4_entry *entry, size_t expert,
@@ -198,10 +211,57 @@ fp4_status fp4_entry_load_rotated(fp4_tensor *tensor, const fp4_entry *entry, si
     return load_whole(tensor, entry, expert, true, error);
 }
 
+static fp4_status load_floats(fp4_floats *floats, const fp4_entry *entry, size_t expert,
+                              fp4_io_error *error)
+{
+    return fp4_load_floats(floats, fp4_item_of(entry), whole_matrix(entry, expert),
+                           (fp4_float_request){FP4_F32, true, error});
+}
+
+fp4_status fp4_entry_pack(fp4_weights **weights, const fp4_entry *entry, size_t expert,
+                          const fp4_pack_options *options, fp4_io_error *error)
+{
+    fp4_tensor tensor = {0};
+    fp4_floats floats = {0};
+
+    if (weights)
+        *weights = NULL;
+    FP4_TRY(check_request(weights, entry, expert, true, error));
+
+    fp4_status status = entry->format ? fp4_entry_load(&tensor, entry, expert, error)
+                                      : load_floats(&floats, entry, expert, error);
+    const fp4_float_matrix matrix = {floats.values, floats.dtype, floats.rows, floats.cols,
+                                     floats.stride};
+
+    if (status == FP4_OK)
+        status = entry->format ? fp4_weights_pack(weights, &tensor, options)
+                               : fp4_weights_pack_floats(weights, &matrix, options);
+    fp4_tensor_free(&tensor);
+    free(floats.allocation);
+    return fp4_explained(status, error);
+}
+
+fp4_status fp4_entry_read(float *values, const fp4_entry *entry, size_t expert, fp4_io_error *error)
+{
+    fp4_floats floats;
+
+    FP4_TRY(check_request(values, entry, expert, true, error));
+    if (entry->format)
+        FP4_TRY(check_understood(entry, error));
+
+    const fp4_status status = load_floats(&floats, entry, expert, error);
+    for (size_t row = 0; status == FP4_OK && row < floats.rows; row++)
+        for (size_t col = 0; col < floats.cols; col++)
+            *values++ = fp4_load_value((const uint8_t *)floats.values + row * floats.stride,
+                                       floats.dtype, col);
+    free(floats.allocation);
+    return fp4_explained(status, error);
+}
+
 fp4_status fp4_entry_input_scale(float *scale, const fp4_entry *entry, size_t expert,
                                  fp4_io_error *error)
 {
-    FP4_TRY(check_request(scale, entry, expert, error));
+    FP4_TRY(check_request(scale, entry, expert, false, error));
 
     const fp4_item *item = fp4_item_of(entry);
     if (fp4_has_input_scale(item))
