@@ -409,7 +409,7 @@ TEST(every_architecture_gives_the_same_bits)
         free(output);
         prompt_free(p);
     }
-    assert_int_equal(hash, UINT64_C(0x2B990D9494D8475E));
+    assert_int_equal(hash, UINT64_C(0x591587EFE45811D9));
 }
 
 int main(int argc, char **argv)

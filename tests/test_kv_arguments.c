@@ -129,7 +129,7 @@ TEST(a_full_cache_and_wrong_positions)
     assert_refused(attend_part(output, cache, &p, at(HELD - 1, 2), NULL), FP4_ERROR_KV_POSITION);
     assert_refused(attend_part(output, cache, &p, at(127, 1), NULL), FP4_ERROR_KV_REWIND);
     assert_refused(fp4_kv_truncate(cache, &next, HELD + 1), FP4_ERROR_KV_POSITION);
-    assert_refused(fp4_kv_adopt(cache, &next, 100), FP4_ERROR_KV_POSITION);
+    assert_refused(fp4_kv_adopt(cache, &next, 96), FP4_ERROR_KV_POSITION);
     assert_refused(fp4_kv_read(output, NULL, cache, &next), FP4_ERROR_KV_POSITION);
 }
 
@@ -145,6 +145,8 @@ TEST(bad_block_tables)
     for (size_t i = 0; i < COUNT_OF(stale); i++)
         assert_refused(decode(with_table(0, stale[i]), plain), FP4_ERROR_KV_PAGE_CONTENTS);
     assert_refused(decode(with_table(0, NULL), plain), FP4_ERROR_NULL_POINTER);
+    assert_refused(decode((fp4_kv_sequence){.index = 1, .count = 1}, plain),
+                   FP4_ERROR_KV_BLOCK_TABLE);
 
     both[1].position = 0; /* It would write a page that the first one reads. */
     assert_refused(fp4_kv_append(cache, both, 2, p.keys, p.values, NULL), FP4_ERROR_KV_BLOCK_TABLE);

@@ -98,6 +98,48 @@ TEST(reading_gives_the_error_of_an_ideal_quantizer_and_the_latest_tokens_whole)
     }
 }
 
+/* An error that leans one way would not average out over a long context. */
+TEST(values_in_4_bits_have_no_bias)
+{
+    const size_t tokens = 1 << 15;
+    const prompt p = prompt_new(9, (fp4_kv_config){.kv_heads = 1, .head_size = 128}, 1, tokens);
+    const fp4_kv_sequence all = {.count = tokens};
+    fp4_kv_cache *cache = cache_new(p.config);
+    float *values = output_new(&p);
+
+    assert_ok(append_part(cache, &p, all));
+    assert_ok(fp4_kv_read(NULL, values, cache, &all));
+    for (size_t c = 0; c < 128; c++) {
+        double sum = 0;
+
+        for (size_t i = c; i < tokens * 128; i += 128)
+            sum += (double)(values[i] - p.values[i]);
+        assert_true(fabs(sum) < 4.5 * 0.115 * sqrt((double)tokens));
+    }
+    free(values);
+    fp4_kv_free(cache);
+    prompt_free(p);
+}
+
+TEST(huge_or_zero_keys_do_not_spoil_their_neighbours)
+{
+    static float keys[TOKENS * 96];
+
+    for (int factor = 0; factor <= 1024; factor += 1024) {
+        const prompt p = prompt_new(10, unpaged, 2, TOKENS);
+        const size_t width = key_width(&p);
+        fp4_kv_cache *cache = cache_new(unpaged);
+
+        for (size_t i = 32 * width; i < 52 * width; i++)
+            p.keys[i] *= (float)factor;
+        assert_ok(append_part(cache, &p, (fp4_kv_sequence){.count = TOKENS}));
+        assert_ok(fp4_kv_read(keys, NULL, cache, &(fp4_kv_sequence){.position = 52, .count = 12}));
+        assert_true(rms_difference(keys, p.keys + 52 * width, 12 * width) < 0.115);
+        fp4_kv_free(cache);
+        prompt_free(p);
+    }
+}
+
 TEST(a_long_cache_takes_its_bits_and_little_more)
 {
     fp4_kv_config config = {.kv_heads = 8, .head_size = 128, .capacity = 1 << 16};
@@ -243,6 +285,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(reading_gives_the_error_of_an_ideal_quantizer_and_the_latest_tokens_whole),
+        cmocka_unit_test(values_in_4_bits_have_no_bias),
+        cmocka_unit_test(huge_or_zero_keys_do_not_spoil_their_neighbours),
         cmocka_unit_test(a_long_cache_takes_its_bits_and_little_more),
         cmocka_unit_test(rejected_drafts_leave_no_trace),
         cmocka_unit_test(truncating_far_back_restores_the_latest_tokens_from_their_pages),

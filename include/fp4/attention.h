@@ -21,7 +21,7 @@ typedef struct fp4_attention_options {
     const float *sinks;
 
     /* Which tokens a query sees. By default they are its own and all before that. */
-    size_t window;      /* unless 0, only those less than this far from it */
+    size_t window;      /* unless 0, only those less than this many positions from it */
     size_t sink_tokens; /* the first so many are never outside the window */
     /* Later tokens too. For cross-attention, give the queries the sequence's length as position. */
     bool is_bidirectional;
@@ -59,7 +59,8 @@ FP4_API fp4_status fp4_append_and_attend(void *output, const void *queries, cons
 
 /*
  * The same for tokens that the cache already holds, with the same bits. A sequence's queries must
- * start within the cache's rewind_tokens of its end; if not, this may give FP4_ERROR_KV_REWIND.
+ * start at its last token, or within the cache's rewind_tokens of the longest that it has been; if
+ * not, this may give FP4_ERROR_KV_REWIND.
  */
 FP4_API fp4_status fp4_attend(void *output, const void *queries, size_t heads,
                               const fp4_kv_cache *cache, const fp4_kv_sequence *sequences,

@@ -35,8 +35,7 @@ typedef struct fp4_kv_config {
 
     size_t sequences; /* the most that are alive at once; 0 means 1 */
     size_t capacity;  /* in tokens: of each sequence, or with pages, of all the pages together */
-    /* 0, or a multiple of FP4_KV_TILE_TOKENS for a paged cache, whose sequences have block tables.
-     */
+    /* 0; or for a paged cache, whose sequences have block tables, a whole number of tiles. */
     size_t page_tokens;
 
     /*
@@ -92,7 +91,8 @@ typedef struct fp4_kv_sequence {
 
 /*
  * How an array of [tokens][heads][channels] lies in memory. The tokens of a call's sequences follow
- * one another. Inputs must be finite and below 2^40 in magnitude.
+ * one another. Inputs must be finite and below 2^40 in magnitude. A head that is all below 2^-60
+ * loses precision when it is quantized.
  */
 typedef struct fp4_head_layout {
     fp4_dtype dtype;
@@ -128,6 +128,7 @@ FP4_API fp4_status fp4_kv_truncate(fp4_kv_cache *cache, const fp4_kv_sequence *s
 /*
  * Makes `dst` a copy of `src`, truncated to `length`. Pages that both block tables name are shared,
  * not copied. The caches may be one, or differ in `sequences`, `capacity` and `page_tokens`.
+ * `dst` must give up any page for whose tokens `src` has given up one of its own.
  */
 FP4_API fp4_status fp4_kv_copy(fp4_kv_cache *dst_cache, const fp4_kv_sequence *dst,
                                const fp4_kv_cache *src_cache, const fp4_kv_sequence *src,
@@ -135,7 +136,7 @@ FP4_API fp4_status fp4_kv_copy(fp4_kv_cache *dst_cache, const fp4_kv_sequence *d
 
 /*
  * Starts a sequence anew from pages that already hold its first `length` tokens, a whole number of
- * tiles. This is prefix caching, where the sequence that wrote them may have ended. Its latest
+ * pages. This is prefix caching, where the sequence that wrote them may have ended. Its latest
  * tokens keep the error of their quantization.
  */
 FP4_API fp4_status fp4_kv_adopt(fp4_kv_cache *cache, const fp4_kv_sequence *sequence,

@@ -1,6 +1,5 @@
 #include "attention/cache.h"
 
-#include "base/fpmode.h"
 #include "base/try.h"
 #include "quant/source.h"
 
@@ -130,18 +129,6 @@ fp4_status fp4_kv_size(size_t *bytes, const fp4_kv_config *config)
     return FP4_OK;
 }
 
-/* This is 1 / sqrt(head_size), by Newton's method, since the library does without libm. */
-static void set_default_scale(void *argument)
-{
-    fp4_kv_cache *cache = argument;
-    const double size = (double)cache->sides[FP4_KEYS].channels;
-    double root = size;
-
-    for (int step = 0; step < 12; step++)
-        root = (root + size / root) / 2;
-    cache->default_scale = (float)(1 / root);
-}
-
 fp4_status fp4_kv_create(fp4_kv_cache **cache, const fp4_kv_config *config)
 {
     fp4_kv_cache made;
@@ -163,7 +150,6 @@ fp4_status fp4_kv_create(fp4_kv_cache **cache, const fp4_kv_config *config)
     made.pages = (void *)(start + at.pages);
     made.ring_data = start + at.ring_data;
     made.page_data = start + at.page_data;
-    fp4_with_default_fpmode(set_default_scale, &made);
     *cache = (void *)start;
     **cache = made;
     return FP4_OK;

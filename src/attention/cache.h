@@ -41,7 +41,6 @@ typedef struct fp4_page_state {
 struct fp4_kv_cache {
     fp4_side_layout sides[FP4_SIDES];
     fp4_hadamard butterflies[FP4_SIDES]; /* with factors of 1, to undo a rotation */
-    float default_scale;                 /* of scores */
     size_t heads;
     size_t sequence_count;
     size_t capacity;

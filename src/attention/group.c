@@ -3,6 +3,8 @@
 #include "attention/segment.h"
 #include "attention/tiles.h"
 
+#include <math.h>
+
 static void start_group(fp4_group_state *state, const fp4_query_group *group)
 {
     const fp4_attention_call *call = group->call;
@@ -51,7 +53,7 @@ static void load_queries(fp4_group_state *state, fp4_kv_type key_type)
     const fp4_side_layout *keys = &state->cache->sides[FP4_KEYS];
     const size_t size = keys->exact.size;
     const float scale =
-        call->options->scale != 0 ? call->options->scale : state->cache->default_scale;
+        call->options->scale != 0 ? call->options->scale : 1 / sqrtf((float)keys->channels);
     fp4_queries *queries = &state->queries;
 
     for (size_t row = 0; row < queries->rows; row++) {

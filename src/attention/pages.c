@@ -17,6 +17,8 @@ fp4_status fp4_check_room(const fp4_kv_cache *cache, const fp4_kv_sequence *sequ
                                             sequence->block_count
                                       : length <= cache->capacity;
 
+    if (!fits && cache->is_paged && sequence->block_count == 0)
+        return FP4_ERROR_KV_BLOCK_TABLE;
     return fits ? FP4_OK : FP4_ERROR_KV_FULL;
 }
 

@@ -111,7 +111,7 @@ fp4_status fp4_kv_adopt(fp4_kv_cache *cache, const fp4_kv_sequence *sequence, si
     const fp4_sequence_state empty_ring = {.length = length, .first_exact = length / FP4_TILE};
 
     FP4_TRY(fp4_check_sequence(cache, sequence));
-    if (length % FP4_TILE != 0)
+    if (length % (cache->is_paged ? cache->page_tiles * FP4_TILE : FP4_TILE) != 0)
         return FP4_ERROR_KV_POSITION;
     FP4_TRY(check_kept_tiles(own, length));
     FP4_TRY(fp4_check_sealed(cache, sequence, dropped_tiles(cache, empty_ring, length)));

@@ -131,9 +131,10 @@ const char *fp4_status_message(fp4_status status)
                "to twice in one call";
     case FP4_ERROR_KV_POSITION:
         return "a position does not fit the sequence: appending starts at its length, adopting "
-               "ends at a whole tile, and all else stays within its length";
+               "ends at a whole page, and all else stays within its length";
     case FP4_ERROR_KV_BLOCK_TABLE:
-        return "a block table names a page that the KV cache lacks, or names a page twice where it "
+        return "a block table is missing, or names a page that the KV cache lacks, or names a page "
+               "twice where it "
                "is to be written, or was given for a cache without pages";
     case FP4_ERROR_KV_PAGE_CONTENTS:
         return "a page that is needed has been given up, or does not hold the tokens that its "

@@ -148,7 +148,8 @@ FP4_API fp4_status fp4_entry_load_rotated(fp4_tensor *tensor, const fp4_entry *e
 
 /*
  * Loads a weight and packs it for products, whether it is quantized or in f32, bf16 or f16. The
- * result outlives the model. `options` may be NULL. On failure *weights is NULL.
+ * result outlives the model. It refuses what fp4_entry_load() does. `options` may be NULL. On
+ * failure *weights is NULL.
  */
 FP4_API fp4_status fp4_entry_pack(fp4_weights **weights, const fp4_entry *entry, size_t expert,
                                   const fp4_pack_options *options, fp4_io_error *error);

@@ -12,6 +12,8 @@
 /* A vector whose values are all below this is quantized as if they reached it. */
 #define LEAST_AMAX 0x1p-60F
 
+#define OUTLIER_RATIO 16.0F
+
 /* Sizes are padded already. Saying so spares each loop its code for a remainder. */
 FP4_INLINE size_t padded(size_t size)
 {
@@ -24,14 +26,20 @@ FP4_INLINE int8_t nearest_int8(float value)
                     (int32_t)fp4_to_bits(FP4_INTEGER_BIAS));
 }
 
-/* Returns the scale, which is a bf16 value. */
-FP4_INLINE float round_to_int8(int8_t *restrict codes, const float *restrict values, size_t size)
+/* As bits. */
+FP4_INLINE uint32_t largest_magnitude(const float *values, size_t size)
 {
-    uint32_t amax = fp4_to_bits(LEAST_AMAX);
+    uint32_t amax = 0;
 
     for (size_t c = 0; c < size; c++)
         amax = fp4_max_u32(amax, fp4_magnitude_bits(values[c]));
+    return amax;
+}
 
+/* Returns the scale, which is a bf16 value. */
+FP4_INLINE float round_to_int8(int8_t *restrict codes, const float *restrict values, size_t size)
+{
+    const uint32_t amax = fp4_max_u32(largest_magnitude(values, size), fp4_to_bits(LEAST_AMAX));
     const uint32_t exact = fp4_to_bits(fp4_from_bits(amax) * (1.0F / INT8_MAX));
     const float scale = fp4_from_bits((exact + 0xFFFF) & 0xFFFF0000); /* rounded up */
     const float inverse = 1 / scale;
@@ -81,15 +89,40 @@ static void plain_widen_tile(float *restrict rows, const uint8_t *restrict tile,
             rows[token * format.size + c] = fp4_load_value(tile, FP4_BF16, c * FP4_TILE + token);
 }
 
+/*
+ * The mean of a tile's rows. It leaves out those of zeros, and any that dwarf the smallest of the
+ * rest: one such row would add its size to the error of all the others.
+ */
+FP4_INLINE void find_mean(float *restrict mean, const float *restrict rows, size_t count,
+                          size_t size)
+{
+    float maxima[FP4_TILE];
+    float least = FLT_MAX / OUTLIER_RATIO;
+    float taken = 0;
+
+    for (size_t row = 0; row < count; row++) {
+        maxima[row] = fp4_from_bits(largest_magnitude(rows + row * size, size));
+        least = maxima[row] > 0 && maxima[row] < least ? maxima[row] : least;
+    }
+    memset(mean, 0, size * sizeof *mean);
+    for (size_t row = 0; row < count; row++) {
+        if (maxima[row] == 0 || maxima[row] > OUTLIER_RATIO * least)
+            continue;
+        for (size_t c = 0; c < size; c++)
+            mean[c] += rows[row * size + c];
+        taken++;
+    }
+    for (size_t c = 0; taken > 0 && c < size; c++)
+        mean[c] /= taken;
+}
+
 /* Stores the mean of some rows as a centre, and subtracts from each just what was stored. */
 static void plain_centre(int8_t *restrict centre, float *restrict rows, size_t count, size_t size)
 {
-    const float share = 1 / (float)count;
-    float mean[FP4_MAX_HEAD] = {0};
+    float mean[FP4_MAX_HEAD];
 
-    for (size_t row = 0; row < count; row++)
-        for (size_t c = 0; c < size; c++)
-            mean[c] += rows[row * size + c] * share;
+    size = padded(size);
+    find_mean(mean, rows, count, size);
 
     const float scale = round_to_int8(centre, mean, size);
     memcpy(centre + size, &scale, sizeof scale);
@@ -169,6 +202,18 @@ FP4_INLINE float round_to_nibbles(uint8_t *restrict codes, const int8_t *restric
     return energy == 0 ? 0 : (float)energy / (float)fit.product;
 }
 
+/* No level is 0, so values that became 0 get their signs back. All one way, they would be a bias.
+ */
+FP4_INLINE void keep_signs(int8_t *restrict x, const float *restrict values, size_t size)
+{
+    for (size_t c = 0; c < size; c++) {
+        const int32_t bits = (int32_t)fp4_to_bits(values[c]);
+        const int8_t sign = (int8_t)((bits & INT32_MAX) == 0 ? 0 : bits < 0 ? -1 : 1);
+
+        x[c] = (int8_t)(x[c] != 0 ? x[c] : sign);
+    }
+}
+
 typedef uint8_t tile_codes[FP4_TILE][FP4_MAX_HEAD];
 
 FP4_INLINE void pack_keys(uint8_t *restrict panel, tile_codes codes, size_t size, fp4_kv_type type)
@@ -213,8 +258,10 @@ FP4_INLINE void quantize_tile(uint8_t *tile, fp4_tile_format format, const float
         float scale = round_to_int8(type == FP4_KV_4_BITS ? integers : (int8_t *)codes[token],
                                     rows + token * format.size, format.size);
 
-        if (type == FP4_KV_4_BITS)
+        if (type == FP4_KV_4_BITS) {
+            keep_signs(integers, rows + token * format.size, format.size);
             scale *= round_to_nibbles(codes[token], integers, format.size);
+        }
         fp4_store_value(tile, FP4_BF16, token, scale);
     }
     if (format.holds_keys)
