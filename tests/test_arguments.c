@@ -59,7 +59,7 @@ static void assert_tensor_refused(fp4_tensor *w, fp4_status expected)
 
 TEST(every_status_has_its_own_message)
 {
-    const fp4_status beyond = FP4_ERROR_STALE_TENSOR_SCALE + 1;
+    const fp4_status beyond = FP4_ERROR_NO_TENSORS + 1;
 
     for (fp4_status a = FP4_OK; a <= beyond; a++)
         for (fp4_status b = FP4_OK; b < a; b++)

@@ -18,9 +18,9 @@
     {                                                                                              \
         .backend = (which), .amax = simd_amax, .quantize = simd_quantize,                          \
         .dequantize = simd_dequantize, .encode = simd_encode, .decode = simd_decode,               \
-        .widen = simd_widen, .sum_rows = simd_sum_rows, .rotate = simd_rotate, \
-        .block_amax = simd_block_amax, .fence = simd_fence, .compare = simd_compare, \
-        .phase_errors = simd_phase_errors, .gemm = &(stages), \
+        .widen = simd_widen, .sum_rows = simd_sum_rows, .rotate = simd_rotate,                     \
+        .block_amax = simd_block_amax, .fence = simd_fence, .compare = simd_compare,               \
+        .phase_errors = simd_phase_errors, .gemm = &(stages),                                      \
     }
 
 #endif
