@@ -5,7 +5,6 @@
 #include "kernel/gemm/integer_scales.h"
 #include "kernel/vec/dot.h"
 
-#define WORD_LINE  (FP4_PANEL_ROWS * FP4_UNIT_WORD)
 #define HALF_FOURS (FP4_HALF_STEP / 4) /* the vectors that hold a half step of a strip */
 
 /* For a GEMV's loop over strips. Computing the integers makes it too long to be worth unrolling. */

@@ -3,8 +3,6 @@
 
 #include "base/bytes.h"
 
-#define WORD_LINE (FP4_PANEL_ROWS * FP4_UNIT_WORD)
-
 #define FLOAT_FORMAT(label, bits)                                                                  \
     {                                                                                              \
         .info = {                                                                                  \

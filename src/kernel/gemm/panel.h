@@ -91,6 +91,8 @@ typedef enum fp4_unit {
     FP4_UNIT_INT8_WORD /* a word, once the bytes are in the order of fp4_integer_position() */
 } fp4_unit;
 
+#define WORD_LINE (FP4_PANEL_ROWS * FP4_UNIT_WORD) /* the bytes in a word of every row */
+
 FP4_INLINE size_t fp4_unit_bytes(fp4_unit unit)
 {
     return unit == FP4_UNIT_INT8_WORD ? FP4_UNIT_WORD : unit;
