@@ -107,6 +107,11 @@ static inline __m128i emulated_cvtepi32_epi8(__m512i a)
     return out.quarters[0];
 }
 
+static inline __m512i emulated_zextsi256_si512(__m256i a)
+{
+    return (emulated){.halves = {a, _mm256_setzero_si256()}}.integers;
+}
+
 static inline int32_t emulated_reduce_max_epi32(__m512i a)
 {
     const emulated in = {.integers = a};
@@ -135,6 +140,7 @@ static inline int32_t emulated_reduce_max_epi32(__m512i a)
 #define _mm512_cvtepu8_epi32                   emulated_cvtepu8_epi32
 #define _mm512_cvtepi8_epi32                   emulated_cvtepi8_epi32
 #define _mm512_cvtepi32_epi8                   emulated_cvtepi32_epi8
+#define _mm512_zextsi256_si512                 emulated_zextsi256_si512
 #define _mm512_reduce_max_epi32                emulated_reduce_max_epi32
 
 #endif
