@@ -92,7 +92,7 @@ add_test_program(epilogue BACKENDS scalar ${simd_backends})
 add_test_program(invalid_weights BACKENDS ${product_backends} LABELS multiplying)
 add_test_program(math SWEEPS)
 if(NOT BUILD_SHARED_LIBS) # which hides the table
-    add_test_program(microkernels LABELS multiplying ${simd_backends})
+    add_test_program(microkernels BACKENDS ${simd_backends} LABELS multiplying)
 endif()
 add_test_program(packing BACKENDS scalar ${simd_backends})
 add_test_program(product_arguments)
@@ -172,17 +172,24 @@ function(add_package_test name script)
         -D HAS_IO=$<TARGET_EXISTS:fp4io> -D HAS_CALIBRATE=$<TARGET_EXISTS:fp4calibrate>
         -D MAIN_HASHES=$<TARGET_FILE:test_hashes> ${ARGN}
         -P ${CMAKE_CURRENT_SOURCE_DIR}/package/${script}.cmake)
-    set_tests_properties(package.${name} PROPERTIES LABELS "${package_label}")
+    set_tests_properties(package.${name} PROPERTIES LABELS "${package_label}"
+                                                    COST 60) # so that they start first
 endfunction()
 
-add_package_test(static installed -D LINKAGE=static)
-add_package_test(shared installed -D LINKAGE=shared)
-add_package_test(parent.debug parent -D SETTINGS=debug)
+# The SIMD kernels take most of a build's time, so only FP4_TEST_MORE_BUILDS compiles them again.
+set(this_build "")
+if(FP4_INSTALL AND NOT BUILD_SHARED_LIBS AND CMAKE_BUILD_TYPE STREQUAL "Release"
+   AND NOT CMAKE_C_FLAGS AND CMAKE_INSTALL_LIBDIR STREQUAL "lib")
+    set(this_build ${PROJECT_BINARY_DIR})
+endif()
+add_package_test(static installed -D LINKAGE=static -D SIMD=ON -D LIBRARY=${this_build})
+add_package_test(shared installed -D LINKAGE=shared -D SIMD=${FP4_TEST_MORE_BUILDS})
 if(FP4_TARGET_HAS_SIMD)
     add_package_test(refusals refusals)
 endif()
 if(FP4_TEST_MORE_BUILDS)
     set(package_label builds)
+    add_package_test(parent.debug parent -D SETTINGS=debug)
     add_package_test(parent.lto parent -D SETTINGS=lto)
     add_package_test(parent.multi_config parent -D SETTINGS=multi_config)
     add_package_test(bare bare -D FLAGS=-O2)

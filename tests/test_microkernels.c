@@ -1,4 +1,4 @@
-/* Every micro-kernel in the table that this CPU can run gives the bits of the scalar one. */
+/* Every micro-kernel of the backend that this CPU can run gives the bits of the scalar one. */
 #include "support/harness.h"
 #include "support/inputs.h"
 #include "support/operands.h"
@@ -60,7 +60,7 @@ static void compare(const fp4_microkernel *kernel, const trial *t, fp4_batch x, 
 
 static bool runs_here(const fp4_microkernel *kernel)
 {
-    return fp4_backend_available(kernel->backend) && fp4_microkernel_runs(kernel, kernel->backend);
+    return fp4_microkernel_runs(kernel, backend_under_test());
 }
 
 /* Counts into `runs`, for each row of the table. */
@@ -207,9 +207,10 @@ TEST(every_kernel_matches_its_reference)
     free(runs);
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {cmocka_unit_test(every_kernel_matches_its_reference)};
 
+    choose_backend(argc, argv);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

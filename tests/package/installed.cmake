@@ -1,4 +1,5 @@
 # Installs libfp4, and uses it as an outside project would. LINKAGE is static or shared.
+# LIBRARY is a build of that kind. Without one it makes its own, under fast-math, with FP4_SIMD=SIMD.
 cmake_minimum_required(VERSION 3.21)
 include(${CMAKE_CURRENT_LIST_DIR}/helpers.cmake)
 
@@ -46,11 +47,15 @@ function(expect_exports library)
 endfunction()
 
 string(COMPARE EQUAL ${LINKAGE} shared is_shared)
-build(${SOURCE} ${WORK}/library -D BUILD_SHARED_LIBS=${is_shared} -D CMAKE_INSTALL_LIBDIR=lib
-      -D CMAKE_C_FLAGS=-ffast-math -D CMAKE_C_FLAGS_RELEASE=-Ofast
-      -D FP4_BUILD_TESTS=OFF -D FP4_BUILD_EXAMPLES=OFF -D FP4_BUILD_BENCH=OFF)
+if(NOT LIBRARY)
+    set(LIBRARY ${WORK}/library)
+    build(${SOURCE} ${LIBRARY} -D BUILD_SHARED_LIBS=${is_shared} -D CMAKE_INSTALL_LIBDIR=lib
+          -D CMAKE_C_FLAGS=-ffast-math -D CMAKE_C_FLAGS_RELEASE=-Ofast -D FP4_SIMD=${SIMD}
+          -D FP4_BUILD_TESTS=OFF -D FP4_BUILD_EXAMPLES=OFF -D FP4_BUILD_BENCH=OFF)
+endif()
 set(prefix ${WORK}/prefix)
-run(${CMAKE_COMMAND} --install ${WORK}/library --prefix ${prefix})
+# Naming the only component spares the manifest of a real installation from that build.
+run(${CMAKE_COMMAND} --install ${LIBRARY} --prefix ${prefix} --component Unspecified)
 
 build(${CMAKE_CURRENT_LIST_DIR} ${WORK}/outside -D CMAKE_PREFIX_PATH=${prefix})
 run(${WORK}/outside/user_c)
@@ -76,7 +81,7 @@ endif()
 if(HAS_CALIBRATE)
     build_and_run_with_pkg_config(fp4calibrate calibrate_user.c)
 endif()
-if(EXISTS ${WORK}/library/fp4)
+if(EXISTS ${LIBRARY}/fp4)
     run(${prefix}/bin/fp4 inspect --summary ${model})
 endif()
 
