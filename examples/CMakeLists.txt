@@ -17,7 +17,3 @@ if(TARGET fp4io)
         target_link_libraries(llama_decoder PRIVATE OpenMP::OpenMP_C)
     endif()
 endif()
-
-if(FP4_LLAMA_CPP)
-    add_subdirectory(llama-cpp)
-endif()

@@ -128,6 +128,10 @@ else()
     list(APPEND libraries fp4io)
 endif()
 
+if(FP4_LLAMA_CPP)
+    add_subdirectory(ggml)
+endif()
+
 fp4_build_on_demand(FP4_BUILD_CALIBRATE fp4calibrate)
 fp4_build_on_demand(FP4_BUILD_IO fp4io)
 fp4_build_on_demand(FP4_BUILD_IO fp4_cli)

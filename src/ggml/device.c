@@ -6,83 +6,22 @@
  * device, ggml would copy each result out. So the backend names a twin, whose buffer type is the
  * CPU's: both then work in one memory.
  */
-#include "products.h"
+#include "backend.h"
+#include "buffer.h"
+#include "placement.h"
+#include "settings.h"
 
-#include <omp.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-
-#define NAME "FP4"
 
 __attribute__((visibility("default"))) ggml_backend_reg_t ggml_backend_init(void);
 
 static struct ggml_backend_device device;
 static struct ggml_backend_device twin;
 
-typedef struct backend {
-    struct ggml_backend base;
-    worker worker;
-} backend;
-
-static bool does_nothing(const struct ggml_tensor *node)
-{
-    return node->op == GGML_OP_NONE || node->op == GGML_OP_RESHAPE || node->op == GGML_OP_VIEW ||
-           node->op == GGML_OP_PERMUTE || node->op == GGML_OP_TRANSPOSE;
-}
-
-static enum ggml_status graph_compute(ggml_backend_t b, struct ggml_cgraph *graph)
-{
-    for (int i = 0; i < ggml_graph_n_nodes(graph); i++) {
-        struct ggml_tensor *node = ggml_graph_node(graph, i);
-
-        if (does_nothing(node) || ggml_is_empty(node) || !(node->flags & GGML_TENSOR_FLAG_COMPUTE))
-            continue;
-
-        const fp4_status status = compute(node, b->context);
-        if (status != FP4_OK) {
-            fprintf(stderr, "libfp4: %s, from %s: %s\n", node->name, node->src[0]->name,
-                    fp4_status_message(status));
-            return status == FP4_ERROR_OUT_OF_MEMORY ? GGML_STATUS_ALLOC_FAILED
-                                                     : GGML_STATUS_FAILED;
-        }
-    }
-    return GGML_STATUS_SUCCESS;
-}
-
-static void set_threads(ggml_backend_t b, int threads)
-{
-    ((worker *)b->context)->threads = threads;
-}
-
-static const char *backend_name(ggml_backend_t b)
-{
-    (void)b;
-    return NAME;
-}
-
-static void free_backend(ggml_backend_t b)
-{
-    free(((worker *)b->context)->workspace);
-    free(b);
-}
-
 static ggml_backend_t init_backend(ggml_backend_dev_t d, const char *parameters)
 {
-    static ggml_guid guid = {0x6c, 0x69, 0x62, 0x66, 0x70, 0x34, 0x9e, 0x21,
-                             0xd7, 0x53, 0x08, 0xba, 0x4c, 0xe1, 0x7f, 0x35};
-    backend *b = malloc(sizeof *b);
-
     (void)d, (void)parameters;
-    if (!b)
-        return NULL;
-    b->worker = (worker){.threads = omp_get_max_threads()};
-    b->base = (struct ggml_backend){
-        &guid,
-        {.get_name = backend_name, .free = free_backend, .graph_compute = graph_compute},
-        &twin,
-        &b->worker};
-    return &b->base;
+    return backend_new(&twin);
 }
 
 static const char *device_name(ggml_backend_dev_t d)
@@ -94,7 +33,7 @@ static const char *device_name(ggml_backend_dev_t d)
 static const char *describe(ggml_backend_dev_t d)
 {
     (void)d;
-    return "libfp4; it takes MXFP4 and NVFP4 weights by itself, without --device";
+    return "libfp4; it takes the weights that it speeds up by itself, without --device";
 }
 
 static void get_memory(ggml_backend_dev_t d, size_t *free_bytes, size_t *total_bytes)
@@ -120,10 +59,10 @@ static ggml_backend_buffer_type_t get_buffer_type(ggml_backend_dev_t d)
     return d == &twin ? ggml_backend_cpu_buffer_type() : &packed_buffer_type;
 }
 
-static bool supports_op(ggml_backend_dev_t d, const struct ggml_tensor *node)
+static bool supports_op(ggml_backend_dev_t d, const tensor *node)
 {
     (void)d;
-    return does_nothing(node) || can_compute(node);
+    return only_names_memory(node) || takes(node);
 }
 
 static bool supports_buft(ggml_backend_dev_t d, ggml_backend_buffer_type_t type)
@@ -153,7 +92,11 @@ static ggml_backend_dev_t get_device(ggml_backend_reg_t registry, size_t index)
 static void *get_proc_address(ggml_backend_reg_t registry, const char *name)
 {
     (void)registry;
-    return strcmp(name, "ggml_backend_set_n_threads") == 0 ? (void *)(uintptr_t)set_threads : NULL;
+    if (strcmp(name, SET_THREADS) == 0)
+        return (void *)(uintptr_t)backend_set_threads;
+    if (strcmp(name, SET_ABORT_CALLBACK) == 0)
+        return (void *)(uintptr_t)backend_set_abort_callback;
+    return NULL;
 }
 
 ggml_backend_reg_t ggml_backend_init(void)
@@ -163,6 +106,8 @@ ggml_backend_reg_t ggml_backend_init(void)
         {registry_name, count_devices, get_device, get_proc_address},
         NULL};
 
+    if (!read_settings())
+        return NULL;
     device = twin = (struct ggml_backend_device){
         .iface = {.get_name = device_name,
                   .get_description = describe,
