@@ -6,6 +6,7 @@ endif()
 find_package(OpenMP REQUIRED COMPONENTS C)
 
 add_library(ggml-fp4 MODULE
+    attention.c
     backend.c
     buffer.c
     device.c

@@ -4,6 +4,7 @@
  */
 #include "backend.h"
 
+#include "attention.h"
 #include "matmul.h"
 #include "placement.h"
 #include "team.h"
@@ -18,6 +19,7 @@ typedef struct backend {
     void *abort_data;
     team *team;
     matmul_memory matmul;
+    attention_memory attention;
     ggml_backend_t cpu;
     ggml_backend_set_n_threads_t set_cpu_threads;
 } backend;
@@ -37,7 +39,7 @@ static bool is_running(const progress *p)
 
 static bool is_our_step(const tensor *node)
 {
-    return needs_computing(node) && is_our_matmul(node);
+    return needs_computing(node) && (is_our_matmul(node) || is_our_attention(node));
 }
 
 static void skip_views(progress *p)
@@ -58,7 +60,7 @@ static void finish_step(progress *p, int end)
     skip_views(p);
 }
 
-static void run_in_libfp4(progress *p)
+static void step_matmul(progress *p)
 {
     backend *b = p->backend;
     const tensor *node = p->graph->nodes[p->next];
@@ -105,6 +107,17 @@ static void run_in_ggml(progress *p, stretch s)
     finish_step(p, s.end);
 }
 
+/* libfp4 refuses NaN and Inf even in a cell that the mask hides, where ggml does not look. */
+static void step_attention(progress *p)
+{
+    backend *b = p->backend;
+
+    if (run_attention(p->graph->nodes[p->next], &b->attention, team_loops(b->team)) == FP4_OK)
+        finish_step(p, p->next + 1);
+    else
+        run_in_ggml(p, (stretch){.end = p->next + 1});
+}
+
 /* Takes steps until ggml needs the threads that the team holds. */
 static void lead_team(void *argument)
 {
@@ -117,8 +130,10 @@ static void lead_team(void *argument)
             return;
         if (s.end > p->next)
             run_in_ggml(p, s);
+        else if (is_matmul(p->graph->nodes[p->next]))
+            step_matmul(p);
         else
-            run_in_libfp4(p);
+            step_attention(p);
     }
 }
 
@@ -144,8 +159,11 @@ static void graph_optimize(ggml_backend_t base, struct ggml_cgraph *graph,
                            struct ggml_backend_graph_optimize_params *allocator)
 {
     (void)base;
-    for (int i = 0; i < graph->n_nodes;)
-        i = is_our_step(graph->nodes[i]) ? plan_fusion(graph, i, allocator) : i + 1;
+    for (int i = 0; i < graph->n_nodes;) {
+        const tensor *node = graph->nodes[i];
+
+        i = needs_computing(node) && is_our_matmul(node) ? plan_fusion(graph, i, allocator) : i + 1;
+    }
 }
 
 static const char *get_name(ggml_backend_t base)
@@ -160,6 +178,8 @@ static void free_backend(ggml_backend_t base)
 
     ggml_backend_free(b->cpu);
     free(b->matmul.workspace.data);
+    free(b->attention.cache.data);
+    free(b->attention.workspace.data);
     free(b->team);
     free(b);
 }

@@ -5,7 +5,9 @@
  */
 #include "placement.h"
 
+#include "attention.h"
 #include "buffer.h"
+#include "settings.h"
 
 #include <string.h>
 
@@ -15,11 +17,17 @@
 /* The most values in a router or an adapter. */
 #define MAX_LIGHT_MATRIX (1 << 20)
 
-/* The most values that one thread takes alone. A matmul's multiply-adds cost less than that each.
- */
+/* The fewest queries to a KV head that repay quantizing its keys and values. */
+#define MIN_QUERIES_PER_KV_HEAD 32
+
+/* The most sequences in a llama.cpp context. */
+#define MAX_SEQUENCES 256
+
+/* The most values that one thread takes alone, and how many multiply-adds count as one. */
 #define MAX_QUICK_VALUES        32768
 #define MULTIPLY_ADDS_PER_VALUE 4
 
+/* The output head may be the token embeddings. */
 static bool is_head(const tensor *weights)
 {
     const char *name = owner_of(weights)->name;
@@ -62,6 +70,28 @@ bool is_our_matmul(const tensor *node)
            x->type == GGML_TYPE_F32 && x->nb[0] == sizeof(float) &&
            x->nb[1] >= ggml_row_size(x->type, x->ne[0]) &&
            (node->op == GGML_OP_MUL_MAT || can_route(x, node->src[CHOICES]));
+}
+
+/*
+ * llama.cpp tries out a graph with one token for each sequence over its whole cache, and turns
+ * flash attention off if that node leaves the CPU's device.
+ */
+static bool may_be_probe(const tensor *attention)
+{
+    const tensor *keys = attention->src[KEYS];
+    const int64_t queries = attention->src[QUERIES]->ne[1];
+
+    return queries == 1 || (queries <= MAX_SEQUENCES && !attention->src[CELLS] &&
+                            ggml_nelements(keys) == ggml_nelements(owner_of(keys)));
+}
+
+bool is_our_attention(const tensor *node)
+{
+    if (settings.precision == PRECISION_GGML || !can_attend(node) || may_be_probe(node))
+        return false;
+
+    const tensor *queries = node->src[QUERIES];
+    return queries->ne[1] * queries->ne[2] >= MIN_QUERIES_PER_KV_HEAD * node->src[KEYS]->ne[2];
 }
 
 /* llama.cpp turns some operations off if they leave the CPU's device, so these are listed. */
@@ -134,6 +164,8 @@ bool takes(const tensor *node)
 {
     if (is_our_matmul(node))
         return true;
+    if (is_our_attention(node))
+        return follows_our_matmul(node->src[QUERIES], MAX_DISTANCE) && ggml_can_compute_here(node);
     return (picks_scales(node) || (is_light(node) && follows_our_matmul(node, MAX_DISTANCE))) &&
            ggml_can_compute_here(node);
 }

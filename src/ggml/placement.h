@@ -7,6 +7,9 @@
 /* Whether libfp4 computes this MUL_MAT or MUL_MAT_ID. */
 bool is_our_matmul(const tensor *node);
 
+/* Whether libfp4 computes this FLASH_ATTN_EXT. */
+bool is_our_attention(const tensor *node);
+
 /* Whether the backend takes a node, for libfp4 or to pass it on to ggml. */
 bool takes(const tensor *node);
 

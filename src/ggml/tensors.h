@@ -13,6 +13,16 @@ enum {
     CHOICES
 };
 
+/* The sources of FLASH_ATTN_EXT. The last three may be NULL. */
+enum {
+    QUERIES,
+    KEYS,
+    VALUES,
+    MASK,
+    SINKS,
+    CELLS /* for each column of the mask, a token of the keys and values */
+};
+
 static inline bool is_matmul(const tensor *node)
 {
     return node->op == GGML_OP_MUL_MAT || node->op == GGML_OP_MUL_MAT_ID;

@@ -6,7 +6,7 @@ target_link_directories(test_scene PUBLIC ${FP4_LLAMA_CPP_BUILD}/bin)
 target_link_libraries(test_scene PUBLIC test_support ggml ggml-base ggml-cpu)
 
 add_custom_target(ggml_tests)
-foreach(name ggml_backend ggml_fusion)
+foreach(name ggml_attention ggml_backend ggml_fusion)
     add_test_program(${name} LABELS llama-cpp LIBRARIES test_scene)
     add_dependencies(ggml_tests test_${name})
     # The leak checker crashes on the thread-local storage of a library that was loaded at run time.
