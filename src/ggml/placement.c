@@ -41,17 +41,17 @@ static bool is_worth_packing(const tensor *weights)
     return weights->type != GGML_TYPE_BF16 || is_head(weights);
 }
 
-/* Weights that already lie in some other buffer are better left to its backend. */
+/* A bf16 matrix in plain memory is a router or an adapter, which ggml reads in place. */
 static bool can_take_weights(const tensor *w)
 {
     const tensor *owner = owner_of(w);
 
-    if (!can_pack(w) || w->nb[1] != ggml_row_size(w->type, w->ne[0]))
+    if (!can_pack(w) || !is_worth_packing(w) || w->nb[1] != ggml_row_size(w->type, w->ne[0]))
         return false;
     if (!is_packed(w))
-        return !owner->buffer && owner->op == GGML_OP_NONE && is_worth_packing(w);
+        return ggml_is_quantized(w->type) || !owner->buffer;
     return w->view_offs == 0 && ggml_is_contiguous(w) && w->ne[0] == owner->ne[0] &&
-           w->ne[1] == owner->ne[1] && is_worth_packing(w);
+           w->ne[1] == owner->ne[1];
 }
 
 static bool can_route(const tensor *x, const tensor *choices)
@@ -160,10 +160,18 @@ static bool ggml_can_compute_here(const tensor *node)
     return cpu && ggml_backend_dev_supports_op(cpu, node);
 }
 
+/* Weights that already lie in some other buffer are better left to its backend. */
+static bool is_packed_or_unplaced(const tensor *weights)
+{
+    const tensor *owner = owner_of(weights);
+
+    return is_packed(weights) || (!owner->buffer && owner->op == GGML_OP_NONE);
+}
+
 bool takes(const tensor *node)
 {
     if (is_our_matmul(node))
-        return true;
+        return is_packed_or_unplaced(node->src[WEIGHTS]);
     if (is_our_attention(node))
         return follows_our_matmul(node->src[QUERIES], MAX_DISTANCE) && ggml_can_compute_here(node);
     return (picks_scales(node) || (is_light(node) && follows_our_matmul(node, MAX_DISTANCE))) &&

@@ -4,7 +4,7 @@
 
 #include "tensors.h"
 
-/* Whether libfp4 computes this MUL_MAT or MUL_MAT_ID. */
+/* Whether libfp4 computes this MUL_MAT or MUL_MAT_ID, once the backend has it. */
 bool is_our_matmul(const tensor *node);
 
 /* Whether libfp4 computes this FLASH_ATTN_EXT. */

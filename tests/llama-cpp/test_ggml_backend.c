@@ -45,7 +45,7 @@ TEST(matmuls_agree_with_ggml)
 }
 
 /* ggml's quantizer writes neither a negative scale nor -128, but its kernels read both. */
-TEST(q8_0_may_hold_any_finite_block)
+TEST(q8_0_may_hold_any_block)
 {
     scene s = {matmul, GGML_TYPE_Q8_0, .tokens = 1};
     struct {
@@ -57,10 +57,12 @@ TEST(q8_0_may_hold_any_finite_block)
         blocks[row][0].scale = ggml_fp32_to_fp16(row % 2 ? -0.5F : 0x1p-20F);
         blocks[row][0].codes[0] = INT8_MIN;
     }
+    blocks[0][1].scale = ggml_fp32_to_fp16(NAN);
     set_up(&s);
     ggml_backend_tensor_set(s.y->src[0], blocks, 0, sizeof blocks);
     assert_int_equal(run(&s), GGML_STATUS_SUCCESS);
-    for (size_t row = 0; row < ROWS; row++)
+    assert_true(isnan(ggml_get_data_f32(s.y)[0]));
+    for (size_t row = 1; row < ROWS; row++)
         assert_same_float(ggml_get_data_f32(s.y)[row],
                           ggml_fp16_to_fp32(blocks[row][0].scale) * INT8_MIN * 127 / 64);
     tear_down(&s);
@@ -106,6 +108,19 @@ TEST(the_precision_decides_which_activations_are_coarse)
         load_backend(roundings[i].precision);
         assert_int_equal(assert_as_stock(s, 1, 1e-4) > ROUNDING_NOISE, roundings[i].is_coarse);
     }
+}
+
+/* ggml's own tests call a backend so. Were the node passed on to ggml, they would test nothing. */
+TEST(without_a_scheduler_plain_weights_are_packed_for_the_call)
+{
+    scene s = {matmul, GGML_TYPE_NVFP4, 5, UP, .is_stock = true};
+
+    set_up(&s);
+    assert_int_equal(ggml_backend_graph_compute(s.backends[0], s.graph), GGML_STATUS_SUCCESS);
+    assert_true(noise_against_stock(&s) < ROUNDING_NOISE);
+    ggml_get_data_f32(s.y->src[1])[0] = NAN; /* which only libfp4 refuses */
+    assert_int_equal(ggml_backend_graph_compute(s.backends[0], s.graph), GGML_STATUS_FAILED);
+    tear_down(&s);
 }
 
 /* Two layers with light nodes around them. */
@@ -210,10 +225,12 @@ TEST(an_adapter_beside_the_weights_stays_in_plain_memory)
 
 TEST(settings_that_cannot_be_used_are_refused)
 {
-    static const char *const settings[][2] = {
-        {"GGML_FP4_PRECISION", "best"}, {"GGML_FP4_ISA", "avx"}, {"GGML_FP4_ISA", "neon"}};
+    const char *const settings[][2] = {
+        {"GGML_FP4_PRECISION", "best"},
+        {"GGML_FP4_ISA", "avx"},
+        {"GGML_FP4_ISA", fp4_backend_available(FP4_BACKEND_NEON) ? "avx2" : "neon"}};
 
-    for (size_t i = 0; i < COUNT_OF(settings) - fp4_backend_available(FP4_BACKEND_NEON); i++) {
+    for (size_t i = 0; i < COUNT_OF(settings); i++) {
         setenv(settings[i][0], settings[i][1], 1);
         assert_null(ggml_backend_load(BACKEND_PATH));
         unsetenv(settings[i][0]);
@@ -254,8 +271,9 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(matmuls_agree_with_ggml),
-        cmocka_unit_test(q8_0_may_hold_any_finite_block),
+        cmocka_unit_test(q8_0_may_hold_any_block),
         cmocka_unit_test(the_precision_decides_which_activations_are_coarse),
+        cmocka_unit_test(without_a_scheduler_plain_weights_are_packed_for_the_call),
         cmocka_unit_test(light_nodes_stay_with_the_matmuls_on_any_number_of_threads),
         cmocka_unit_test(a_model_of_other_types_stays_in_ggml),
         cmocka_unit_test(the_abort_callback_stops_a_graph_after_any_step),
