@@ -67,7 +67,7 @@ static void fill_values(tensor *t, rng *r)
     for (int64_t i = 0; i < ggml_nelements(t); i++)
         values[i] = is_input ? ldexpf(i % 32 ? (float)random_between(r, -127, 127) : 127,
                                       -6 - (int)(i / t->ne[0] + i % t->ne[0] / 128) % 3)
-                             : random_gaussian(r) / 2;
+                             : (float)(2 * random_uniform(r) - 1);
     ggml_quantize_chunk(t->type, values, bytes, 0, ggml_nrows(t), t->ne[0], NULL);
     ggml_backend_tensor_set(t, bytes, 0, ggml_nbytes(t));
     free(bytes);
