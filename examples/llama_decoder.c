@@ -4,8 +4,8 @@
  *     llama_decoder [--exact] [--logits FILE] FOLDER NEW_TOKENS TOKEN...
  *
  * It has no tokenizer: it takes the prompt as token numbers, and prints those that follow most
- * likely. --exact uses float activations and a bf16 KV cache, in place of int8 and 4 bits. FILE
- * gets the float32 logits from which each new token was chosen.
+ * likely. --exact uses float activations and a bf16 KV cache, in place of int8 and the default one.
+ * FILE gets the float32 logits from which each new token was chosen.
  */
 #include <fp4/fp4.h>
 #include <fp4/io.h>
@@ -239,7 +239,7 @@ static size_t larger(size_t a, size_t b)
 /* Makes the caches and every buffer, so that running allocates nothing. */
 static void prepare(llama *m, size_t capacity, bool is_exact)
 {
-    const fp4_kv_type type = is_exact ? FP4_KV_BF16 : FP4_KV_4_BITS;
+    const fp4_kv_type type = is_exact ? FP4_KV_BF16 : FP4_KV_DEFAULT;
     const fp4_kv_config config = {.kv_heads = m->kv_heads,
                                   .head_size = m->head_size,
                                   .key_type = type,

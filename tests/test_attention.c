@@ -84,8 +84,10 @@ static void assert_same_output(float *actual, const float *expected, const promp
  */
 static double tolerance(const prompt *p)
 {
-    const double of_type[] = {
-        [FP4_KV_4_BITS] = 0.18, [FP4_KV_8_BITS] = 0.015, [FP4_KV_BF16] = 2e-6};
+    const double of_type[] = {[FP4_KV_4_BITS] = 0.18,
+                              [FP4_KV_5_BITS] = 0.1,
+                              [FP4_KV_8_BITS] = 0.015,
+                              [FP4_KV_BF16] = 2e-6};
 
     return hypot(of_type[p->config.key_type], of_type[p->config.value_type]);
 }
@@ -105,12 +107,12 @@ static void check_against_float64(const prompt *p, size_t first, fp4_attention_o
     free(output);
 }
 
-TEST(every_pair_of_types_agrees_with_float64_for_every_shape)
+TEST(every_type_agrees_with_float64_for_every_shape)
 {
-    for (size_t i = 0; i < 9 * COUNT_OF(shapes); i++) {
-        const size_t pair = i / COUNT_OF(shapes);
-        const prompt p =
-            shaped_prompt(i, (fp4_kv_type)(pair / 3), (fp4_kv_type)(pair % 3), 590 + i);
+    for (size_t i = 0; i < 2 * KV_TYPE_COUNT * COUNT_OF(shapes); i++) {
+        const size_t turn = i / COUNT_OF(shapes); /* Types meet themselves first, then others. */
+        const prompt p = shaped_prompt(
+            i, kv_type(turn), kv_type(turn < KV_TYPE_COUNT ? turn : turn + 1 + i % 3), 590 + i);
 
         check_against_float64(&p, p.tokens - 1 - i % 4, variants[0]);
         prompt_free(p);
@@ -152,7 +154,7 @@ static float *random_mask(size_t tokens)
 TEST(masks_agree_with_float64)
 {
     for (size_t i = 0; i < COUNT_OF(variants); i++) {
-        prompt p = shaped_prompt(i, (fp4_kv_type)(1 + i % 2), FP4_KV_BF16, 610);
+        prompt p = shaped_prompt(i, kv_type(1 + i % 2), FP4_KV_BF16, 610);
         float *mask = random_mask(p.tokens);
 
         p.mask = mask;
@@ -168,7 +170,7 @@ TEST(batches_and_pages_change_no_bit)
 
     for (size_t i = 0; i < 6; i++) {
         const fp4_attention_options options = on_backend(variants[i]);
-        prompt p = shaped_prompt(3 * i, (fp4_kv_type)(i % 3), (fp4_kv_type)(i / 3), 620);
+        prompt p = shaped_prompt(3 * i, kv_type(i), kv_type(i / 2), 620);
         float *expected = run(&p, 510, p.tokens, options);
 
         p.config.capacity = 768;
@@ -402,20 +404,20 @@ TEST(every_architecture_gives_the_same_bits)
     uint64_t hash = NO_BYTES;
 
     for (size_t i = 0; i < COUNT_OF(variants); i++) {
-        const prompt p = shaped_prompt(i, (fp4_kv_type)(i % 3), (fp4_kv_type)(i / 3), 140);
+        const prompt p = shaped_prompt(i, kv_type(i), kv_type(i / 2), 140);
         float *output = run(&p, 135, p.tokens, on_backend(variants[i]));
 
         hash = hash_floats(hash, output, p.tokens * output_width(&p));
         free(output);
         prompt_free(p);
     }
-    assert_int_equal(hash, UINT64_C(0x591587EFE45811D9));
+    assert_int_equal(hash, UINT64_C(0x3D5CF26A269A2053));
 }
 
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(every_pair_of_types_agrees_with_float64_for_every_shape),
+        cmocka_unit_test(every_type_agrees_with_float64_for_every_shape),
         cmocka_unit_test(every_option_agrees_with_float64_from_the_first_token_on),
         cmocka_unit_test(masks_agree_with_float64),
         cmocka_unit_test(batches_and_pages_change_no_bit),

@@ -71,13 +71,16 @@ static double rms_difference(const float *a, const float *b, size_t count)
 /* Lloyd and Max's 16 levels have an error of 0.097 deviations, and the data's deviation is 1.15. */
 TEST(reading_gives_the_error_of_an_ideal_quantizer_and_the_latest_tokens_whole)
 {
-    static const double limits[] = {
-        [FP4_KV_4_BITS] = 0.115, [FP4_KV_8_BITS] = 0.008, [FP4_KV_BF16] = 0};
+    static const double limits[] = {[FP4_KV_4_BITS] = 0.115,
+                                    [FP4_KV_5_BITS] = 0.062,
+                                    [FP4_KV_8_BITS] = 0.008,
+                                    [FP4_KV_BF16] = 0};
     static float keys[TOKENS * 96];
     static float values[TOKENS * 96];
 
-    for (fp4_kv_type type = FP4_KV_4_BITS; type <= FP4_KV_BF16; type++) {
-        prompt p = prompt_new(type, unpaged, 2, TOKENS);
+    for (size_t i = 0; i < KV_TYPE_COUNT; i++) {
+        const fp4_kv_type type = kv_type(i);
+        prompt p = prompt_new(i, unpaged, 2, TOKENS);
         const size_t width = key_width(&p);
 
         p.config.key_type = p.config.value_type = type;
@@ -134,7 +137,7 @@ TEST(huge_or_zero_keys_do_not_spoil_their_neighbours)
             p.keys[i] *= (float)factor;
         assert_ok(append_part(cache, &p, (fp4_kv_sequence){.count = TOKENS}));
         assert_ok(fp4_kv_read(keys, NULL, cache, &(fp4_kv_sequence){.position = 52, .count = 12}));
-        assert_true(rms_difference(keys, p.keys + 52 * width, 12 * width) < 0.115);
+        assert_true(rms_difference(keys, p.keys + 52 * width, 12 * width) < 0.062);
         fp4_kv_free(cache);
         prompt_free(p);
     }
@@ -147,7 +150,7 @@ TEST(a_long_cache_takes_its_bits_and_little_more)
     size_t bytes;
 
     assert_ok(fp4_kv_size(&bytes, &config));
-    assert_close(8 * (double)bytes / values, 4.28, 0.002);
+    assert_close(8 * (double)bytes / values, 4.78, 0.002);
     config.key_type = config.value_type = FP4_KV_8_BITS;
     assert_ok(fp4_kv_size(&bytes, &config));
     assert_close(8 * (double)bytes / values, 8.28, 0.002);

@@ -19,7 +19,6 @@ from transformers import AttentionInterface
 # These take [head][token][channel] and the scale of scores, and give [token][head][channel].
 Attention = Callable[[Any, Any, Any, float], Any]
 
-FOUR_BITS, EIGHT_BITS, BF16 = range(3)
 GGML_BLOCK = 32
 VALUE_ROTATION = 64
 
@@ -30,7 +29,7 @@ def exact(queries: Any, keys: Any, values: Any, scale: float) -> Any:
     )[0].transpose(0, 1)
 
 
-def libfp4(module: ctypes.CDLL, types: tuple[int, int], *operands: Any) -> Any:
+def libfp4(module: ctypes.CDLL, bits: tuple[int, int], *operands: Any) -> Any:
     *arrays, scale = operands
     queries, keys, values = (array.transpose(0, 1).contiguous() for array in arrays)
     output = torch.empty_like(queries)
@@ -38,7 +37,7 @@ def libfp4(module: ctypes.CDLL, types: tuple[int, int], *operands: Any) -> Any:
         *(ctypes.c_void_p(array.data_ptr()) for array in (output, queries, keys, values)),
         (ctypes.c_size_t * 4)(*queries.shape[:2], *keys.shape[1:]),
         ctypes.c_float(scale),
-        *types,
+        *bits,
     )
     if status != 0:
         raise RuntimeError(f"attention failed with status {status}")
@@ -99,10 +98,11 @@ def main() -> None:
 
     module = ctypes.CDLL(str(args.build / "bench/libattend.so"))
     caches: dict[str, Attention] = {
-        "4-bit keys and values": partial(libfp4, module, (FOUR_BITS, FOUR_BITS)),
-        "8-bit keys, 4-bit values": partial(libfp4, module, (EIGHT_BITS, FOUR_BITS)),
-        "8-bit keys and values": partial(libfp4, module, (EIGHT_BITS, EIGHT_BITS)),
-        "bf16": partial(libfp4, module, (BF16, BF16)),
+        "4-bit keys and values": partial(libfp4, module, (4, 4)),
+        "5-bit keys, 4-bit values": partial(libfp4, module, (5, 4)),
+        "8-bit keys, 4-bit values": partial(libfp4, module, (8, 4)),
+        "8-bit keys and values": partial(libfp4, module, (8, 8)),
+        "bf16": partial(libfp4, module, (16, 16)),
         "llama.cpp's rotated q4_0": partial(llama_cpp, q4_0),
         "llama.cpp's rotated q8_0": partial(llama_cpp, q8_0),
     }

@@ -15,19 +15,21 @@
 #define ROUND_SECONDS 0.1
 
 static const shape shapes[] = {
-    {"decode-8k", 8192, 1, 32, 8, 128, FP4_KV_4_BITS},
-    {"prefill-2k", 2048, 2048, 32, 8, 128, FP4_KV_4_BITS},
-    {"decode-512", 512, 1, 32, 8, 128, FP4_KV_4_BITS},
-    {"prefill-128", 128, 128, 32, 8, 128, FP4_KV_4_BITS},
-    {"draft-8k", 8192, 5, 32, 8, 128, FP4_KV_4_BITS},
-    {"chunk-8k", 8192, 256, 32, 8, 128, FP4_KV_4_BITS},
+    {"decode-8k", 8192, 1, 32, 8, 128, FP4_KV_DEFAULT},
+    {"prefill-2k", 2048, 2048, 32, 8, 128, FP4_KV_DEFAULT},
+    {"decode-512", 512, 1, 32, 8, 128, FP4_KV_DEFAULT},
+    {"prefill-128", 128, 128, 32, 8, 128, FP4_KV_DEFAULT},
+    {"draft-8k", 8192, 5, 32, 8, 128, FP4_KV_DEFAULT},
+    {"chunk-8k", 8192, 256, 32, 8, 128, FP4_KV_DEFAULT},
+    {"4-bit-decode-8k", 8192, 1, 32, 8, 128, FP4_KV_4_BITS},
+    {"4-bit-prefill-2k", 2048, 2048, 32, 8, 128, FP4_KV_4_BITS},
     {"8-bit-decode-8k", 8192, 1, 32, 8, 128, FP4_KV_8_BITS},
     {"8-bit-prefill-2k", 2048, 2048, 32, 8, 128, FP4_KV_8_BITS},
     {"bf16-decode-8k", 8192, 1, 32, 8, 128, FP4_KV_BF16},
     {"bf16-prefill-2k", 2048, 2048, 32, 8, 128, FP4_KV_BF16},
-    {"small-decode-2k", 2048, 1, 9, 3, 64, FP4_KV_4_BITS},
-    {"small-prefill-2k", 2048, 2048, 9, 3, 64, FP4_KV_4_BITS},
-    {"ungrouped-decode-2k", 2048, 1, 16, 16, 256, FP4_KV_4_BITS},
+    {"small-decode-2k", 2048, 1, 9, 3, 64, FP4_KV_DEFAULT},
+    {"small-prefill-2k", 2048, 2048, 9, 3, 64, FP4_KV_DEFAULT},
+    {"ungrouped-decode-2k", 2048, 1, 16, 16, 256, FP4_KV_DEFAULT},
 };
 
 static int threads;
@@ -73,7 +75,7 @@ static layers layers_new(const shape *s)
     all.cache_bytes = config.memory_bytes;
     all.count = copies_beyond_cache(all.cache_bytes);
     all.memory = allocate_aligned(all.count * all.cache_bytes);
-    all.caches = (fp4_kv_cache **)allocate(all.count * sizeof *all.caches);
+    all.caches = (fp4_kv_cache **)allocate(all.count * sizeof(fp4_kv_cache *));
     for (size_t i = 0; i < all.count; i++) {
         config.memory = all.memory + i * all.cache_bytes;
         check(fp4_kv_create(&all.caches[i], &config));

@@ -20,10 +20,13 @@ FP4_BEGIN_DECLS
 #define FP4_KV_TILE_TOKENS   32
 #define FP4_KV_MAX_HEAD_SIZE 256
 
+/* Each but the first has its number of bits as its value. */
 typedef enum fp4_kv_type {
-    FP4_KV_4_BITS = 0,
-    FP4_KV_8_BITS = 1,
-    FP4_KV_BF16 = 2
+    FP4_KV_DEFAULT = 0, /* 5 bits for keys, and 4 for values */
+    FP4_KV_4_BITS = 4,
+    FP4_KV_5_BITS = 5,
+    FP4_KV_8_BITS = 8,
+    FP4_KV_BF16 = 16
 } fp4_kv_type;
 
 typedef struct fp4_kv_config {

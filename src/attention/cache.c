@@ -15,13 +15,18 @@ fp4_status fp4_select_kv_kernels(fp4_kv_kernels *kernels, fp4_backend backend)
     return FP4_OK;
 }
 
+static bool is_known(fp4_kv_type type)
+{
+    return type == FP4_KV_DEFAULT || type == FP4_KV_4_BITS || type == FP4_KV_5_BITS ||
+           type == FP4_KV_8_BITS || type == FP4_KV_BF16;
+}
+
 static bool is_valid(const fp4_kv_config *config)
 {
     return config->kv_heads > 0 && config->capacity > 0 && config->head_size > 0 &&
            config->head_size <= FP4_MAX_HEAD && config->value_size <= FP4_MAX_HEAD &&
-           (unsigned)config->key_type <= FP4_KV_BF16 &&
-           (unsigned)config->value_type <= FP4_KV_BF16 && config->page_tokens % FP4_TILE == 0 &&
-           config->page_tokens <= config->capacity;
+           is_known(config->key_type) && is_known(config->value_type) &&
+           config->page_tokens % FP4_TILE == 0 && config->page_tokens <= config->capacity;
 }
 
 static void describe_side(fp4_kv_cache *cache, fp4_kv_side side, fp4_kv_type type, size_t channels)
@@ -80,8 +85,9 @@ static fp4_status describe(fp4_kv_cache *cache, const fp4_kv_config *config)
         cache->is_paged ? config->capacity / config->page_tokens : cache->sequence_count;
     cache->page_tiles = fp4_tiles_of(cache->is_paged ? config->page_tokens : config->capacity);
     cache->ring_tiles = cache->exact_tiles + 1 + whole_tiles(config->rewind_tokens);
-    describe_side(cache, FP4_KEYS, config->key_type, config->head_size);
-    describe_side(cache, FP4_VALUES, config->value_type,
+    describe_side(cache, FP4_KEYS, config->key_type ? config->key_type : FP4_KV_5_BITS,
+                  config->head_size);
+    describe_side(cache, FP4_VALUES, config->value_type ? config->value_type : FP4_KV_4_BITS,
                   config->value_size ? config->value_size : config->head_size);
     return lay_out_page(cache);
 }

@@ -170,11 +170,11 @@ void fp4_attend_group(const fp4_query_group *group, const fp4_partial *sealed)
     fp4_segment part;
 
     start_group(&state, group);
-    for (size_t row = 0; row < group->rows; row++) {
+    for (size_t row = 0; row < FP4_GROUP_ROWS; row++)
+        totals[row].sum = 0;
+    for (size_t row = 0; row < group->rows; row++)
         for (size_t byte = 0; byte < output_bytes(group->call); byte += FP4_CACHE_LINE)
             FP4_PREFETCH_TO_WRITE(output_of(&state, row) + byte);
-        totals[row].sum = 0;
-    }
 
     if (!sealed)
         attend_sealed(totals, NULL, &state, (fp4_range){0, segment_count(&state)});

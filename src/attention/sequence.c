@@ -274,8 +274,11 @@ fp4_status fp4_kv_read(float *keys, float *values, const fp4_kv_cache *cache,
     if (sequence->position > length || sequence->count > length - sequence->position)
         return FP4_ERROR_KV_POSITION;
 
-    reading job = {{keys, values}, {cache, sequence}, last_query_first_exact(cache, length)};
+    reading job = {.src = {cache, sequence}, .first_exact = last_query_first_exact(cache, length)};
     fp4_range sealed = tiles_to_read(sequence);
+
+    job.dst[FP4_KEYS] = keys;
+    job.dst[FP4_VALUES] = values;
     sealed.end = fp4_min_size(sealed.end, job.first_exact);
     FP4_TRY(fp4_check_sealed(cache, sequence, sealed));
     fp4_with_default_fpmode(read_tiles, &job);

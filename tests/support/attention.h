@@ -5,6 +5,16 @@
 #include "support/harness.h"
 #include "support/random.h"
 
+#define KV_TYPE_COUNT ((size_t)4)
+
+/* Goes round the types. */
+static inline fp4_kv_type kv_type(size_t index)
+{
+    static const fp4_kv_type types[] = {FP4_KV_4_BITS, FP4_KV_8_BITS, FP4_KV_BF16, FP4_KV_5_BITS};
+
+    return types[index % KV_TYPE_COUNT];
+}
+
 /* Arrays are dense [token][head][channel], of floats that bf16 and f16 both hold exactly. */
 typedef struct prompt {
     fp4_kv_config config; /* with a value_size and a capacity */

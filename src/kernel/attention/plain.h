@@ -36,11 +36,12 @@ FP4_INLINE uint32_t largest_magnitude(const float *values, size_t size)
     return amax;
 }
 
-/* Returns the scale, which is a bf16 value. */
-FP4_INLINE float round_to_int8(int8_t *restrict codes, const float *restrict values, size_t size)
+/* To integers within `limit`. Returns the scale, which is a bf16 value. */
+FP4_INLINE float round_to_integers(int8_t *restrict codes, const float *restrict values,
+                                   size_t size, int limit)
 {
     const uint32_t amax = fp4_max_u32(largest_magnitude(values, size), fp4_to_bits(LEAST_AMAX));
-    const uint32_t exact = fp4_to_bits(fp4_from_bits(amax) * (1.0F / INT8_MAX));
+    const uint32_t exact = fp4_to_bits(fp4_from_bits(amax) * (1 / (float)limit));
     const float scale = fp4_from_bits((exact + 0xFFFF) & 0xFFFF0000); /* rounded up */
     const float inverse = 1 / scale;
 
@@ -52,7 +53,7 @@ FP4_INLINE float round_to_int8(int8_t *restrict codes, const float *restrict val
 /* Rounds a query to int8, and returns its scale. */
 static float plain_to_int8(int8_t *codes, int32_t *code_sum, const float *values, size_t size)
 {
-    const float scale = round_to_int8(codes, values, padded(size));
+    const float scale = round_to_integers(codes, values, padded(size), INT8_MAX);
     int32_t sum = 0;
 
     for (size_t c = 0; c < padded(size); c++)
@@ -124,7 +125,7 @@ static void plain_centre(int8_t *restrict centre, float *restrict rows, size_t c
     size = padded(size);
     find_mean(mean, rows, count, size);
 
-    const float scale = round_to_int8(centre, mean, size);
+    const float scale = round_to_integers(centre, mean, size, INT8_MAX);
     memcpy(centre + size, &scale, sizeof scale);
     for (size_t c = 0; c < size; c++)
         mean[c] = (float)centre[c] * scale;
@@ -214,69 +215,81 @@ FP4_INLINE void keep_signs(int8_t *restrict x, const float *restrict values, siz
     }
 }
 
+/* Returns the token's scale. */
+FP4_INLINE float quantize_token(uint8_t *restrict codes, const float *restrict values, size_t size,
+                                fp4_kv_type type)
+{
+    _Alignas(FP4_CACHE_LINE) int8_t integers[FP4_MAX_HEAD];
+    const int offset = type == FP4_KV_5_BITS ? FP4_5_BIT_OFFSET : 0;
+    const float scale = round_to_integers(integers, values, size, offset ? offset - 1 : INT8_MAX);
+
+    if (type == FP4_KV_4_BITS) {
+        keep_signs(integers, values, size);
+        return scale * round_to_nibbles(codes, integers, size);
+    }
+    for (size_t c = 0; c < size; c++)
+        codes[c] = (uint8_t)(integers[c] + offset);
+    return scale;
+}
+
 typedef uint8_t tile_codes[FP4_TILE][FP4_MAX_HEAD];
 
-FP4_INLINE void pack_keys(uint8_t *restrict panel, tile_codes codes, size_t size, fp4_kv_type type)
-{
-    for (size_t c = 0; c < size; c += fp4_line_depth(type)) {
-        for (size_t token = 0; token < FP4_TILE; token++, panel += 4) {
-            uint32_t words[2] = {0, 0};
+/* A panel's lines as they are in 8 bits, with a word for each lane. */
+typedef uint32_t byte_lines[FP4_TILE / 4][FP4_TILE];
 
-            memcpy(words, &codes[token][c], fp4_line_depth(type));
-            words[0] |= words[1] << 4;
-            memcpy(panel, words, 4);
+FP4_INLINE void gather_panel(byte_lines lines, tile_codes codes, size_t channel, bool holds_keys)
+{
+    for (size_t line = 0; line < FP4_TILE / 4; line++) {
+        uint8_t *bytes = (uint8_t *)lines[line];
+
+        for (size_t lane = 0; holds_keys && lane < FP4_TILE; lane++)
+            memcpy(bytes + 4 * lane, &codes[lane][channel + 4 * line], 4);
+        for (size_t lane = 0; !holds_keys && lane < FP4_TILE; lane++) {
+            FP4_UNROLL
+            for (size_t i = 0; i < 4; i++)
+                bytes[4 * lane + i] = codes[4 * line + i][channel + lane];
         }
     }
 }
 
-FP4_INLINE void pack_values(uint8_t *restrict panel, tile_codes codes, size_t size,
-                            fp4_kv_type type)
+FP4_INLINE void pack_panel(uint8_t *restrict panel, byte_lines lines, fp4_kv_type type)
 {
-    for (size_t c = 0; c < size; c += FP4_TILE) {
-        for (size_t token = 0; token < FP4_TILE; token += fp4_line_depth(type)) {
-            for (size_t lane = 0; lane < FP4_TILE; lane++) {
-                FP4_UNROLL
-                for (size_t i = 0; i < 4; i++) {
-                    const int high = type == FP4_KV_4_BITS ? codes[token + 4 + i][c + lane] : 0;
+    const uint32_t each_byte = 0x01010101;
+    uint32_t words[FP4_TILE] = {0};
 
-                    panel[4 * lane + i] = (uint8_t)(codes[token + i][c + lane] | high << 4);
-                }
-            }
-            panel += FP4_TILE_LINE;
-        }
+    if (type == FP4_KV_8_BITS) {
+        memcpy(panel, lines, sizeof(byte_lines));
+        return;
+    }
+    if (type == FP4_KV_5_BITS) {
+        for (size_t line = 0; line < FP4_TILE / 4; line++)
+            for (size_t lane = 0; lane < FP4_TILE; lane++)
+                words[lane] |= (lines[line][lane] >> 4 & each_byte) << line;
+        memcpy(panel, words, sizeof words);
+        panel += sizeof words;
+    }
+    for (size_t line = 0; line < FP4_TILE / 4; line += 2, panel += sizeof words) {
+        for (size_t lane = 0; lane < FP4_TILE; lane++)
+            words[lane] = (lines[line][lane] & 0xF * each_byte) |
+                          (lines[line + 1][lane] & 0xF * each_byte) << 4;
+        memcpy(panel, words, sizeof words);
     }
 }
 
-FP4_INLINE void quantize_tile(uint8_t *tile, fp4_tile_format format, const float *rows,
-                              fp4_kv_type type)
-{
-    _Alignas(FP4_CACHE_LINE) tile_codes codes;
-
-    format.size = padded(format.size);
-    for (size_t token = 0; token < FP4_TILE; token++) {
-        _Alignas(FP4_CACHE_LINE) int8_t integers[FP4_MAX_HEAD];
-        float scale = round_to_int8(type == FP4_KV_4_BITS ? integers : (int8_t *)codes[token],
-                                    rows + token * format.size, format.size);
-
-        if (type == FP4_KV_4_BITS) {
-            keep_signs(integers, rows + token * format.size, format.size);
-            scale *= round_to_nibbles(codes[token], integers, format.size);
-        }
-        fp4_store_value(tile, FP4_BF16, token, scale);
-    }
-    if (format.holds_keys)
-        pack_keys(tile + FP4_TILE_SCALES, codes, format.size, type);
-    else
-        pack_values(tile + FP4_TILE_SCALES, codes, format.size, type);
-}
-
-/* Dense rows of [token][channel], into a tile of 4 or 8 bits. */
+/* Dense rows of [token][channel], into a quantized tile. */
 static void plain_quantize_tile(uint8_t *tile, fp4_tile_format format, const float *rows)
 {
-    if (format.type == FP4_KV_4_BITS)
-        quantize_tile(tile, format, rows, FP4_KV_4_BITS);
-    else
-        quantize_tile(tile, format, rows, FP4_KV_8_BITS);
+    const size_t size = padded(format.size);
+    _Alignas(FP4_CACHE_LINE) tile_codes codes;
+    _Alignas(FP4_CACHE_LINE) byte_lines lines;
+
+    for (size_t token = 0; token < FP4_TILE; token++)
+        fp4_store_value(tile, FP4_BF16, token,
+                        quantize_token(codes[token], rows + token * size, size, format.type));
+    for (size_t channel = 0; channel < size; channel += FP4_TILE) {
+        gather_panel(lines, codes, channel, format.holds_keys);
+        pack_panel(tile + fp4_panel_offset(format.type, channel), lines, format.type);
+    }
 }
 
 /* Negative floats grow in magnitude as their bits do. */

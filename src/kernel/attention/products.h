@@ -2,7 +2,7 @@
  * Attention's two GEMMs: queries by keys, and weights by values.
  *
  * The left operand is a group's rows, broadcast four bytes or one float at a time. The right one is
- * a tile's panel, which tile.h describes. A micro-kernel keeps up to MAX_ROWS rows by STRIP lanes
+ * a tile's panels, which tile.h describes. A micro-kernel keeps up to MAX_ROWS rows by STRIP lanes
  * of sums in registers. Quantized tiles go through the instruction that dot.h wraps, such as
  * VPDPBUSD or SDOT, with nibbles looked up on the way; bf16 tiles go through FMAs.
  */
@@ -43,11 +43,16 @@ FP4_INLINE int key_offset(fp4_kv_type type)
 {
     if (type == FP4_KV_4_BITS)
         return FP4_TOP_LEVEL;
+    if (type == FP4_KV_5_BITS)
+        return FP4_5_BIT_OFFSET;
     return form_of_dots() == DOT_OFFSET ? 128 : 0;
 }
 
-/* One line of a panel, as a vector of bytes for each of its one or two steps. */
-FP4_INLINE void load_line(vint steps[2], const uint8_t *line, variant v)
+/*
+ * One line of a panel, as a vector of bytes for each of its one or two steps. 5-bit codes take the
+ * low two bits of each byte of `top_bits`.
+ */
+FP4_INLINE void load_line(vint steps[2], const uint8_t *line, vint top_bits, variant v)
 {
     const int offset = v.holds_keys ? key_offset(v.type) : 0;
     const vint bytes = vi_load(line);
@@ -58,6 +63,13 @@ FP4_INLINE void load_line(vint steps[2], const uint8_t *line, variant v)
 
         steps[0] = vb_look_up(levels, vi_and(bytes, vb_splat(0xF)));
         steps[1] = vb_look_up(levels, vb_high_nibbles(bytes));
+    } else if (v.type == FP4_KV_5_BITS) {
+        const vint excess = vb_splat((int8_t)(FP4_5_BIT_OFFSET - offset));
+
+        steps[0] = vi_or(vi_and(bytes, vb_splat(0xF)), vi_and(vi_left(top_bits, 4), vb_splat(16)));
+        steps[1] = vi_or(vb_high_nibbles(bytes), vi_and(vi_left(top_bits, 3), vb_splat(16)));
+        steps[0] = vb_sub(steps[0], excess);
+        steps[1] = vb_sub(steps[1], excess);
     } else {
         steps[0] = offset ? vi_xor(bytes, vb_splat(INT8_MIN)) : bytes;
     }
@@ -82,20 +94,36 @@ FP4_INLINE vint add_line(vint sums, const vint steps[2], const int8_t *row, vari
     return DOT_HAS_WIDE_SUMS ? dot_total(dot) : vi_add(sums, dot_total(dot));
 }
 
+FP4_INLINE void prefetch_strip(const uint8_t *line, uintptr_t ahead)
+{
+    FP4_UNROLL
+    for (size_t byte = 0; byte < STRIP_VECTORS * sizeof(vint); byte += FP4_CACHE_LINE)
+        prefetch((uintptr_t)line + byte + ahead);
+}
+
+/* For one panel. */
 FP4_INLINE void multiply_integers(vint sums[][STRIP_VECTORS], strip_operands in, variant v)
 {
     const int8_t *rows = in.rows;
     const uint8_t *line = in.strip;
+    vint top_bits[STRIP_VECTORS];
 
+    FP4_UNROLL
+    for (size_t i = 0; i < STRIP_VECTORS; i++)
+        top_bits[i] = vi_load(line + i * sizeof(vint)); /* unused but for 5 bits */
+    if (v.type == FP4_KV_5_BITS) {
+        prefetch_strip(line, in.ahead);
+        line += FP4_TILE_LINE;
+    }
     FP4_ROLLED
-    for (size_t k = 0; k < in.depth; k += fp4_line_depth(v.type), line += FP4_TILE_LINE) {
+    for (size_t k = 0; k < FP4_TILE; k += fp4_line_depth(v.type), line += FP4_TILE_LINE) {
         vint steps[STRIP_VECTORS][2];
 
+        prefetch_strip(line, in.ahead);
         FP4_UNROLL
         for (size_t i = 0; i < STRIP_VECTORS; i++) {
-            if (i * sizeof(vint) % FP4_CACHE_LINE == 0)
-                prefetch((uintptr_t)line + i * sizeof(vint) + in.ahead);
-            load_line(steps[i], line + i * sizeof(vint), v);
+            load_line(steps[i], line + i * sizeof(vint), top_bits[i], v);
+            top_bits[i] = vi_right(top_bits[i], 2);
         }
         FP4_UNROLL
         for (size_t row = 0; row < v.rows; row++) {
@@ -185,9 +213,12 @@ FP4_INLINE void score_strip(product p, size_t tile, size_t lane, variant v)
             sums[row][i] =
                 vi_splat((uint32_t)(-key_offset(v.type) * p.queries->code_sums[first + row]));
     }
-    in.rows = p.queries->codes[first];
-    in.strip = keys + FP4_TILE_SCALES + 4 * lane;
-    multiply_integers(sums, in, v);
+    FP4_ROLLED
+    for (size_t channel = 0; channel < in.depth; channel += FP4_TILE) {
+        in.rows = p.queries->codes[first] + channel;
+        in.strip = keys + fp4_panel_offset(v.type, channel) + 4 * lane;
+        multiply_integers(sums, in, v);
+    }
     FP4_UNROLL
     for (size_t i = 0; i < STRIP_VECTORS; i++) {
         const vfloat scales = vf_load_bf16(keys + (lane + i * LANES) * sizeof(uint16_t));
@@ -219,8 +250,7 @@ FP4_INLINE void weigh_strip(product p, size_t tile, size_t channel, variant v)
     for (size_t j = 0; j < v.rows * STRIP_VECTORS; j++)
         sums[j / STRIP_VECTORS][j % STRIP_VECTORS] = vi_splat(0);
     in.rows = &p.weights->codes[first][tile * FP4_TILE];
-    in.strip = values + FP4_TILE_SCALES + channel % FP4_TILE * 4 +
-               fp4_value_panel_offset(v.type, channel - channel % FP4_TILE);
+    in.strip = values + fp4_panel_offset(v.type, channel) + channel % FP4_TILE * 4;
     multiply_integers(sums, in, v);
     FP4_UNROLL
     for (size_t row = 0; row < v.rows; row++) {
@@ -273,6 +303,8 @@ FP4_INLINE void multiply_by_type(product p, size_t rows, bool holds_keys)
 {
     if (p.tiles->format.type == FP4_KV_4_BITS)
         multiply_group(p, rows, FP4_KV_4_BITS, holds_keys);
+    else if (p.tiles->format.type == FP4_KV_5_BITS)
+        multiply_group(p, rows, FP4_KV_5_BITS, holds_keys);
     else if (p.tiles->format.type == FP4_KV_8_BITS)
         multiply_group(p, rows, FP4_KV_8_BITS, holds_keys);
     else

@@ -10,9 +10,11 @@
 #include "kernel/vec/dtype.h"
 #include "kernel/vec/exp.h"
 
-#define PART_VECTORS   (FP4_SUM_PARTS / LANES)
+#define PART_VECTORS (FP4_SUM_PARTS / LANES)
+#define TILE_VECTORS (FP4_TILE / LANES)
+
+/* Memory would idle during the softmax, so each of four rows fetches this much of the next keys. */
 #define PREFETCH_LINES ((size_t)4)
-#define TILE_VECTORS   (FP4_TILE / LANES)
 
 FP4_INLINE float first_lane(vfloat a)
 {
