@@ -179,8 +179,9 @@ static fp4_region whole_matrix(const fp4_entry *entry, size_t expert)
 static fp4_status load_whole(fp4_tensor *tensor, const fp4_entry *entry, size_t expert,
                              bool may_be_rotated, fp4_io_error *error)
 {
-    if (tensor)
-        *tensor = (fp4_tensor){0};
+    if (!tensor)
+        return check_request(NULL, entry, expert, false, error);
+    *tensor = (fp4_tensor){0};
     FP4_TRY(check_request(tensor, entry, expert, false, error));
 
     const fp4_item *item = fp4_item_of(entry);
