@@ -108,7 +108,7 @@ else()
 
     # No printing, exiting or threads.
     list_symbols("U" ${archive})
-    expect_no_names_but("fp4_.*|_.*(cpu|stack_chk|GLOBAL_OFFSET).*|_*mem(cmp|cpy|set)(_chk)?|[cm]alloc|free|strcmp|fe[gs]etenv|fm(in|ax)f|getauxval|rintf|log(10)?|exp|pow"
+    expect_no_names_but("fp4_.*|_.*(cpu|stack_chk|GLOBAL_OFFSET).*|_*mem(cmp|cpy|move|set)(_chk)?|[cm]alloc|free|strcmp|fe[gs]etenv|fm(in|ax)f|getauxval|rintf|sqrtf|log(10)?|exp|pow"
                         "unexpected dependencies")
 
     run(${NM} --format=sysv ${archive})
