@@ -348,6 +348,7 @@ TEST(up_projections_and_tensor_scales_may_come_apart)
         fp4_tensor halves[2];
 
         w[i] = random_weights_new(FP4_NVFP4, 2 * (size_t)OUTPUTS, COLS, &r);
+        free(w[i].tensor.row_scales);
         w[i].tensor.row_scales = NULL;
         for (size_t half = 0; half < 2; half++) {
             w[i].tensor.tensor_scale = scales[half][i] = 1 / (float)(301 + 7 * i + 50 * half);
