@@ -1,6 +1,6 @@
 cmake_minimum_required(VERSION 3.21)
 
-file(STRINGS include/fp4/fp4.h version_lines REGEX "^#define FP4_VERSION_")
+file(STRINGS include/fp4/version.h version_lines REGEX "^#define FP4_VERSION_[A-Z]+ ")
 string(REGEX MATCHALL " [0-9]+" version_parts "${version_lines}")
 string(REPLACE "; " "." version "${version_parts}")
 string(STRIP "${version}" version)
@@ -58,6 +58,10 @@ find_package(PkgConfig QUIET)
 if(PKG_CONFIG_FOUND AND (NOT CMAKE_CROSSCOMPILING OR DEFINED ENV{PKG_CONFIG_LIBDIR}))
     pkg_check_modules(JANSSON QUIET IMPORTED_TARGET jansson>=2.11)
     pkg_check_modules(OPENBLAS QUIET IMPORTED_TARGET openblas)
+endif()
+
+if(SKBUILD)
+    include(src/python/dependencies.cmake)
 endif()
 
 add_subdirectory(src)

@@ -18,7 +18,7 @@ static double seconds_in_blas;
 typedef void sgemm(int order, int a_form, int b_form, blasint m, blasint n, blasint k, float alpha,
                    const float *a, blasint lda, const float *b, blasint ldb, float beta, float *c,
                    blasint ldc);
-typedef int spotrf(char *half, blasint *side, float *a, blasint *lda, blasint *failure);
+typedef void spotrf(char *half, blasint *side, float *a, blasint *lda, blasint *failure);
 sgemm __real_cblas_sgemm, __wrap_cblas_sgemm;
 spotrf __real_spotrf_, __wrap_spotrf_;
 
@@ -31,12 +31,11 @@ void __wrap_cblas_sgemm(int order, int a_form, int b_form, blasint m, blasint n,
     seconds_in_blas += now_in_seconds();
 }
 
-int __wrap_spotrf_(char *half, blasint *side, float *a, blasint *lda, blasint *failure)
+void __wrap_spotrf_(char *half, blasint *side, float *a, blasint *lda, blasint *failure)
 {
     seconds_in_blas -= now_in_seconds();
     __real_spotrf_(half, side, a, lda, failure);
     seconds_in_blas += now_in_seconds();
-    return 0;
 }
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 

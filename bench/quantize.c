@@ -184,7 +184,7 @@ static void run_serial(call c)
                          &(fp4_encode_options){.backend = chosen_backend()}));
     else if (c.work->operation == DECODE)
         check(fp4_decode(output_of(c), e4m3, FP4_E4M3, count,
-                         &(fp4_decode_options){chosen_backend()}));
+                         &(fp4_decode_options){.backend = chosen_backend()}));
 #ifdef WITH_GGML
     else
         run_ggml(c);

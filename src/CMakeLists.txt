@@ -42,6 +42,7 @@ add_library(fp4
     base/fpmode.c
     base/status.c
     base/tasks.c
+    base/version.c
     codec/codec.c
     format/history.c
     format/packing.c
@@ -126,6 +127,10 @@ else()
     add_subdirectory(io)
     add_subdirectory(cli)
     list(APPEND libraries fp4io)
+endif()
+
+if(SKBUILD)
+    add_subdirectory(python)
 endif()
 
 if(FP4_LLAMA_CPP)

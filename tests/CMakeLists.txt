@@ -79,6 +79,7 @@ endfunction()
 
 add_test_program(advice)
 add_test_program(arguments)
+add_test_program(version)
 add_test_program(detection LABELS multiplying ${simd_backends})
 add_test_program(accuracy BACKENDS scalar ${simd_backends})
 add_test_program(attention BACKENDS ${product_backends} LABELS multiplying)

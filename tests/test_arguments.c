@@ -59,7 +59,7 @@ static void assert_tensor_refused(fp4_tensor *w, fp4_status expected)
 
 TEST(every_status_has_its_own_message)
 {
-    const fp4_status beyond = FP4_ERROR_TOO_LARGE + 1;
+    const fp4_status beyond = FP4_ERROR_UNKNOWN_OPTION + 1;
 
     for (fp4_status a = FP4_OK; a <= beyond; a++)
         for (fp4_status b = FP4_OK; b < a; b++)
@@ -111,8 +111,9 @@ TEST(a_missing_backend_is_refused)
     assert_status(
         fp4_encode(codes, FP4_E2M1, ones[0], 1, &(fp4_encode_options){.backend = missing}),
         refusal);
-    assert_status(fp4_decode(restored[0], codes, FP4_E2M1, 1, &(fp4_decode_options){missing}),
-                  refusal);
+    assert_status(
+        fp4_decode(restored[0], codes, FP4_E2M1, 1, &(fp4_decode_options){.backend = missing}),
+        refusal);
 }
 
 TEST(null_pointers)

@@ -33,7 +33,7 @@ static void make_layer(size_t tokens, size_t cols)
     }
     memset(hessian, 0, sizeof hessian);
     assert_ok(fp4_hessian_add(hessian, inputs, FP4_F32, tokens, cols,
-                              &(fp4_hessian_options){COLS * sizeof(float)}));
+                              &(fp4_hessian_options){.x_stride = COLS * sizeof(float)}));
 }
 
 static fp4_tensor new_tensor(fp4_format format, size_t cols)

@@ -17,7 +17,7 @@ static guarded give_memory(fp4_pack_options *options, size_t bytes, rng *r)
 {
     const guarded memory = guarded_filled(bytes + random_below(r, 64), 0xFF);
 
-    *options = (fp4_pack_options){backend_under_test(), memory.data, bytes};
+    *options = (fp4_pack_options){backend_under_test(), memory.data, .memory_bytes = bytes};
     return memory;
 }
 
@@ -44,7 +44,7 @@ static strided look_up(const fp4_weights *weights, fp4_dtype dtype, const int32_
 {
     const size_t cols = fp4_weights_describe(weights)->cols;
     const strided dst = strided_new(LOOKUPS, cols * size_of_dtype(dtype), random_below(r, 4));
-    const fp4_dequantize_options options = {dst.stride, backend_under_test(), pool};
+    const fp4_dequantize_options options = {dst.stride, backend_under_test(), .parallel_for = pool};
 
     enter_host_mode((host_mode)random_below(r, HOST_MODE_COUNT));
     const fp4_status status =

@@ -72,7 +72,7 @@ static void check_encoder(const float values[SWEEP_BATCH], void *context)
 static void sweep_encoder(fp4_codec codec, fp4_rounding rounding, bool saturate)
 {
     encoder_check check = {
-        oracle_for_codec(codec), {rounding, !saturate, backend_under_test()}, NULL, 0};
+        oracle_for_codec(codec), {rounding, !saturate, .backend = backend_under_test()}, NULL, 0};
 
     for (size_t i = 0; i < COUNT_OF(single_encoders); i++)
         if (single_encoders[i].codec == codec && single_encoders[i].rounding == rounding &&
@@ -99,7 +99,7 @@ TEST(decoders_are_exact_in_every_host_mode)
         fp4_e2m1_decode, fp4_e2m3_decode,  fp4_e3m2_decode, fp4_e4m3_decode,
         fp4_e5m2_decode, fp4_ue5m3_decode, fp4_e8m0_decode,
     };
-    const fp4_decode_options options = {backend_under_test()};
+    const fp4_decode_options options = {.backend = backend_under_test()};
     uint8_t codes[256 + 5]; /* ends in less than a vector */
     float values[COUNT_OF(codes)];
     float singles[COUNT_OF(codes)];
@@ -128,7 +128,7 @@ TEST(decoders_are_exact_in_every_host_mode)
 /* Long runs without NaN take another way through the SIMD kernels. */
 TEST(long_runs_of_fp8_decode_as_single_codes_do)
 {
-    const fp4_decode_options options = {backend_under_test()};
+    const fp4_decode_options options = {.backend = backend_under_test()};
     static uint8_t codes[3 * 4096 + 5];
     static float values[COUNT_OF(codes)];
 

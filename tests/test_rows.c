@@ -153,7 +153,7 @@ static void sum_in_pages(strided y, const float *x, const fp4_tensor *w, rng *r)
     const size_t split = random_below(r, w->rows + 1) / band * band;
     size_t tasks = 0;
     fp4_weighted_sum_options options = {w->rows * sizeof(float), y.stride, false,
-                                        backend_under_test(), two_threads(&tasks)};
+                                        backend_under_test(), .parallel_for = two_threads(&tasks)};
 
     for (size_t page = 0; page < 2; page++, options.accumulate = true) {
         fp4_tensor rows;

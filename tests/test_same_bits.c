@@ -113,7 +113,8 @@ static void check_dequantize(const fp4_tensor *w, const fp4_tensor *plain, const
     const size_t count = t->rows * t->cols;
     const strided dst = rows_for(t, t->rows, t->cols * size_of_dtype(t->dtype), r);
     const fp4_dequantize_options scalar = {.backend = FP4_BACKEND_SCALAR};
-    const fp4_dequantize_options options = {dst.stride, backend_under_test(), t->parallel_for};
+    const fp4_dequantize_options options = {dst.stride, backend_under_test(),
+                                            .parallel_for = t->parallel_for};
     float *values = calloc(count, sizeof(float));
     uint16_t *narrowed = calloc(count, sizeof(uint16_t));
 

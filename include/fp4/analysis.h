@@ -6,6 +6,7 @@
 #include <fp4/quantize.h>
 #include <fp4/status.h>
 #include <fp4/tensor.h>
+#include <fp4/version.h>
 
 #include <stddef.h>
 
@@ -43,6 +44,7 @@ typedef struct fp4_error_options {
     size_t stride; /* bytes from one row of `original` to the next; 0 means dense */
     fp4_backend backend;
     fp4_rotation rotation; /* that the tensor was quantized with */
+    fp4_reserved reserved;
 } fp4_error_options;
 
 /*

@@ -8,6 +8,7 @@
 #define FP4_ATTENTION_H
 
 #include <fp4/kv_cache.h>
+#include <fp4/version.h>
 
 #include <stdbool.h>
 
@@ -38,6 +39,7 @@ typedef struct fp4_attention_options {
 
     fp4_backend backend;
     fp4_parallel_for parallel_for;
+    fp4_reserved reserved;
 } fp4_attention_options;
 
 /* The workspace for calls on this cache, or one like it, with up to `tokens` queries in all. */

@@ -9,11 +9,13 @@
 #define FP4_CALIBRATE_H
 
 #include <fp4/quantize.h>
+#include <fp4/version.h>
 
 FP4_BEGIN_DECLS
 
 typedef struct fp4_hessian_options {
     size_t x_stride; /* bytes from one row of x to the next; 0 means dense */
+    fp4_reserved reserved;
 } fp4_hessian_options;
 
 /*
@@ -34,6 +36,7 @@ typedef struct fp4_gptq_options {
     size_t stride;
     fp4_rotation rotation;
     fp4_backend backend;
+    fp4_reserved reserved;
 } fp4_gptq_options;
 
 /*

@@ -13,6 +13,7 @@
 
 #include <fp4/execution.h>
 #include <fp4/status.h>
+#include <fp4/version.h>
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -70,10 +71,12 @@ typedef struct fp4_encode_options {
      */
     bool no_saturation;
     fp4_backend backend;
+    fp4_reserved reserved;
 } fp4_encode_options;
 
 typedef struct fp4_decode_options {
     fp4_backend backend;
+    fp4_reserved reserved;
 } fp4_decode_options;
 
 /*

@@ -26,10 +26,7 @@
 #include <fp4/rotate.h>
 #include <fp4/status.h>
 #include <fp4/tensor.h>
+#include <fp4/version.h>
 #include <fp4/weights.h>
-
-#define FP4_VERSION_MAJOR 0
-#define FP4_VERSION_MINOR 1
-#define FP4_VERSION_PATCH 0
 
 #endif

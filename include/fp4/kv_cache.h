@@ -11,6 +11,7 @@
 #include <fp4/execution.h>
 #include <fp4/quantize.h>
 #include <fp4/status.h>
+#include <fp4/version.h>
 
 #include <stddef.h>
 #include <stdint.h>
@@ -52,6 +53,7 @@ typedef struct fp4_kv_config {
     /* NULL to allocate; or your own, of fp4_kv_size(), which must stay where it is. */
     void *memory;
     size_t memory_bytes;
+    fp4_reserved reserved;
 } fp4_kv_config;
 
 typedef struct fp4_kv_cache fp4_kv_cache;
@@ -108,6 +110,7 @@ typedef struct fp4_kv_options {
     fp4_head_layout values;
     fp4_backend backend;
     fp4_parallel_for parallel_for;
+    fp4_reserved reserved;
 } fp4_kv_options;
 
 /*

@@ -12,6 +12,7 @@
 #include <fp4/quantize.h>
 #include <fp4/status.h>
 #include <fp4/tensor.h>
+#include <fp4/version.h>
 #include <fp4/weights.h>
 
 #include <stdbool.h>
@@ -91,6 +92,7 @@ typedef struct fp4_matmul_options {
     /* NULL, or a factor on the weights' tensor scale: one, or one for each expert. NaN and Inf
      * reach the outputs. */
     const float *scales;
+    fp4_reserved reserved;
 } fp4_matmul_options;
 
 /* The workspace for up to m rows of up to `cols` activations, of the kind that the options name. */
@@ -171,6 +173,7 @@ typedef struct fp4_weighted_sum_options {
     bool accumulate;
     fp4_backend backend;
     fp4_parallel_for parallel_for;
+    fp4_reserved reserved;
 } fp4_weighted_sum_options;
 
 /*

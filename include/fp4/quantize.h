@@ -6,6 +6,7 @@
 #include <fp4/rotate.h>
 #include <fp4/status.h>
 #include <fp4/tensor.h>
+#include <fp4/version.h>
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -71,6 +72,7 @@ typedef struct fp4_quantize_options {
      */
     bool stochastic;
     uint64_t seed; /* the noise depends only on this, the row and the column */
+    fp4_reserved reserved;
 } fp4_quantize_options;
 
 /*
@@ -134,6 +136,7 @@ typedef struct fp4_dequantize_options {
     size_t stride; /* bytes from one row of `dst` to the next; 0 means dense */
     fp4_backend backend;
     fp4_parallel_for parallel_for;
+    fp4_reserved reserved;
 } fp4_dequantize_options;
 
 /*

@@ -8,6 +8,7 @@
 #include <fp4/execution.h>
 #include <fp4/status.h>
 #include <fp4/tensor.h>
+#include <fp4/version.h>
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -27,6 +28,7 @@ typedef struct fp4_rotate_options {
     size_t dst_stride;
     fp4_backend backend;
     fp4_parallel_for parallel_for;
+    fp4_reserved reserved;
 } fp4_rotate_options;
 
 /*

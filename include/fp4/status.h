@@ -73,7 +73,9 @@ typedef enum fp4_status {
     FP4_ERROR_KV_MISMATCH = 58,
     FP4_ERROR_BAD_HEADS = 59,
     FP4_ERROR_BAD_SCORE_OPTIONS = 60,
-    FP4_ERROR_TOO_LARGE = 61
+    FP4_ERROR_TOO_LARGE = 61,
+    /* Any call with options may return this. */
+    FP4_ERROR_UNKNOWN_OPTION = 62
 } fp4_status;
 
 /* One line of English with no final period, in static storage. Never NULL. */

@@ -6,6 +6,7 @@
 #include <fp4/quantize.h>
 #include <fp4/status.h>
 #include <fp4/tensor.h>
+#include <fp4/version.h>
 
 #include <stddef.h>
 #include <stdint.h>
@@ -20,6 +21,7 @@ typedef struct fp4_pack_options {
     /* NULL to allocate; or your own, of fp4_weights_size(), which must stay where it is. */
     void *memory;
     size_t memory_bytes;
+    fp4_reserved reserved;
 } fp4_pack_options;
 
 /* Enough to pack any tensor of this one's format and shape, with row_scales if it has them. */

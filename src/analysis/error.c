@@ -3,6 +3,7 @@
 #include "base/fpmode.h"
 #include "base/size.h"
 #include "base/try.h"
+#include "base/version.h"
 #include "format/history.h"
 #include "quant/source.h"
 
@@ -135,6 +136,7 @@ fp4_status fp4_measure_error(fp4_error_stats *stats, const fp4_tensor *quantized
 
     if (!stats)
         return FP4_ERROR_NULL_POINTER;
+    FP4_TRY(fp4_check_reserved(&settings.reserved));
     FP4_TRY(fp4_view_tensor(&job.quantized, quantized));
     FP4_TRY(fp4_source_init(&job.original, original, dtype, quantized->rows, quantized->cols,
                             &reading));

@@ -3,6 +3,7 @@
 #include "attention/tiles.h"
 #include "base/tasks.h"
 #include "base/try.h"
+#include "base/version.h"
 
 /* Fewer values than this, some 20 microseconds of work, are not worth waking a thread for. */
 #define MIN_SHARED_VALUES ((size_t)1 << 15)
@@ -75,6 +76,7 @@ fp4_status fp4_prepare_append(fp4_append *append, fp4_kv_cache *cache,
 {
     size_t tokens = 0;
 
+    FP4_TRY(fp4_check_reserved(&options->reserved));
     if (!cache || (count > 0 && !sequences))
         return FP4_ERROR_NULL_POINTER;
     *append = (fp4_append){

@@ -2,6 +2,7 @@
 #include "attention/append.h"
 #include "attention/plan.h"
 #include "base/try.h"
+#include "base/version.h"
 
 #include <stdlib.h>
 
@@ -89,6 +90,7 @@ static fp4_status prepare_call(fp4_attention_call *call, const void *queries, si
     const fp4_attention_options *options = call->options;
     size_t tokens = 0;
 
+    FP4_TRY(fp4_check_reserved(&call->options->reserved));
     FP4_TRY(check_heads(heads, cache));
     if (call->count > 0 && !call->sequences)
         return FP4_ERROR_NULL_POINTER;
@@ -172,7 +174,8 @@ fp4_status fp4_append_and_attend(void *output, const void *queries, const void *
                                .appends = true,
                                .output = output};
     const fp4_kv_options append_options = {call.options->keys, call.options->values,
-                                           call.options->backend, call.options->parallel_for};
+                                           call.options->backend,
+                                           .parallel_for = call.options->parallel_for};
     fp4_append append;
 
     FP4_TRY(fp4_prepare_append(&append, cache, sequences, count, keys, values, &append_options));

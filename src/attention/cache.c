@@ -1,6 +1,7 @@
 #include "attention/cache.h"
 
 #include "base/try.h"
+#include "base/version.h"
 #include "quant/source.h"
 
 #include <stdlib.h>
@@ -71,6 +72,7 @@ static fp4_status describe(fp4_kv_cache *cache, const fp4_kv_config *config)
 {
     if (!config)
         return FP4_ERROR_NULL_POINTER;
+    FP4_TRY(fp4_check_reserved(&config->reserved));
     if (!is_valid(config))
         return FP4_ERROR_BAD_KV_CONFIG;
 

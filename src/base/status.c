@@ -152,6 +152,9 @@ const char *fp4_status_message(fp4_status status)
                "and 2^16";
     case FP4_ERROR_TOO_LARGE:
         return "the input holds a value of 2^40 or more, which could overflow attention's scores";
+    case FP4_ERROR_UNKNOWN_OPTION:
+        return "the options' reserved field is not zero: they were not initialized, or are meant "
+               "for a later version of libfp4";
     }
     return "unknown status";
 }

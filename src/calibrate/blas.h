@@ -1,8 +1,13 @@
-/* Guards against the way that OpenBLAS handles a lack of memory. */
+/* OpenBLAS, with a guard against the way that it handles a lack of memory. */
 #ifndef FP4_CALIBRATE_BLAS_H
 #define FP4_CALIBRATE_BLAS_H
 
 #include <fp4/status.h>
+
+#include <cblas.h>
+
+/* LAPACK's Cholesky factorization. f77blas.h declares it differently from version to version. */
+void spotrf_(char *triangle, blasint *side, float *a, blasint *lda, blasint *failure);
 
 /*
  * OpenBLAS maps a work buffer for the thread that calls it, and if that fails it tries again for

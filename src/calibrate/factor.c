@@ -6,8 +6,6 @@
 #include "calibrate/blas.h"
 #include "calibrate/hessian.h"
 
-#include <cblas.h>
-#include <f77blas.h>
 #include <stdlib.h>
 
 /*
@@ -91,7 +89,7 @@ static bool try_cholesky(const fp4_factors *f, const float *hessian, size_t cols
                          : 0;
         row[i] = damped(row[i], damping);
     }
-    BLASFUNC(spotrf)((char[]){"U"}, &side, f->lower, &side, &failure); /* it goes by columns */
+    spotrf_((char[]){"U"}, &side, f->lower, &side, &failure); /* it goes by columns */
     return failure == 0;
 }
 

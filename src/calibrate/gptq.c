@@ -1,6 +1,7 @@
 #include "calibrate/block.h"
 
 #include "base/try.h"
+#include "base/version.h"
 #include "codec/dtype.h"
 
 #include <cblas.h>
@@ -90,6 +91,7 @@ fp4_status fp4_gptq(fp4_tensor *dst, const void *src, fp4_dtype dtype, const flo
     fp4_gptq_band band = {.factors = &factors};
     fp4_sizes sizes;
 
+    FP4_TRY(fp4_check_reserved(&settings.reserved));
     FP4_TRY(check_request(dst, hessian, settings.damping));
     FP4_TRY(prepare(&band.searching, dst, src, dtype, &settings));
     FP4_TRY(fp4_tensor_sizes(&sizes, dst->format, dst->rows, dst->cols));

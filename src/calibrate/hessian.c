@@ -2,6 +2,7 @@
 
 #include "base/size.h"
 #include "base/try.h"
+#include "base/version.h"
 #include "calibrate/blas.h"
 #include "codec/dtype.h"
 
@@ -38,9 +39,11 @@ static void reflect(float *matrix, size_t side, bool swaps)
 fp4_status fp4_hessian_add(float *hessian, const void *x, fp4_dtype dtype, size_t rows, size_t cols,
                            const fp4_hessian_options *options)
 {
-    fp4_rotate_options reading = {.src_stride = options ? options->x_stride : 0};
+    const fp4_hessian_options settings = options ? *options : (fp4_hessian_options){0};
+    fp4_rotate_options reading = {.src_stride = settings.x_stride};
     float amax;
 
+    FP4_TRY(fp4_check_reserved(&settings.reserved));
     FP4_TRY(fp4_check_side(cols));
     FP4_TRY(fp4_measure_amax(&amax, x, dtype, rows, cols,
                              &(fp4_quantize_options){.stride = reading.src_stride}));

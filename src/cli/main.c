@@ -54,8 +54,7 @@ static int dispatch(int argc, char **argv)
         return EXIT_SUCCESS;
     }
     if (is(argv[1], "--version") || is(argv[1], "-V")) {
-        printf("fp4 %d.%d.%d (%s)\n", FP4_VERSION_MAJOR, FP4_VERSION_MINOR, FP4_VERSION_PATCH,
-               fp4_backend_name(fp4_backend_default()));
+        printf("fp4 %s (%s)\n", fp4_version(), fp4_backend_name(fp4_backend_default()));
         return EXIT_SUCCESS;
     }
 

@@ -7,12 +7,11 @@
  */
 #include "openblas.h"
 
+#include "../calibrate/blas.h"
 #include "cli.h"
 #include "resources.h"
 
-#include <cblas.h>
 #include <dlfcn.h>
-#include <f77blas.h>
 #include <omp.h>
 #include <stdlib.h>
 
@@ -63,9 +62,9 @@ void cblas_ssyrk(enum CBLAS_ORDER order, enum CBLAS_UPLO triangle, enum CBLAS_TR
     OPENBLAS(cblas_ssyrk)(order, triangle, form, n, k, alpha, a, lda, beta, c, ldc);
 }
 
-int spotrf_(char *triangle, blasint *side, float *a, blasint *lda, blasint *failure)
+void spotrf_(char *triangle, blasint *side, float *a, blasint *lda, blasint *failure)
 {
-    return OPENBLAS(spotrf_)(triangle, side, a, lda, failure);
+    OPENBLAS(spotrf_)(triangle, side, a, lda, failure);
 }
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
 

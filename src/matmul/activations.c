@@ -3,6 +3,7 @@
 
 #include "base/size.h"
 #include "base/try.h"
+#include "base/version.h"
 #include "quant/bands.h"
 #include "quant/recipe.h"
 
@@ -46,6 +47,7 @@ static fp4_status measure(layout *sizes, size_t rows, size_t cols,
 {
     size_t bytes;
 
+    FP4_TRY(fp4_check_reserved(&options->reserved));
     FP4_TRY(check_kind(&sizes->integer_block, options));
     FP4_TRY(fp4_multiply_sizes(&sizes->row_bytes, fp4_divide_up(cols, FP4_SPAN),
                                fp4_span_bytes(sizes->integer_block)));

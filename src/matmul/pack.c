@@ -3,6 +3,7 @@
 
 #include "base/size.h"
 #include "base/try.h"
+#include "base/version.h"
 
 /* Rows are padded to whole steps only where that adds at most one part in this many. */
 #define PADDING_SHARE  50
@@ -243,6 +244,7 @@ static fp4_status pack(fp4_weights **weights, const sources *s, const fp4_pack_o
     const fp4_kernels *kernels;
     size_t bytes;
 
+    FP4_TRY(fp4_check_reserved(&settings.reserved));
     FP4_TRY(fp4_select_kernels(&kernels, settings.backend));
     FP4_TRY(measure(&bytes, s));
     /* Only the path for plain rows looks for invalid scales. */

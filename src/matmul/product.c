@@ -2,6 +2,7 @@
 
 #include "base/tasks.h"
 #include "base/try.h"
+#include "base/version.h"
 #include "matmul/tile.h"
 
 #define GPT_OSS_LIMIT 7.0F
@@ -177,6 +178,7 @@ fp4_status fp4_multiply(fp4_product product, const fp4_matmul_options *options)
     job j = {product, .options = options, .glu = options->glu};
     const fp4_kernels *kernels;
 
+    FP4_TRY(fp4_check_reserved(&options->reserved));
     if (product.shape->cols != x->cols)
         return FP4_ERROR_SHAPE_MISMATCH;
     FP4_TRY(resolve_glu(&j.glu, product.shape->rows, &options->up));

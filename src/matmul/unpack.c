@@ -2,6 +2,7 @@
 #include "matmul/weights.h"
 
 #include "base/try.h"
+#include "base/version.h"
 #include "quant/source.h"
 
 /* Gives one row's plain codes and scales, for all of the panel's columns. */
@@ -117,6 +118,7 @@ fp4_status fp4_weights_lookup(void *dst, fp4_dtype dtype, const fp4_weights *wei
 
     if (!weights || (count > 0 && !rows))
         return FP4_ERROR_NULL_POINTER;
+    FP4_TRY(fp4_check_reserved(&settings.reserved));
     for (size_t i = 0; i < count; i++) {
         if (rows[i] < 0 || (size_t)rows[i] >= weights->info.rows)
             return FP4_ERROR_ROW_RANGE;

@@ -4,6 +4,7 @@
 #include "base/size.h"
 #include "base/tasks.h"
 #include "base/try.h"
+#include "base/version.h"
 #include "format/history.h"
 #include "kernel/kernels.h"
 
@@ -57,6 +58,7 @@ fp4_status fp4_weighted_sum(float *y, const float *x, size_t m, const fp4_tensor
     summing job = {(uint8_t *)y, (const uint8_t *)x, m, .accumulate = settings.accumulate};
     float amax;
 
+    FP4_TRY(fp4_check_reserved(&settings.reserved));
     FP4_TRY(fp4_view_tensor(&job.tensor, tensor));
     FP4_TRY(fp4_view_check_scales(&job.tensor));
     FP4_TRY(fp4_check_history(tensor, 0, tensor->rows));

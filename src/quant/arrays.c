@@ -4,6 +4,7 @@
 #include "base/fpmode.h"
 #include "base/size.h"
 #include "base/try.h"
+#include "base/version.h"
 #include "kernel/kernels.h"
 
 typedef struct encode_job {
@@ -54,6 +55,7 @@ fp4_status fp4_encode(uint8_t *codes, fp4_codec codec, const float *values, size
     const fp4_kernels *kernels;
 
     FP4_TRY(check_arrays(codes, codec, values, count));
+    FP4_TRY(fp4_check_reserved(&settings.reserved));
     if ((unsigned)settings.rounding > FP4_ROUND_UP)
         return FP4_ERROR_UNKNOWN_ROUNDING;
     FP4_TRY(fp4_select_kernels(&kernels, settings.backend));
@@ -69,10 +71,12 @@ fp4_status fp4_encode(uint8_t *codes, fp4_codec codec, const float *values, size
 fp4_status fp4_decode(float *values, const uint8_t *codes, fp4_codec codec, size_t count,
                       const fp4_decode_options *options)
 {
+    const fp4_decode_options settings = options ? *options : (fp4_decode_options){0};
     const fp4_kernels *kernels;
 
     FP4_TRY(check_arrays(codes, codec, values, count));
-    FP4_TRY(fp4_select_kernels(&kernels, options ? options->backend : FP4_BACKEND_AUTO));
+    FP4_TRY(fp4_check_reserved(&settings.reserved));
+    FP4_TRY(fp4_select_kernels(&kernels, settings.backend));
     if (count > 0)
         fp4_with_default_fpmode(
             decode, &(decode_job){kernels, values, codes, count, &fp4_minifloats[codec]});

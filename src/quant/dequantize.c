@@ -1,6 +1,7 @@
 #include <fp4/quantize.h>
 
 #include "base/try.h"
+#include "base/version.h"
 #include "format/history.h"
 #include "kernel/kernels.h"
 #include "quant/runs.h"
@@ -34,6 +35,7 @@ static fp4_status dequantize(dequantizing job, fp4_dtype dtype, size_t rows,
     const fp4_dequantize_options settings = options ? *options : (fp4_dequantize_options){0};
     const size_t cols = job.src.cols;
 
+    FP4_TRY(fp4_check_reserved(&settings.reserved));
     FP4_TRY(fp4_float_layout_init(&job.layout, job.dst, dtype, rows, cols, settings.stride));
     FP4_TRY(fp4_select_kernels(&job.kernels, settings.backend));
 

@@ -1,6 +1,7 @@
 #include <fp4/quantize.h>
 
 #include "base/try.h"
+#include "base/version.h"
 #include "format/history.h"
 #include "quant/bands.h"
 #include "quant/recipe.h"
@@ -155,6 +156,7 @@ fp4_status fp4_quantize_prepare(fp4_tensor *dst, const fp4_quantize_options *opt
     const fp4_kernels *kernels;
     fp4_view view;
 
+    FP4_TRY(fp4_check_reserved(&settings.reserved));
     FP4_TRY(fp4_view_tensor(&view, dst));
     FP4_TRY(fp4_check_recipe_options(view.format, &settings));
     FP4_TRY(fp4_select_kernels(&kernels, settings.backend));

@@ -1,6 +1,7 @@
 #include "quant/source.h"
 
 #include "base/try.h"
+#include "base/version.h"
 
 fp4_status fp4_check_rotation(fp4_rotation rotation, size_t cols)
 {
@@ -39,6 +40,7 @@ fp4_status fp4_source_init(fp4_source *src, const void *values, fp4_dtype dtype,
     src->rows = rows;
     src->cols = cols;
     src->parallel_for = options->parallel_for;
+    FP4_TRY(fp4_check_reserved(&options->reserved));
     FP4_TRY(fp4_float_layout_init(&src->layout, values, dtype, rows, cols, options->stride));
     FP4_TRY(fp4_check_rotation(options->rotation, cols));
     fp4_fill_hadamard(&src->hadamard, options->rotation);

@@ -1,6 +1,7 @@
 #include <fp4/rotate.h>
 
 #include "base/try.h"
+#include "base/version.h"
 #include "quant/source.h"
 
 typedef struct rotating {
@@ -44,6 +45,7 @@ fp4_status fp4_rotate(float *dst, const void *src, fp4_dtype dtype, size_t rows,
     rotating job = {.dst = (uint8_t *)dst,
                     .has_last_signs = settings.inverse && rotation.sign_seed};
 
+    FP4_TRY(fp4_check_reserved(&settings.reserved));
     FP4_TRY(fp4_float_layout_init(&job.layout, dst, FP4_F32, rows, cols, settings.dst_stride));
     FP4_TRY(fp4_source_init(&job.src, src, dtype, rows, cols, &reading));
     for (size_t i = 0; job.has_last_signs && i < FP4_MAX_POINTS; i++) {

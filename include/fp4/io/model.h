@@ -88,6 +88,10 @@ typedef struct fp4_entry {
     const void *data;    /* those bytes, possibly unaligned; NULL if `format` is set */
     bool has_dtype;      /* whether `data` is values of one of the core's dtypes */
     fp4_dtype dtype;
+
+    /* Its products need more than the tensor holds; see fp4_entry_load_stored(). */
+    bool blocks_along_outputs; /* `rows` counts the inputs, and `cols` the outputs */
+    bool has_input_multipliers;
 } fp4_entry;
 
 typedef struct fp4_model fp4_model;
@@ -112,6 +116,26 @@ FP4_API const fp4_entry *fp4_model_entry(const fp4_model *model, size_t index);
 
 /* NULL if there is none of that name. */
 FP4_API const fp4_entry *fp4_model_find(const fp4_model *model, const char *name);
+
+typedef enum fp4_projection {
+    FP4_PROJECTION_GATE = 0,
+    FP4_PROJECTION_UP = 1,
+    FP4_PROJECTION_DOWN = 2,
+    FP4_PROJECTION_GATE_UP = 3 /* both: the gate's rows first, but interleaved in gpt-oss */
+} fp4_projection;
+
+/* Where a weight belongs in a mixture of experts. */
+typedef struct fp4_expert_place {
+    size_t block_length; /* of the start of its name, such as "model.layers.3.mlp." */
+    fp4_projection projection;
+    size_t expert; /* 0 for a stack of them all */
+} fp4_expert_place;
+
+/*
+ * Finds the place of a routed expert's weight, under whichever scheme the checkpoint names it.
+ * Returns false for any other tensor.
+ */
+FP4_API bool fp4_entry_expert_place(fp4_expert_place *place, const fp4_entry *entry);
 
 /*
  * A setting of the model: from config.json (or Mistral's params.json), or from a GGUF file's
@@ -145,6 +169,18 @@ FP4_API fp4_status fp4_entry_load(fp4_tensor *tensor, const fp4_entry *entry, si
 /* The same for callers who apply entry->rotation, as through fp4_matmul_options.rotation. */
 FP4_API fp4_status fp4_entry_load_rotated(fp4_tensor *tensor, const fp4_entry *entry, size_t expert,
                                           fp4_io_error *error);
+
+/*
+ * The same for callers who apply every transform. Besides the rotation there are two:
+ *  - With entry->has_input_multipliers, first multiply each input by its own, as AWQ asks.
+ *  - With entry->blocks_along_outputs, the product is fp4_weighted_sum(), not fp4_matmul().
+ */
+FP4_API fp4_status fp4_entry_load_stored(fp4_tensor *tensor, const fp4_entry *entry, size_t expert,
+                                         fp4_io_error *error);
+
+/* Writes entry->cols multipliers, which are all 1 unless entry->has_input_multipliers. */
+FP4_API fp4_status fp4_entry_input_multipliers(float *multipliers, const fp4_entry *entry,
+                                               fp4_io_error *error);
 
 /*
  * Loads a weight and packs it for products, whether it is quantized or in f32, bf16 or f16. The

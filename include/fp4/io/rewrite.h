@@ -7,6 +7,7 @@
 #include <fp4/execution.h>
 #include <fp4/io/model.h>
 #include <fp4/quantize.h>
+#include <fp4/version.h>
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -131,6 +132,7 @@ typedef struct fp4_model_options {
      */
     fp4_reader reader;
     bool dry_run; /* tell the observer the plan, and write nothing; `path` may be NULL */
+    fp4_reserved reserved;
 } fp4_model_options;
 
 typedef struct fp4_written {

@@ -43,7 +43,7 @@ const fp4_expert_form *fp4_expert_form_named(const char *name)
 
 bool fp4_form_is_split(const fp4_expert_form *form)
 {
-    return strchr(form->endings[FP4_DOWN], '#') != NULL;
+    return strchr(form->endings[FP4_PROJECTION_DOWN], '#') != NULL;
 }
 
 /* Compares backwards from the end of the name. */
@@ -81,6 +81,16 @@ bool fp4_parse_expert_name(fp4_expert_name *parsed, const char *name, size_t ran
                 return rank == 2 || fp4_is_expert_stack(name, rank);
     }
     return false;
+}
+
+bool fp4_entry_expert_place(fp4_expert_place *place, const fp4_entry *entry)
+{
+    fp4_expert_name parsed;
+
+    if (!place || !entry || !fp4_parse_expert_name(&parsed, entry->name, entry->rank))
+        return false;
+    *place = (fp4_expert_place){parsed.block_length, parsed.projection, parsed.expert};
+    return true;
 }
 
 bool fp4_make_expert_name(fp4_name made, const fp4_expert_name *parsed, const char *name)

@@ -4,20 +4,16 @@
 
 #include "io/util/names.h"
 
-typedef enum fp4_projection {
-    FP4_GATE,
-    FP4_UP,
-    FP4_DOWN,
-    FP4_GATE_UP, /* the gate's rows, then the up projection's */
-    FP4_PROJECTION_COUNT
-} fp4_projection;
+#include <fp4/io/model.h>
+
+#define FP4_PROJECTION_COUNT (FP4_PROJECTION_GATE_UP + 1)
 
 typedef struct fp4_expert_form {
     const char *name;
     /*
      * Each projection's name within its block, or NULL. A '#' stands for the expert's number, so a
-     * form that has none keeps a stack. With both FP4_GATE_UP and FP4_UP, the second is for
-     * experts that have no gate.
+     * form that has none keeps a stack. With both FP4_PROJECTION_GATE_UP and FP4_PROJECTION_UP, the
+     * second is for experts that have no gate.
      */
     const char *endings[FP4_PROJECTION_COUNT];
 } fp4_expert_form;

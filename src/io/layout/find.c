@@ -100,7 +100,8 @@ static fp4_status accept(fp4_model *model, fp4_guess *guess)
     FP4_TRY(read_numbers(guess));
     FP4_TRY(read_rotation(guess));
     item->model = model;
-    item->is_turned =
+    entry->has_input_multipliers = item->parts[FP4_COLUMN_SCALES] != NULL;
+    entry->blocks_along_outputs =
         fp4_matches_any(entry->name, fp4_file_property(fp4_item_file(item), FP4_TURNED_KEY));
 
     for (fp4_part part = 0; part < FP4_PART_COUNT; part++) {

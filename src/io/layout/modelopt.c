@@ -192,9 +192,8 @@ static json_t *excluded(const fp4_checkpoint *checkpoint)
 /* Loaders tell the layout by this name. */
 static json_t *producer(void)
 {
-    return json_pack(
-        "{s:s, s:o}", "name", "modelopt", "version",
-        json_sprintf("libfp4 %d.%d.%d", FP4_VERSION_MAJOR, FP4_VERSION_MINOR, FP4_VERSION_PATCH));
+    return json_pack("{s:s, s:o}", "name", "modelopt", "version",
+                     json_sprintf("libfp4 %s", fp4_version()));
 }
 
 static json_t *numbers(const fp4_weight *weight)

@@ -10,7 +10,7 @@ bool fp4_config_module(fp4_name module, const fp4_weight *weight)
     if (!fp4_is_routed(&parsed, weight))
         return true;
     snprintf(module, sizeof(fp4_name), "%.*sexperts", (int)parsed.block_length, weight->name);
-    return parsed.expert == 0 && parsed.projection == FP4_DOWN;
+    return parsed.expert == 0 && parsed.projection == FP4_PROJECTION_DOWN;
 }
 
 static json_t *add_with_fused(json_t *set, const char *module, json_t *value)

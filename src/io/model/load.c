@@ -176,40 +176,64 @@ static fp4_region whole_matrix(const fp4_entry *entry, size_t expert)
     return (fp4_region){.expert = expert, .rows = entry->rows, .cols = entry->cols};
 }
 
+/* The transforms that the caller undertakes to apply. */
+typedef enum transforms {
+    NO_TRANSFORM,
+    ROTATION,
+    EVERY_TRANSFORM
+} transforms;
+
 static fp4_status load_whole(fp4_tensor *tensor, const fp4_entry *entry, size_t expert,
-                             bool may_be_rotated, fp4_io_error *error)
+                             transforms applied, fp4_io_error *error)
 {
     if (!tensor)
         return check_request(NULL, entry, expert, false, error);
     *tensor = (fp4_tensor){0};
     FP4_TRY(check_request(tensor, entry, expert, false, error));
-
-    const fp4_item *item = fp4_item_of(entry);
     FP4_TRY(check_understood(entry, error));
-    if (item->parts[FP4_COLUMN_SCALES] || item->is_turned)
+    if ((entry->has_input_multipliers || entry->blocks_along_outputs) && applied < EVERY_TRANSFORM)
         return FP4_FAIL(error, FP4_ERROR_BAD_REQUEST,
-                        "%s: weight %s %s, so its products would be wrong; dequantize the model",
+                        "%s: weight %s %s, so its products would be wrong; dequantize the model, "
+                        "or load it with fp4_entry_load_stored()",
                         entry->file, entry->name,
-                        item->is_turned ? "has its blocks along its outputs"
-                                        : "needs its inputs scaled first");
-    if (entry->rotation.points && !may_be_rotated)
+                        entry->blocks_along_outputs ? "has its blocks along its outputs"
+                                                    : "needs its inputs scaled first");
+    if (entry->rotation.points && applied < ROTATION)
         return FP4_FAIL(error, FP4_ERROR_BAD_REQUEST,
                         "%s: weight %s is rotated; load it with fp4_entry_load_rotated(), and "
                         "rotate its inputs too",
                         entry->file, entry->name);
-    return fp4_explained(fp4_load_region(tensor, item, whole_matrix(entry, expert), error), error);
+    return fp4_explained(
+        fp4_load_region(tensor, fp4_item_of(entry), whole_matrix(entry, expert), error), error);
 }
 
 fp4_status fp4_entry_load(fp4_tensor *tensor, const fp4_entry *entry, size_t expert,
                           fp4_io_error *error)
 {
-    return load_whole(tensor, entry, expert, false, error);
+    return load_whole(tensor, entry, expert, NO_TRANSFORM, error);
 }
 
 fp4_status fp4_entry_load_rotated(fp4_tensor *tensor, const fp4_entry *entry, size_t expert,
                                   fp4_io_error *error)
 {
-    return load_whole(tensor, entry, expert, true, error);
+    return load_whole(tensor, entry, expert, ROTATION, error);
+}
+
+fp4_status fp4_entry_load_stored(fp4_tensor *tensor, const fp4_entry *entry, size_t expert,
+                                 fp4_io_error *error)
+{
+    return load_whole(tensor, entry, expert, EVERY_TRANSFORM, error);
+}
+
+fp4_status fp4_entry_input_multipliers(float *multipliers, const fp4_entry *entry,
+                                       fp4_io_error *error)
+{
+    FP4_TRY(check_request(multipliers, entry, 0, false, error));
+
+    const fp4_array *stored = fp4_item_of(entry)->parts[FP4_COLUMN_SCALES];
+    for (size_t col = 0; col < entry->cols; col++)
+        multipliers[col] = stored ? fp4_array_number(stored, col) : 1;
+    return FP4_OK;
 }
 
 static fp4_status load_floats(fp4_floats *floats, const fp4_entry *entry, size_t expert,

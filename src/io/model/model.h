@@ -25,7 +25,6 @@ typedef struct fp4_item {
     const fp4_naming *naming; /* NULL for a plain tensor */
     const fp4_array *parts[FP4_PART_COUNT];
     fp4_storage storage;
-    bool is_turned; /* its blocks run along the layer's outputs, so its rows are the inputs */
     const char *unknown_member; /* a tensor of its layer that is of no known use; or NULL */
 
     /* A plan makes items that are views of the model's own: some of its experts, or of its rows. */

@@ -42,9 +42,9 @@ static void write_section(FILE *stream, const fp4_plan *plan)
         has_input_scales |= weight->has_input_scale;
     fprintf(stream,
             SECTION_START
-            "\n## Quantization\n\nThis copy of the model was quantized with libfp4 %d.%d.%d. "
+            "\n## Quantization\n\nThis copy of the model was quantized with libfp4 %s. "
             "The rest of this card describes the original.\n\n",
-            FP4_VERSION_MAJOR, FP4_VERSION_MINOR, FP4_VERSION_PATCH);
+            fp4_version());
     list_formats(stream, checkpoint);
     if (method_of(plan))
         fprintf(stream, "- Method: %s\n", method_of(plan));

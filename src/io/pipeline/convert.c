@@ -82,7 +82,7 @@ static const char *loss(const fp4_plan *plan, const fp4_item *item, fp4_format f
         return "the layout has no place for its rotation";
     if (item->parts[FP4_COLUMN_SCALES])
         return "the scales of its inputs' columns would be lost; dequantize it instead";
-    if (item->is_turned && !stays)
+    if (item->entry.blocks_along_outputs && !stays)
         return "its blocks run along its outputs";
     if (item->parts[FP4_INPUT_SCALE] &&
         (!fp4_has_input_scale(item) || (!layout->takes_input_scales && !stays)))

@@ -59,7 +59,7 @@ static fp4_status add_weight(fp4_weight **made, builder *b, const char *name)
         .cols = cols_of(b),
         .is_copy = choice->action == FP4_COPY,
         .is_transposed = !choice->format && entry->is_transposed,
-        .is_turned = choice->format && b->swaps_sides != item->is_turned};
+        .is_turned = choice->format && b->swaps_sides != item->entry.blocks_along_outputs};
     FP4_NEED(weight->name);
     if (choice->format) {
         weight->rotation = converts ? entry->rotation : plan->options.rotation;
@@ -178,15 +178,16 @@ static fp4_status move_projection(builder *b, fp4_expert_name from, fp4_expert_n
 {
     fp4_expert_name partner = from;
 
-    partner.projection = from.projection == FP4_GATE ? FP4_UP : FP4_GATE;
+    partner.projection =
+        from.projection == FP4_PROJECTION_GATE ? FP4_PROJECTION_UP : FP4_PROJECTION_GATE;
 
-    const bool joins =
-        to.form->endings[FP4_GATE_UP] && from.projection <= FP4_UP && find_expert(b, partner);
+    const bool joins = to.form->endings[FP4_PROJECTION_GATE_UP] &&
+                       from.projection <= FP4_PROJECTION_UP && find_expert(b, partner);
     const bool splits = fp4_form_is_split(to.form);
     const size_t experts = splits ? 1 : b->expert_count;
 
     if (joins)
-        to.projection = FP4_GATE_UP;
+        to.projection = FP4_PROJECTION_GATE_UP;
     if (!to.form->endings[to.projection] || (joins && b->swaps_sides && b->choice->format) ||
         from.expert >= b->expert_count)
         return cannot_regroup(b, "some of their weights have no place in it");
@@ -200,7 +201,7 @@ static fp4_status move_projection(builder *b, fp4_expert_name from, fp4_expert_n
         FP4_TRY(find_or_add(&weight, b, &to, experts, joins ? 2 * part.rows : part.rows));
         FP4_TRY(add_job(&job, b, weight, part));
         job->first_expert = splits ? 0 : from.expert;
-        job->first_row = joins && from.projection == FP4_UP ? part.rows : 0;
+        job->first_row = joins && from.projection == FP4_PROJECTION_UP ? part.rows : 0;
         weight->values += part.experts * part.rows * cols_of(b);
     }
     return FP4_OK;
@@ -229,15 +230,15 @@ static fp4_status regroup(builder *b, fp4_expert_name from, const fp4_expert_for
         b->counted = name;
     }
     to.form = form;
-    if (from.projection != FP4_GATE_UP || form->endings[FP4_GATE_UP])
+    if (from.projection != FP4_PROJECTION_GATE_UP || form->endings[FP4_PROJECTION_GATE_UP])
         return move_projection(b, from, to, (slice){.rows = rows_of(b)});
 
     if (rows_of(b) % 2 != 0 || (b->choice->action == FP4_CONVERT &&
                                 half % fp4_format_describe(item->entry.format)->block_rows != 0))
         return cannot_regroup(b, "they cannot be cut into gate and up");
-    to.projection = FP4_GATE;
+    to.projection = FP4_PROJECTION_GATE;
     FP4_TRY(move_projection(b, from, to, (slice){.rows = half}));
-    to.projection = FP4_UP;
+    to.projection = FP4_PROJECTION_UP;
     return move_projection(b, from, to, (slice){.first_row = half, .rows = half});
 }
 
@@ -294,7 +295,7 @@ static fp4_status add_item(builder *b)
     fp4_job *job;
     fp4_name renamed;
 
-    b->swaps_sides = action != FP4_CONVERT && wants_turned != b->item->is_turned;
+    b->swaps_sides = action != FP4_CONVERT && wants_turned != b->item->entry.blocks_along_outputs;
     if (fp4_parse_expert_name(&parsed, entry->name, entry->rank)) {
         const fp4_expert_form *form = wanted_form(b, parsed.form);
 

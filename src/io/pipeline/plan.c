@@ -1,5 +1,7 @@
 #include "io/pipeline/plan.h"
 
+#include "base/version.h"
+
 /* This keeps a tensor scale's reciprocal finite. No block is affected unless all are as tiny. */
 #define LEAST_AMAX_TO_INVERT 0x1p-100F
 
@@ -10,7 +12,7 @@ fp4_status fp4_plan_begin(fp4_plan *plan, const fp4_model *model, const fp4_mode
     fp4_clear_message(error);
     if (options)
         plan->options = *options;
-    return model ? FP4_OK : FP4_ERROR_NULL_POINTER;
+    return model ? fp4_check_reserved(&plan->options.reserved) : FP4_ERROR_NULL_POINTER;
 }
 
 fp4_status fp4_plan_end(fp4_plan *plan, fp4_status status)

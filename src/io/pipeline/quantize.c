@@ -65,7 +65,8 @@ static bool can_be_carried(const fp4_plan *plan, const fp4_item *item)
 
     return !item->parts[FP4_COLUMN_SCALES] && !entry->rotation.points &&
            !plan->options.rotation.points &&
-           item->is_turned == (layout->turns && layout->turns(&plan->checkpoint, entry)) &&
+           item->entry.blocks_along_outputs ==
+               (layout->turns && layout->turns(&plan->checkpoint, entry)) &&
            (!item->parts[FP4_TENSOR_SCALE] || fp4_plan_applies_scale(plan, entry, entry->format));
 }
 
