@@ -34,18 +34,29 @@ static void pad(chunk *c)
 static uint32_t read_chunk(chunk *c, const conversion *job)
 {
     const fp4_source *x = &job->x;
+    const fp4_gemm_stages *stages = x->kernels->gemm;
     const size_t block = job->dst->integer_block;
-    const uint8_t *floats = (const uint8_t *)c->floats;
+    /* Whole spans of plain floats become integers from where they lie. The rest is copied first. */
+    const size_t direct =
+        block && x->layout.dtype == FP4_F32 && !x->hadamard.points ? c->run.count / FP4_SPAN : 0;
+    const size_t done = direct * FP4_SPAN;
+    const uint8_t *rest = (const uint8_t *)(c->floats + done);
+    const uint32_t amax =
+        direct ? stages->to_int8(c->integers, c->scales, fp4_source_at(x, c->run.row, c->run.col),
+                                 direct, block)
+               : 0;
 
-    if (block && x->layout.dtype == FP4_F32 && !x->hadamard.points &&
-        c->run.count % FP4_SPAN == 0) {
-        floats = fp4_source_at(x, c->run.row, c->run.col);
-    } else {
-        fp4_source_read(c->floats, x, c->run);
-        pad(c);
-    }
-    return block ? x->kernels->gemm->to_int8(c->integers, c->scales, floats, c->spans, block)
-                 : x->kernels->amax(floats, FP4_F32, c->spans * FP4_SPAN);
+    if (direct == c->spans)
+        return amax;
+    fp4_source_read(
+        c->floats + done, x,
+        (fp4_run){.row = c->run.row, .col = c->run.col + done, .count = c->run.count - done});
+    pad(c);
+    if (!block)
+        return x->kernels->amax(rest, FP4_F32, c->spans * FP4_SPAN);
+    return fp4_max_u32(amax,
+                       stages->to_int8(c->integers + done, c->scales + direct * FP4_SPAN_HALVES,
+                                       rest, c->spans - direct, block));
 }
 
 FP4_INLINE void look_up_half(int8_t *dst, const uint8_t *codes, const int8_t grid[16], size_t bits)

@@ -11,7 +11,14 @@ FP4_INLINE vint is_finite_above(vfloat value, vfloat limit)
     return vi_and(vf_less(limit, value), vi_greater(vi_splat(FP4_F32_INF), vi_bits(value)));
 }
 
-FP4_INLINE vfloat gated(vfloat gate, vfloat up, fp4_glu glu)
+/* A GLU's value is gate / (1 + exp(exponent)) * up. */
+typedef struct glu_terms {
+    vfloat gate;
+    vfloat up;
+    vfloat exponent;
+} glu_terms;
+
+FP4_INLINE glu_terms terms_of(vfloat gate, vfloat up, fp4_glu glu)
 {
     const vfloat limit = vf_splat(glu.limit);
     const vint up_limit = vi_or(vi_bits(limit), vi_and(vi_bits(up), vi_splat(FP4_F32_SIGN)));
@@ -25,7 +32,7 @@ FP4_INLINE vfloat gated(vfloat gate, vfloat up, fp4_glu glu)
         slope = vf_splat(FP4_GPT_OSS_ALPHA);
         up = vf_add(up, vf_splat(1));
     }
-    return vf_mul(vf_div(gate, vf_add(vf_splat(1), vf_exp(vf_negate(vf_mul(gate, slope))))), up);
+    return (glu_terms){gate, up, vf_negate(vf_mul(gate, slope))};
 }
 
 /* Every second one of 2 * LANES values, from the first or from the second. */
@@ -39,21 +46,38 @@ FP4_INLINE vfloat load_alternate(const float *values, uint32_t odd)
                                   vi_permute(vi_load(values + LANES), index)));
 }
 
+/*
+ * As one loop this would be bound by the latency of its long chain of operations. Three short loops
+ * let the CPU overlap many more vectors.
+ */
 static void simd_glu(fp4_sums *first, fp4_sums *second, size_t rows, const fp4_glu *how)
 {
+    enum {
+        ROW_VECTORS = FP4_PANEL_ROWS / LANES,
+        PASS_ROWS = 16 / ROW_VECTORS
+    };
     const fp4_glu glu = *how; /* which no store can change */
+    glu_terms terms[PASS_ROWS * ROW_VECTORS];
 
-    for (size_t row = 0; row < rows; row++) {
-        for (size_t i = 0; i < FP4_PANEL_ROWS; i += LANES) {
+    for (size_t top = 0; top < rows; top += PASS_ROWS) {
+        const size_t count = fp4_min_size(PASS_ROWS, rows - top) * ROW_VECTORS;
+
+        for (size_t n = 0; n < count; n++) {
+            const size_t row = top + n / ROW_VECTORS;
+            const size_t i = n % ROW_VECTORS * LANES;
             const float *pairs =
                 (2 * i < FP4_PANEL_ROWS ? first : second)[row] + 2 * i % FP4_PANEL_ROWS;
-            const vfloat gate =
-                glu.is_interleaved ? load_alternate(pairs, 0) : vf_load(first[row] + i);
-            const vfloat up =
-                glu.is_interleaved ? load_alternate(pairs, 1) : vf_load(second[row] + i);
 
-            vf_store(first[row] + i, gated(gate, up, glu));
+            terms[n] = glu.is_interleaved
+                           ? terms_of(load_alternate(pairs, 0), load_alternate(pairs, 1), glu)
+                           : terms_of(vf_load(first[row] + i), vf_load(second[row] + i), glu);
         }
+        for (size_t n = 0; n < count; n++)
+            terms[n].exponent = vf_exp(terms[n].exponent);
+        for (size_t n = 0; n < count; n++)
+            vf_store(
+                first[top + n / ROW_VECTORS] + n % ROW_VECTORS * LANES,
+                vf_mul(vf_div(terms[n].gate, vf_add(vf_splat(1), terms[n].exponent)), terms[n].up));
     }
 }
 
