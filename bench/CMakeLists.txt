@@ -32,15 +32,6 @@ target_link_libraries(bench_family PRIVATE bench_support)
 add_executable(bench_runtime runtime.c)
 target_link_libraries(bench_runtime PRIVATE bench_support)
 
-add_library(round_trip MODULE accuracy/round_trip.c)
-target_link_libraries(round_trip PRIVATE fp4::fp4)
-
-add_library(attend MODULE accuracy/attend.c)
-target_link_libraries(attend PRIVATE fp4::fp4)
-
-add_library(linear MODULE accuracy/linear.c)
-target_link_libraries(linear PRIVATE fp4::fp4)
-
 # Links `target` with the named libraries of the peer installed under `prefix`.
 function(link_peer target prefix)
     target_include_directories(${target} SYSTEM PRIVATE ${prefix}/include)

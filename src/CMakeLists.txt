@@ -129,7 +129,7 @@ else()
     list(APPEND libraries fp4io)
 endif()
 
-if(SKBUILD)
+if(SKBUILD OR FP4_BUILD_TESTS)
     add_subdirectory(python)
 endif()
 

@@ -1,19 +1,20 @@
 #!/usr/bin/env python3
 """Measures what each KV cache costs a model that is otherwise in float32.
 
-Needs torch and transformers. libfp4's rows run fp4_append_and_attend(). llama.cpp's are simulated:
+Needs libfp4[transformers]. libfp4's rows run fp4_append_and_attend(). llama.cpp's are simulated:
 keys and values are rotated and rounded as it does it. The ± are standard errors over tokens.
 """
 
 import argparse
-import ctypes
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import judge
+import floats
+import libfp4
 import torch
+from libfp4 import evaluation
 from transformers import AttentionInterface
 
 # These take [head][token][channel] and the scale of scores, and give [token][head][channel].
@@ -29,19 +30,11 @@ def exact(queries: Any, keys: Any, values: Any, scale: float) -> Any:
     )[0].transpose(0, 1)
 
 
-def libfp4(module: ctypes.CDLL, bits: tuple[int, int], *operands: Any) -> Any:
+def ours(key_bits: int, value_bits: int, *operands: Any) -> Any:
     *arrays, scale = operands
-    queries, keys, values = (array.transpose(0, 1).contiguous() for array in arrays)
-    output = torch.empty_like(queries)
-    status = module.attend(
-        *(ctypes.c_void_p(array.data_ptr()) for array in (output, queries, keys, values)),
-        (ctypes.c_size_t * 4)(*queries.shape[:2], *keys.shape[1:]),
-        ctypes.c_float(scale),
-        *bits,
-    )
-    if status != 0:
-        raise RuntimeError(f"attention failed with status {status}")
-    return output
+    queries, keys, values = (array.transpose(0, 1)[None] for array in arrays)
+    cache = libfp4.KVCache(*keys.shape[2:], key_bits=key_bits, value_bits=value_bits)
+    return cache.attend(queries, keys, values, scale=scale)[0]
 
 
 def rotate(x: Any, points: int) -> Any:
@@ -79,7 +72,7 @@ def predict(model: Any, window: Any, attention: Attention) -> Any:
 
     AttentionInterface.register("measured", forward)
     model.config._attn_implementation = "measured"
-    return model(window[None], use_cache=False).logits[0, :-1].log_softmax(-1)
+    return evaluation.predict(model, window)
 
 
 def with_error(values: Any, factor: float, digits: int) -> str:
@@ -91,30 +84,28 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", help="a folder, or a name on Hugging Face")
     parser.add_argument("text", type=Path)
-    parser.add_argument("--build", type=Path, default=Path("build"))
     parser.add_argument("--windows", type=int, default=4)
     parser.add_argument("--length", type=int, default=2048)
     args = parser.parse_args()
 
-    module = ctypes.CDLL(str(args.build / "bench/libattend.so"))
     caches: dict[str, Attention] = {
-        "4-bit keys and values": partial(libfp4, module, (4, 4)),
-        "5-bit keys, 4-bit values": partial(libfp4, module, (5, 4)),
-        "8-bit keys, 4-bit values": partial(libfp4, module, (8, 4)),
-        "8-bit keys and values": partial(libfp4, module, (8, 8)),
-        "bf16": partial(libfp4, module, (16, 16)),
+        "4-bit keys and values": partial(ours, 4, 4),
+        "5-bit keys, 4-bit values": partial(ours, 5, 4),
+        "8-bit keys, 4-bit values": partial(ours, 8, 4),
+        "8-bit keys and values": partial(ours, 8, 8),
+        "bf16": partial(ours, 16, 16),
         "llama.cpp's rotated q4_0": partial(llama_cpp, q4_0),
         "llama.cpp's rotated q8_0": partial(llama_cpp, q8_0),
     }
-    model = judge.load_model(args.model)
+    model = floats.load_model(args.model)
     divergences: dict[str, list[Any]] = {name: [] for name in caches}
     losses: dict[str, list[Any]] = {name: [] for name in caches}
-    for window in judge.take_samples(args.model, args.text, args.windows, args.length):
+    for window in floats.windows_of(args.model, args.text, args.windows, args.length):
         reference = predict(model, window, exact)
         for name, attention in caches.items():
-            excess = predict(model, window, attention).neg_().add_(reference)
-            losses[name].append(excess.gather(1, window[1:, None])[:, 0])
-            divergences[name].append(excess.mul_(reference.exp()).sum(-1))
+            scores = evaluation.score(reference, predict(model, window, attention), window)
+            losses[name].append(scores.loss - scores.original_loss)
+            divergences[name].append(scores.kl)
 
     print("| Cache | KL divergence | Perplexity added, % |\n|---|---|---|")
     for name in caches:

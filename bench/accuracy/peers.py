@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from compressed_tensors.quantization import preset_name_to_scheme
 from compressed_tensors.quantization.lifecycle.forward import forward_quantize
-from judge import Tensors, linear_layers
+from floats import Tensors, linear_layers
 from llmcompressor import LoggerConfig, configure_logger, oneshot
 from llmcompressor.modifiers.gptq import GPTQModifier
 from llmcompressor.modifiers.gptq.gptq_quantize import quantize_weight

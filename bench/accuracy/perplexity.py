@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Prints the perplexity and KL divergence of a model under each format and rule, and the peers'.
 
-Needs llmcompressor, which brings torch and transformers. Finished rows are kept in WORK, so a run
+Needs libfp4, and llmcompressor, which brings transformers. Finished rows are kept in WORK, so a run
 with the same files and the same build of libfp4 resumes. The ± are standard errors over windows: of
 the KL divergence, and of the perplexity's difference from the unquantized model's.
 """
@@ -14,13 +14,17 @@ import statistics
 import subprocess
 import sys
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
-import judge
+import floats
+import libfp4
 import peers
 import torch
-from judge import Activations, Judge, Scores, Tensors
+from floats import Tensors
+from libfp4.evaluation import Estimate, predict, score
 from safetensors.torch import load_file
 
 LENGTH = 512
@@ -35,8 +39,18 @@ PEER_ROWS = {
 }
 
 
-def mean_and_error(values: list[float]) -> tuple[float, float]:
-    return statistics.fmean(values), statistics.stdev(values) / math.sqrt(len(values))
+Scores = dict[str, list[float]]  # "loss" and "kl", for each window
+
+
+@dataclass(frozen=True)
+class Activations:
+    format: str
+    rotation: int = 0
+    is_calibrated: bool = True  # else each window has a tensor scale of its own
+
+    def round_trip(self, values: Any, amax: float | None = None) -> Any:
+        q = libfp4.quantize(values, self.format, tensor_amax=amax, rotation=self.rotation)
+        return q.dequantize(torch.float32)
 
 
 def differences(ours: list[float], theirs: list[float], factor: float = 1) -> list[float]:
@@ -54,7 +68,7 @@ class Trial:
     def __init__(self, args: argparse.Namespace) -> None:
         self.args = args
         inputs = [*sorted(args.model.glob("*.safetensors")), args.calibration_text]
-        programs = [args.build / "fp4", args.build / "bench/libround_trip.so"]
+        programs = sorted(Path(libfp4.__file__).parent.glob("lib/libfp4*"))
         self.calibration = args.work / f"calibration-{digest(inputs)}.safetensors"
         self.record = args.work / f"{digest([*inputs, args.text, *programs])}-{args.windows}.json"
         self.scores = json.loads(self.record.read_text()) if self.record.exists() else {}
@@ -62,38 +76,62 @@ class Trial:
             size = [f"--samples={CALIBRATION_SAMPLES}", f"--length={LENGTH}"]
             script: list[str | Path] = [
                 sys.executable,
-                judge.CALIBRATE,
+                floats.CALIBRATE,
                 args.model,
                 args.calibration_text,
             ]
             script += [self.calibration, *size]
             subprocess.run(script, check=True, stdout=sys.stderr)
-        windows = judge.take_samples(args.model, args.text, args.windows, LENGTH)
-        self.judge = Judge(args.model, windows, load_file(self.calibration), args.build)
-        self.base = self.score("unquantized", lambda: self.judge.original, None)
+        self.windows = floats.windows_of(args.model, args.text, args.windows, LENGTH)
+        self.model, self.statistics = floats.load_model(args.model), load_file(self.calibration)
+        self.original = floats.weights_of(self.model)
+        self.references = [predict(self.model, window) for window in self.windows]
+        self.base = self.score("unquantized", lambda: self.original, None)
 
-    def fp4(self, *arguments: str | Path) -> bytes:
-        return subprocess.check_output([self.args.build / "fp4", *arguments])
+    def ours(self, format_name: str, **options: Any) -> Tensors:
+        small = self.args.work / "quantized"
+        # This layout takes every format and family, GPT-2 too.
+        libfp4.quantize_model(
+            self.args.model, small, format_name, layout="libfp4", overwrite=True, **options
+        )
+        # GPT-2's names lack the model's prefix.
+        entries = {
+            name.removeprefix("transformer."): e for name, e in libfp4.Checkpoint(small).items()
+        }
+        return {
+            name: entries[name.removeprefix("transformer.")].load().dequantize(torch.float32)
+            for name in self.original
+        }
 
-    def ours(self, format_name: str, *options: str | Path) -> Tensors:
-        small, restored = self.args.work / "quantized", self.args.work / "restored"
-        # Only `dequantize` reads it, and this layout takes every format and family, GPT-2 too.
-        options = ("--format", format_name, "--layout", "libfp4", *options)
-        self.fp4("quantize", "-qf", self.args.model, small, *options)
-        self.fp4("dequantize", "-qf", small, restored, "--dtype", "f32")
-        return judge.weights_of(judge.load_model(restored))
+    def quantize_input(self, how: Activations, name: str, _layer: Any, inputs: Any) -> Any:
+        amax = self.statistics[f"{name}.input_amax"].item() if how.is_calibrated else None
+        return how.round_trip(inputs[0], amax)
+
+    def run(self, weights: Tensors, how: Activations | None) -> Scores:
+        hooks = []
+        for name, layer in floats.linear_layers(self.model).items():
+            layer.weight.data = weights[name]
+            if how:
+                hooks.append(
+                    layer.register_forward_pre_hook(partial(self.quantize_input, how, name))
+                )
+        pairs = zip(self.references, self.windows, strict=True)
+        scores = [score(reference, predict(self.model, w), w) for reference, w in pairs]
+        for hook in hooks:
+            hook.remove()
+        return {key: [getattr(s, key).mean().item() for s in scores] for key in ("loss", "kl")}
 
     def score(self, key: str, weights: Callable[[], Tensors], how: Activations | None) -> Scores:
         if key not in self.scores:
-            self.scores[key] = self.judge.score(weights(), how)
+            self.scores[key] = self.run(weights(), how)
             self.record.write_text(json.dumps(self.scores))
         scores: Scores = self.scores[key]
         return scores
 
     def cells(self, scores: Scores) -> str:
         perplexity = math.exp(statistics.fmean(scores["loss"]))
-        _, error = mean_and_error(differences(scores["loss"], self.base["loss"]))
-        kl, kl_error = mean_and_error(scores["kl"])
+        _, error = Estimate.of(differences(scores["loss"], self.base["loss"]))
+        kl, kl_error = Estimate.of(scores["kl"])
         return f"{perplexity:.2f} ± {perplexity * error:.2f} | {kl:.4f} ± {kl_error:.4f}"
 
     def row(self, name: str, weights: Callable[[], Tensors], how: Activations | None) -> None:
@@ -103,32 +141,34 @@ class Trial:
         print(f"| {name} | {alone} | {both} |", flush=True)
 
     def our_rows(self, format_name: str, label: str) -> None:
-        gptq: list[str | Path] = ["--calibration", self.calibration]
-        ways: dict[str, list[str | Path]] = {
-            "standard": ["--scale-rule=standard"],
-            "Four Over Six": ["--scale-rule=four-over-six"],
-            "search": ["--scale-rule=search"],
-            "importance": ["--imatrix", self.calibration],
+        gptq: dict[str, Any] = {"calibration": self.calibration}
+        ways = {
+            "standard": {"rule": "standard"},
+            "Four Over Six": {"rule": "four-over-six"},
+            "search": {"rule": "search"},
+            "importance": {"imatrix": self.calibration},
             "GPTQ": gptq,
         }
         for way, options in ways.items():
             if way != "Four Over Six" or format_name == "nvfp4":
-                weights = partial(self.ours, format_name, *options)
+                weights = partial(self.ours, format_name, **options)
                 self.row(f"{label}, {way}", weights, Activations(format_name))
         if points := ROTATIONS.get(format_name):
-            weights = partial(self.ours, format_name, *gptq, f"--rotate={points}")
+            weights = partial(self.ours, format_name, **gptq, rotation=points)
             self.row(f"{label}, MR-GPTQ", weights, Activations(format_name, points, False))
 
     def compressor(self, observer: str, uses_gptq: bool) -> Tensors:
-        samples = judge.take_samples(
+        samples = floats.windows_of(
             self.args.model, self.args.calibration_text, CALIBRATION_SAMPLES, LENGTH
         )
-        return peers.llm_compressor(judge.load_model(self.args.model), samples, observer, uses_gptq)
+        return peers.llm_compressor(
+            floats.load_model(self.args.model), samples, observer, uses_gptq
+        )
 
     def peer_rows(self) -> None:
         for kind in peers.GGML_TYPES if self.args.ggml else ():
-            for suffix, known in (("", None), (", importance", self.judge.statistics)):
-                weights = partial(peers.llama_cpp, self.args.ggml, self.judge.original, kind, known)
+            for suffix, known in (("", None), (", importance", self.statistics)):
+                weights = partial(peers.llama_cpp, self.args.ggml, self.original, kind, known)
                 self.row(f"llama.cpp {kind.upper()}{suffix}", weights, None)
         for name, way in PEER_ROWS.items():
             self.row(f"llm-compressor {name}", partial(self.compressor, *way), Activations("nvfp4"))
@@ -142,27 +182,24 @@ class Trial:
         for name in (f"NVFP4, standard{suffix}", best):
             theirs = self.scores[name]["kl"]
             ratio = sum(ours) / sum(theirs)
-            error = mean_and_error(differences(ours, theirs, ratio))[1] / statistics.fmean(theirs)
+            error = Estimate.of(differences(ours, theirs, ratio))[1] / statistics.fmean(theirs)
             print(f"NVFP4, GPTQ{suffix} has {ratio:.1%} ± {error:.1%} of the KL of {name}")
 
     def fit_law(self) -> None:
         """The published law takes its noise from silu(a) b, with a and b standard normal."""
         a, b = torch.randn(2, 512, 4096, generator=torch.Generator().manual_seed(1))
         proxy = torch.nn.functional.silu(a) * b
-        listed = json.loads(self.fp4("compare", self.args.model, "--json", "--scale-rule=standard"))
         noises, rises = [], []
         print("\n| Weights and activations | NSR | ln(perplexity ratio) |\n|---|--:|--:|")
-        for name in (entry["format"] for entry in listed["formats"]):
+        for name in libfp4.FORMATS:
             if name.startswith("lut") or name == "fp8_128x128":  # tiles would mix tokens
                 continue
             how = Activations(name, is_calibrated=False)
             weights = partial(self.family_weights, how)
-            rise, error = mean_and_error(
+            rise, error = Estimate.of(
                 differences(self.score(name, weights, how)["loss"], self.base["loss"])
             )
-            noise = (
-                self.judge.round_trip(proxy, how) - proxy
-            ).square().sum() / proxy.square().sum()
+            noise = (how.round_trip(proxy) - proxy).square().sum() / proxy.square().sum()
             noises.append(noise.item())
             rises.append(rise)
             print(f"| `{name}` | {noises[-1]:.5f} | {rise:.3f} ± {error:.3f} |", flush=True)
@@ -176,7 +213,7 @@ class Trial:
 
     def family_weights(self, how: Activations) -> Tensors:
         """Not through `fp4`, which skips a weight whose rows end in part of a block."""
-        return {name: self.judge.round_trip(w, how) for name, w in self.judge.original.items()}
+        return {name: how.round_trip(w) for name, w in self.original.items()}
 
 
 def main() -> None:
@@ -185,7 +222,6 @@ def main() -> None:
     parser.add_argument("text", type=Path, help="to score, such as WikiText-2's test set")
     parser.add_argument("calibration_text", type=Path, help="such as its validation set")
     parser.add_argument("work", type=Path, help="a folder for some 2 GB")
-    parser.add_argument("--build", type=Path, default=Path("build"), help="libfp4's build folder")
     parser.add_argument("--ggml", type=Path, help="libggml-base.so, for llama.cpp's rows")
     parser.add_argument("--windows", type=int, default=16, help=f"of {LENGTH} tokens each")
     parser.add_argument("--only", choices=["ours", "law"], help="skip the rest")

@@ -37,7 +37,9 @@ static void *or_exit(void *found)
     exit(EXIT_FAILURE);
 }
 
-#define OPENBLAS(name) (__extension__(__typeof__(name) *) or_exit(dlsym(library, #name)))
+/* A build may give the functions a prefix, through macros, which must be expanded first. */
+#define QUOTED(name)   #name
+#define OPENBLAS(name) (__extension__(__typeof__(name) *) or_exit(dlsym(library, QUOTED(name))))
 
 static void load(void)
 {

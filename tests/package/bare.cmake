@@ -7,7 +7,7 @@ separate_arguments(flags UNIX_COMMAND "${flags}")
 set(compile ${CC} ${flags} -I${SOURCE}/include -I${SOURCE}/src -c)
 
 file(GLOB_RECURSE sources RELATIVE ${SOURCE}/src ${SOURCE}/src/*.c)
-list(FILTER sources EXCLUDE REGEX "^(calibrate|cli|ggml|io)/")
+list(FILTER sources EXCLUDE REGEX "^(calibrate|cli|ggml|io|python)/")
 foreach(source ${sources})
     string(REPLACE / _ name ${source})
     run(${compile} ${SOURCE}/src/${source} -o ${WORK}/${name}.o)

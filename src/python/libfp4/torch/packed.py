@@ -1,0 +1,174 @@
+"""A tensor subclass that lets any model's own code use packed weights."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_map_only
+
+from ..errors import ArgumentError
+from ..formats import FORMATS
+from .operands import GateAndUp, Operand, Packed
+
+aten = torch.ops.aten
+logger = logging.getLogger("libfp4")
+
+
+class PackedTensor(torch.Tensor):
+    """Stands for a float32 matrix, or a stack of them, whose values stay packed.
+
+    Products, embedding lookups, transposing and choosing an expert run on the packed values. Any
+    other operation gets a dequantized copy, and none may write to it.
+    """
+
+    matrices: tuple[Operand, ...]
+    is_stack: bool
+    is_transposed: bool
+    """Whether its last two axes are (inputs, outputs)."""
+    packed: Packed | None
+    """The one matrix, if this is no more than that. The fused layers look for it."""
+
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+    def __new__(
+        cls, matrices: Sequence[Operand], is_stack: bool, is_transposed: bool
+    ) -> PackedTensor:
+        first = matrices[0]
+        shape = (*[len(matrices)] * is_stack, *first.shape[:: -1 if is_transposed else 1])
+        tensor = torch.Tensor._make_wrapper_subclass(cls, shape, dtype=torch.float32, device="cpu")
+        tensor.matrices, tensor.is_stack = tuple(matrices), is_stack
+        tensor.is_transposed = is_transposed
+        tensor.packed = first if isinstance(first, Packed) and not is_stack else None
+        return tensor
+
+    def __repr__(self, *, tensor_contents: Any = None) -> str:
+        return f"PackedTensor(shape={tuple(self.shape)}, packed_bytes={self.packed_bytes})"
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self.detach() if not getattr(self, "_is_param", False) else _as_parameter(self)
+
+    @property
+    def packed_bytes(self) -> int:
+        return sum(matrix.nbytes for matrix in self.matrices)
+
+    @property
+    def has_blocks(self) -> bool:
+        """Whether it is in a block format, and not in bfloat16 or the like."""
+        first = self.matrices[0]
+        first = first.gate if isinstance(first, GateAndUp) else first
+        return not isinstance(first, Packed) or first.weights.format in FORMATS
+
+    def dequantize(self) -> Any:
+        """Returns the values as an ordinary tensor."""
+        matrices = [matrix.dense() for matrix in self.matrices]
+        values = torch.stack(matrices) if self.is_stack else matrices[0]
+        return (values.mT if self.is_transposed else values).contiguous()
+
+    @classmethod
+    def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        handle = _HANDLERS.get(op)
+        result = handle(*args, **kwargs) if handle else op.decompose(*args, **kwargs)
+        if result is not NotImplemented:
+            return result
+        written = args[:1] + (kwargs.get("out"),) if op._schema.is_mutable else ()
+        if any(isinstance(value, cls) for value in written):
+            raise ArgumentError(f"packed weights cannot be changed, as {op} would")
+        logger.debug("dequantizing a weight for %s", op)
+        args, kwargs = tree_map_only(cls, cls.dequantize, (args, kwargs))
+        return op(*args, **kwargs)
+
+
+def _as_parameter(weight: PackedTensor) -> Any:
+    return torch.nn.Parameter(weight, requires_grad=False)
+
+
+def _same(weight: PackedTensor, **_options: Any) -> PackedTensor:
+    return PackedTensor(weight.matrices, weight.is_stack, weight.is_transposed)
+
+
+def _permute(weight: PackedTensor, axes: Sequence[int]) -> Any:
+    if [axis % weight.ndim for axis in axes] != ([0, 2, 1] if weight.is_stack else [1, 0]):
+        return NotImplemented
+    return PackedTensor(weight.matrices, weight.is_stack, not weight.is_transposed)
+
+
+def _transpose(weight: PackedTensor, first: int = 0, second: int = 1) -> Any:
+    axes = list(range(weight.ndim))
+    axes[first], axes[second] = axes[second], axes[first]
+    return _permute(weight, axes)
+
+
+def _select(weight: PackedTensor, axis: int, index: int) -> Any:
+    if not weight.is_stack or axis != 0:
+        return NotImplemented
+    return PackedTensor([weight.matrices[index]], False, weight.is_transposed)
+
+
+def _expand(weight: PackedTensor, shape: Sequence[int], **_options: Any) -> Any:
+    return _same(weight) if tuple(shape) == weight.shape else NotImplemented
+
+
+def _can_multiply(x: Any, weight: Any) -> bool:
+    is_plain = type(x) is torch.Tensor and x.is_cpu and x.dtype == torch.float32
+    return is_plain and isinstance(weight, PackedTensor) and weight.is_transposed
+
+
+def _mm(x: Any, weight: Any) -> Any:
+    if not _can_multiply(x, weight) or weight.is_stack:
+        return NotImplemented
+    return weight.matrices[0].multiply(x.contiguous())
+
+
+def _matmul(x: Any, weight: Any) -> Any:
+    result = _mm(x, weight)
+    return aten.matmul.default.decompose(x, weight) if result is NotImplemented else result
+
+
+def _addmm(bias: Any, x: Any, weight: Any, **factors: Any) -> Any:
+    product = NotImplemented if factors else _mm(x, weight)
+    return product if product is NotImplemented else product.add_(bias)
+
+
+def _bmm(x: Any, weight: Any) -> Any:
+    if not _can_multiply(x, weight):
+        return NotImplemented
+    pairs = zip(weight.matrices, x, strict=True)
+    return torch.stack([matrix.multiply(rows.contiguous()) for matrix, rows in pairs])
+
+
+def _embedding(weight: Any, indexes: Any, *_for_training: Any) -> Any:
+    if not isinstance(weight, PackedTensor) or not weight.packed or weight.is_transposed:
+        return NotImplemented
+    return weight.packed.weights.lookup(indexes)
+
+
+_HANDLERS: dict[Any, Callable[..., Any]] = {
+    aten.alias.default: _same,
+    aten.detach.default: _same,
+    aten.t.default: _transpose,
+    aten.transpose.int: _transpose,
+    aten.permute.default: _permute,
+    aten.select.int: _select,
+    aten.expand.default: _expand,
+    aten.view.default: _expand,
+    aten.mm.default: _mm,
+    aten.matmul.default: _matmul,
+    aten.addmm.default: _addmm,
+    aten.bmm.default: _bmm,
+    aten.embedding.default: _embedding,
+}
+
+
+def weight_bytes(model: Any) -> int:
+    """Returns the memory that a model's parameters take, with packed ones at their true size."""
+    sizes: dict[int, int] = {}
+    for parameter in model.parameters():
+        if isinstance(parameter, PackedTensor):
+            sizes |= {id(matrix): matrix.nbytes for matrix in parameter.matrices}
+        else:
+            sizes[id(parameter)] = parameter.nbytes
+    return sum(sizes.values())
