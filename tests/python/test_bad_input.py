@@ -60,8 +60,12 @@ CASES = [
     (ArgumentError, "Hessian", lambda: libfp4.gptq(X, -np.eye(64), "nvfp4")),
     (ShapeError, "keys", lambda: libfp4.KVCache(1, 32).attend(HEADS, HEADS, HEADS)),
     (ShapeError, "mask", lambda: libfp4.KVCache(2, 32).attend(HEADS, HEADS, HEADS, mask=X)),
+    (DTypeError, "mask", lambda: libfp4.KVCache(2, 32).attend(*[HEADS] * 3, mask=[[[1] * 4] * 4])),
+    (ArgumentError, "row_scales", lambda: libfp4.quantize(X, "nvfp4", per_row=True).export("ggml")),
+    (DTypeError, "dequantize", lambda: libfp4.quantize(Q, "mxfp4")),
+    (ArgumentError, "only mxfp4", lambda: Q.convert("mxfp4")),
     (ArgumentError, "threads", lambda: libfp4.set_num_threads(0)),
-    (libfp4.FileError, "absent", lambda: libfp4.Checkpoint("absent")),
+    (libfp4.MissingFileError, "absent", lambda: libfp4.Checkpoint("absent")),
     (libfp4.CheckpointError, "test_bad_input", lambda: libfp4.Checkpoint(__file__)),
     (ArgumentError, "null", lambda: libfp4.Checkpoint("a\0b")),
 ]

@@ -222,10 +222,51 @@ def test_nothing_is_dequantized_while_generating(pair, caplog):
 
 
 def test_packed_weights_cannot_be_changed_or_saved(pair, tmp_path):
-    with pytest.raises(libfp4.ArgumentError, match="cannot be changed"):
-        pair[0].lm_head.weight.mul_(2)
-    with pytest.raises(libfp4.ArgumentError, match="dequantize_model"):
-        pair[0].save_pretrained(tmp_path)
+    model, weight = pair[0], pair[0].lm_head.weight
+    for change in [
+        lambda: weight.mul_(2),
+        lambda: weight.data.__setitem__(5, 9),
+        lambda: weight[:8].view(-1).zero_(),
+        lambda: torch._foreach_mul_([weight], 0),
+        lambda: setattr(weight, "data", torch.zeros(weight.shape)),
+    ]:
+        with pytest.raises(libfp4.ArgumentError, match="cannot be changed"):
+            change()
+    for move in model.half, model.double, lambda: model.save_pretrained(tmp_path):
+        with pytest.raises(libfp4.ArgumentError, match="dequantize_model"):
+            move()
+    assert model.to("cpu").share_memory() is model
+    assert weight[3, :4].tolist() == pair[1].lm_head.weight[3, :4].tolist()
+
+
+def test_a_compiled_model_gives_the_same_logits(original):
+    with torch.inference_mode():
+        model = libfp4.torch.load(original("llama"))
+    compiled = torch.compile(model, backend="eager")
+    assert torch.equal(compiled(**inputs_of()).logits, model(**inputs_of()).logits)
+
+
+def test_global_hooks_patches_and_settings_reach_a_fused_layer(pair, monkeypatch):
+    ours, twin = models = list(map(copy.deepcopy, pair))
+    seen = [ours(**inputs_of()).logits]
+
+    def check():
+        seen.append(ours(**inputs_of()).logits)
+        assert gap(seen[-1], twin(**inputs_of()).logits) < BF16_CACHE < gap(*seen[-2:]) / 2
+
+    for model in models:
+        model.model.layers[0].self_attn.scaling *= 4
+    check()
+    attention = type(twin.model.layers[0].self_attn)
+    with torch.nn.modules.module.register_module_forward_hook(
+        lambda module, _inputs, y: (-y[0], None) if type(module) is attention else None
+    ):
+        check()
+    ours(**inputs_of())
+    monkeypatch.setattr(
+        attention, "forward", lambda self, hidden_states, **_: (hidden_states, None)
+    )
+    check()
 
 
 def test_a_quantized_kv_cache_costs_more_as_it_has_fewer_bits(original):
@@ -238,6 +279,10 @@ def test_a_quantized_kv_cache_costs_more_as_it_has_fewer_bits(original):
     assert 0 < gaps[0] < gaps[1] < gaps[2] < 0.3
     with pytest.raises(libfp4.ArgumentError, match="quantized KV cache"):
         libfp4.torch.load(original("gpt2"), kv_bits=4)
+    with pytest.raises(libfp4.ArgumentError, match="quantized KV cache"):
+        libfp4.torch.load(original("llama"), kv_bits=4, attn_implementation="eager")
+    with pytest.warns(match="kv_bits"):
+        libfp4.torch.load(original("mistral"), kv_bits=4)(ids)
 
 
 def test_a_damaged_model_is_refused(original, tmp_path):
@@ -247,6 +292,7 @@ def test_a_damaged_model_is_refused(original, tmp_path):
     for change, message in [
         ({"num_hidden_layers": 3}, "lacks"),
         ({"intermediate_size": 256}, "config asks for"),
+        ({"hidden_size": "wide"}, "hidden_size"),
         ({"model_type": "unheard_of"}, "unheard_of"),
     ]:
         (folder / "config.json").write_text(json.dumps(config | change))

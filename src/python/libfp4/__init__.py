@@ -22,6 +22,7 @@ from .errors import (
     Error,
     FileError,
     InexactError,
+    MissingFileError,
     NotFiniteError,
     OutOfMemoryError,
     OutputExistsError,
@@ -44,7 +45,7 @@ __all__ = [
     "OutOfMemoryError", "OutputExistsError", "Rotation", "ScaleError", "ShapeError", "Tensor",
     "Weights", "Written", "backend", "convert_model", "decode", "dequantize_model", "encode",
     "get_num_threads", "gptq", "hessian", "matmul", "matmul_experts", "pack", "quantize",
-    "quantize_model", "rotate", "set_num_threads", "weighted_sum",
+    "quantize_model", "MissingFileError", "rotate", "set_num_threads", "weighted_sum",
 ]  # fmt: skip
 
 if TYPE_CHECKING:

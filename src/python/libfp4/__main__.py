@@ -74,6 +74,10 @@ def evaluate(args: argparse.Namespace) -> None:
     transformers.logging.disable_progress_bar()
     text = evaluation.read_text(args.text)
     folders = find_folder(args.original), find_folder(args.quantized)
+    quantized = load(folders[1], activations=args.activations, kv_bits=args.kv_bits)
+    _check_language_model(quantized, args.quantized, args.length)
+    original = load(folders[0], activations="float", kv_bits=None)
+    _check_language_model(original, args.original, args.length)
     try:
         tokenizer = transformers.AutoTokenizer.from_pretrained(folders[0])
     except (OSError, ValueError) as error:
@@ -82,10 +86,11 @@ def evaluate(args: argparse.Namespace) -> None:
         raise CheckpointError(f"{args.original} has no tokenizer's files")
     windows = evaluation.take_windows(tokenizer, text, args.windows, args.length)
 
-    quantized = load(folders[1], activations=args.activations, kv_bits=args.kv_bits)
-    _check_language_model(quantized, args.quantized, args.length)
-    original = load(folders[0], activations="float", kv_bits=None)
-    _check_language_model(original, args.original, args.length)
+    sizes = [model.config.get_text_config().vocab_size for model in (original, quantized)]
+    if sizes[0] != sizes[1]:
+        raise CheckpointError(
+            f"the models differ: their vocabularies have {sizes[0]} and {sizes[1]} tokens"
+        )
     progress = None if args.quiet else progress_of(len(windows), "window")
     report = evaluation.evaluate(original, quantized, windows, progress)
     if args.json:

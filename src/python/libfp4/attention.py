@@ -13,7 +13,7 @@ from . import _arrays
 from . import _structs as c
 from ._arrays import Array, Values, address
 from ._native import core
-from .errors import ArgumentError, ShapeError, check
+from .errors import ArgumentError, DTypeError, ShapeError, check
 from .execution import PARALLEL_FOR
 
 BITS = (4, 5, 8, 16)
@@ -172,6 +172,10 @@ class KVCache:
 
 def additive(mask: Values) -> Array:
     array = _arrays.as_array(mask)
+    if array.dtype.kind in "iu":
+        raise DTypeError(
+            "a mask is boolean, or floats to add to the scores; integers could be either"
+        )
     if array.dtype == bool:
         array = np.where(array, np.float32(0), np.float32(-np.inf))
     return _arrays.as_float32(array)

@@ -16,7 +16,7 @@ from . import _structs as c
 from ._arrays import Array, address
 from ._names import LAYOUTS, ROLES, name_of
 from ._native import core, io
-from .errors import ArgumentError, CheckpointError, ShapeError, call_io
+from .errors import ArgumentError, CheckpointError, MissingFileError, ShapeError, call_io
 from .formats import BY_NUMBER
 from .rotation import Rotation, as_rotation
 from .tensor import Tensor, storage_shapes
@@ -43,6 +43,8 @@ class _Mapping:
 
     def __init__(self, path: Path) -> None:
         self.handle = ctypes.c_void_p()
+        if not os.path.lexists(encoded(path)):
+            raise MissingFileError(f"{os.fsdecode(path)} does not exist")
         call_io(io.fp4_model_open, self.handle, encoded(path))
         weakref.finalize(self, io.fp4_model_close, self.handle).atexit = False
 

@@ -43,6 +43,10 @@ class FileError(Error, OSError):
     """The system could not read or write a file."""
 
 
+class MissingFileError(FileError, FileNotFoundError):
+    """An input does not exist."""
+
+
 class OutputExistsError(FileError, FileExistsError):
     """The output exists, and may not be replaced."""
 

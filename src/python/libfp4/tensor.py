@@ -15,9 +15,9 @@ import numpy as np
 from . import _arrays
 from . import _structs as c
 from ._arrays import FLOAT32, Array, DType, Values, address
-from ._names import look_up
+from ._names import RULES, look_up
 from ._native import core
-from .errors import ArgumentError, ScaleError, ShapeError, check
+from .errors import ArgumentError, DTypeError, ScaleError, ShapeError, check
 from .execution import PARALLEL_FOR
 from .formats import Format, find_format
 from .rotation import Rotation, as_rotation, rotate_rows
@@ -174,6 +174,9 @@ class Tensor:
         arrays = self._codes, self._scales, self.tensor_scale, self._row_scales
         return Tensor, (self.format, self._shape, *arrays, self._rotation)
 
+    def __array__(self, *_arguments: Any, **_named: Any) -> Array:
+        raise DTypeError("a libfp4.Tensor is quantized; dequantize() gives its values")
+
     def __len__(self) -> int:
         return self._shape[0]
 
@@ -247,6 +250,9 @@ class Tensor:
         "int4_g32" quantizes the values again.
         """
         result = Tensor._empty(find_format(format), self._shape, self._rotation)
+        targets = "nvfp4", "fp8_128x128", "fp8_1x128", "int4_g32"
+        if self.format != "mxfp4" or result.format not in targets:
+            raise ArgumentError(f"only mxfp4 converts, and only to {', '.join(targets)}")
         if result.format == "nvfp4":
             check(core.fp4_mxfp4_to_nvfp4(result._struct, self._struct, 0))
         elif result.format == "int4_g32":
@@ -267,11 +273,15 @@ class Tensor:
         return number, size.value
 
     def export(self, packing: str) -> Array:
-        """Returns the bytes as other software stores them. None holds the tensor scale.
+        """Returns the bytes as other software stores them, without the tensor scale.
 
         "high-first" gives the codes, with element 2i in the high half of byte i. "tiled-scales"
         gives the scales in Blackwell's swizzled tiles. "ggml" gives both, as ggml's blocks.
         """
+        if self._rotation or self._row_scales is not None:
+            raise ArgumentError(
+                "no packing holds a rotation or row_scales, which this tensor needs"
+            )
         number, size = self._packing(packing)
         data = np.empty(size, np.uint8)
         check(core.fp4_export(address(data), number, self._struct))
@@ -358,6 +368,8 @@ def quantize(
         options.scale_rule = described.rule_number(rule)
     set_tensor_scale(options, tensor_amax, tensor_scale)
     if importance is not None:
+        if options.scale_rule != RULES["search"]:
+            raise ArgumentError('importance goes with rule="search"')
         importance = _arrays.as_float32(importance, array.shape[-1:], "the importance")
         options.importance = address(importance)
     rotation = as_rotation(rotation)

@@ -71,15 +71,19 @@ class Weights:
 
     @classmethod
     def stack(cls, experts: Sequence[Weights]) -> Weights:
-        """Joins matrices of one shape and rotation into a stack, without copying them."""
+        """Joins matrices of one format, shape and rotation into a stack, without copying them."""
         if not all(isinstance(w, Weights) for w in experts):
             raise DTypeError("a stack is made of packed Weights")
-        if len({(w.shape, w.rotation) for w in experts}) != 1 or len(experts[0].shape) != 2:
-            raise ShapeError("a stack needs one or more matrices, of one shape and one rotation")
+        if (
+            len({(w.format, w.shape, w.rotation) for w in experts}) != 1
+            or len(experts[0].shape) != 2
+        ):
+            raise ShapeError(
+                "a stack needs one or more matrices, of one format, shape and rotation"
+            )
         first = experts[0]
-        format = "+".join(sorted({w.format for w in experts}))
         matrices = [(w._handles[0], w._memory[0]) for w in experts]
-        return cls._make(format, (len(experts), *first.shape), first.rotation, matrices)
+        return cls._make(first.format, (len(experts), *first.shape), first.rotation, matrices)
 
     @property
     def format(self) -> str:

@@ -50,6 +50,10 @@ def to_tensors(tensor: Tensor) -> tuple[Any, Any, Any]:
     scales are None if the format has none. The tensor scale is a float32 scalar, or a column if
     each row has its own.
     """
+    if not isinstance(tensor, Tensor):
+        raise DTypeError(
+            f"this takes what libfp4.quantize() returns, not a {type(tensor).__name__}"
+        )
     element_dtype, scale_dtype = _dtypes_of(tensor.format)
     if tensor.rotation:
         raise ArgumentError("the tensor is rotated, which PyTorch's tensors cannot record")

@@ -2,6 +2,7 @@
 
 import ctypes
 import inspect
+import warnings
 from itertools import chain, repeat
 from operator import contains
 from typing import Any
@@ -28,10 +29,19 @@ from .layers import Linear, RMSNorm, glu_of, has_code_of, is_plain, with_bias
 
 _LAYERS = llama.LlamaDecoderLayer, MixtralDecoderLayer, GraniteDecoderLayer, GraniteMoeDecoderLayer
 _ATTENTIONS = llama.LlamaAttention, MistralAttention, Qwen2Attention, Qwen3Attention
+_SETTINGS = "scaling", "is_causal", "layer_idx", "variance_epsilon", "residual_multiplier"
+_GLOBAL_HOOKS = [
+    nn.modules.module._global_forward_hooks,
+    nn.modules.module._global_forward_pre_hooks,
+]
+
+
+# These are taken now, so that a class that is patched later is no longer a copy of itself.
+_FORWARDS = {known: known.forward for known in (*_LAYERS, *_ATTENTIONS, llama.LlamaMLP)}
 
 
 def _is_copy(forward: Any, *classes: Any) -> bool:
-    return any(has_code_of(forward, known.forward) for known in classes)
+    return any(has_code_of(forward, _FORWARDS[known]) for known in classes)
 
 
 class _CannotFuse(Exception):
@@ -39,12 +49,21 @@ class _CannotFuse(Exception):
 
 
 class _Snapshot:
-    """Notices when some modules get a hook, or another child, parameter or `forward`."""
+    """Notices when some modules get a hook, or another child, parameter, setting or `forward`."""
 
     def __init__(self, layer: Any, parts: list[Any]) -> None:
         names = "_modules", "_parameters", "_forward_hooks", "_forward_pre_hooks"
         self.tables = [layer._modules, *(getattr(part, name) for part in parts for name in names)]
+        self.tables += _GLOBAL_HOOKS
         self.attributes = [vars(part) for part in parts]
+        self.classes = list({type(part) for part in parts})
+        settings = [
+            (vars(m), name) for m in (layer, *parts) for name in _SETTINGS if name in vars(m)
+        ]
+        self.owners, self.settings = (
+            [owner for owner, _ in settings],
+            [name for _, name in settings],
+        )
         self.contents = list(self._contents())  # Holding these keeps their ids from being reused.
         self.floats = [item for item in self.contents if type(item) is nn.Parameter]
         self.storages = [item.untyped_storage() for item in self.floats]
@@ -53,12 +72,14 @@ class _Snapshot:
     def _contents(self) -> Any:
         return chain.from_iterable(map(dict.values, self.tables))
 
-    def _state(self) -> list[int]:
+    def _state(self) -> list[Any]:
         # This runs for every layer and token, so its loops are all in C.
         return [
             *map(id, self._contents()),
             *map(torch.Tensor.data_ptr, self.floats),
             *map(contains, self.attributes, repeat("forward")),
+            *map(getattr, self.classes, repeat("forward")),
+            *map(dict.get, self.owners, self.settings),
         ]
 
     def is_current(self) -> bool:
@@ -72,7 +93,7 @@ def _check_unobserved(module: Any) -> None:
     """transformers' own hooks, once installed, stay; they would only collect attention weights."""
     hooks = [*module._forward_hooks.values(), *module._forward_pre_hooks.values()]
     foreign = [h for h in hooks if not getattr(h, "__module__", "").startswith("transformers.")]
-    if foreign or "forward" in vars(module):
+    if foreign or any(_GLOBAL_HOOKS) or "forward" in vars(module):
         raise _CannotFuse
 
 
@@ -84,7 +105,7 @@ def _norm(module: Any, size: int) -> Any:
     return norm
 
 
-class _Plan:
+class _LayerPlan:
     """A layer as C takes it. It points into the modules, which the layer's snapshot keeps alive."""
 
     def __init__(self, layer: Any) -> None:
@@ -178,7 +199,7 @@ class _Plan:
         set_glu(options, glu, gate.weights, up.weights)
         return linear, self._residual(mlp.down_proj, gate.outputs)
 
-    def fits(self, x: Any, cosines: Any, sines: Any, mask: Any) -> bool:
+    def takes(self, x: Any, cosines: Any, sines: Any, mask: Any) -> bool:
         if not (is_plain(x) and is_plain(cosines) and is_plain(sines) and x.ndim == 3):
             return False
         batch, tokens, hidden_size = x.shape
@@ -196,7 +217,7 @@ class _Plan:
 class DecoderLayer(nn.Module):
     kv_bits: tuple[int, int]
     _snapshot: _Snapshot | None = None
-    _plan: _Plan | None = None
+    _plan: _LayerPlan | None = None
 
     @staticmethod
     def fits(module: Any) -> bool:
@@ -205,27 +226,35 @@ class DecoderLayer(nn.Module):
     def mlp_module(self) -> Any:
         return self._modules.get("block_sparse_moe") or self.mlp
 
-    def current_plan(self) -> _Plan | None:
+    def current_plan(self) -> _LayerPlan | None:
         if not (self._snapshot and self._snapshot.is_current()):
             mlp = self.mlp_module()
             skipped = set() if _is_copy(type(mlp).forward, llama.LlamaMLP) else set(mlp.modules())
             parts = [part for part in self.modules() if part is not self and part not in skipped]
             try:
-                self._plan = _Plan(self)
+                self._plan = _LayerPlan(self)
             except _CannotFuse:
                 self._plan = None
             self._snapshot = _Snapshot(self, parts)
         return self._plan
 
+    @torch.compiler.disable
     def forward(self, hidden_states: Any, *arguments: Any, **named: Any) -> Any:
         plan = None if arguments or self.training else self.current_plan()
         y = self._run(plan, hidden_states, named) if plan else None
-        return super().forward(hidden_states, *arguments, **named) if y is None else y
+        if y is not None:
+            return y
+        if min(self.kv_bits) < 16:
+            message = (
+                "a layer that cannot run fused keeps its KV cache in float32, whatever kv_bits is"
+            )
+            warnings.warn(message, stacklevel=1)
+        return super().forward(hidden_states, *arguments, **named)
 
-    def _run(self, plan: _Plan, x: Any, named: dict[str, Any]) -> Any:
+    def _run(self, plan: _LayerPlan, x: Any, named: dict[str, Any]) -> Any:
         cosines, sines = named.get("position_embeddings", (None, None))
         mask = named.get("attention_mask")
-        if "past_key_values" in named or not plan.fits(x, cosines, sines, mask):
+        if "past_key_values" in named or not plan.takes(x, cosines, sines, mask):
             return None
         if torch.is_grad_enabled() and any(p.requires_grad for p in self.parameters()):
             return None

@@ -14,7 +14,7 @@ from ..errors import error_for
 from ..linalg import matmul_options, set_glu
 from ..weights import Weights
 from .layers import glu_of, is_plain, with_bias
-from .operands import GateAndUp, Operand, Packed
+from .operands import GateAndUp, Operand, PackedMatrix
 from .packed import PackedTensor
 
 
@@ -22,7 +22,7 @@ class _Projection:
     """One projection of all the experts of a layer."""
 
     def __init__(
-        self, experts: Sequence[Packed], up: "_Projection | None", glu: str | None
+        self, experts: Sequence[PackedMatrix], up: "_Projection | None", glu: str | None
     ) -> None:
         self.weights, self.up = Weights.stack([expert.weights for expert in experts]), up
         self.count, self.rows, self.inputs = self.weights.shape
@@ -54,8 +54,10 @@ def _project(
     matrices: Sequence[Operand], up: _Projection | None = None, glu: str | None = None
 ) -> _Projection | None:
     """Returns None unless C can take all the experts in one call."""
-    packed = [matrix for matrix in matrices if isinstance(matrix, Packed)]
-    kinds = {(matrix.activations, matrix.weights.rotation) for matrix in packed}
+    packed = [matrix for matrix in matrices if isinstance(matrix, PackedMatrix)]
+    kinds = {
+        (matrix.activations, matrix.weights.format, matrix.weights.rotation) for matrix in packed
+    }
     return (
         _Projection(packed, up, glu) if len(packed) == len(matrices) and len(kinds) == 1 else None
     )
@@ -68,7 +70,7 @@ def _fused_glu(module: Any) -> str | None:
     return glu_of(module.act_fn) if module.has_gate and is_usual else None
 
 
-class _Plan:
+class _ExpertsPlan:
     """How a module's experts run. `first` is empty, or `down` None, if they cannot run fused."""
 
     def __init__(self, module: Any, first: PackedTensor, down: PackedTensor) -> None:
@@ -84,12 +86,12 @@ class _Plan:
         is_usable = all(parts) and not (pairs and module.has_bias)
         self.first = [part for part in parts if part and is_usable]
 
-    def __deepcopy__(self, memo: Any) -> "_Plan":
+    def __deepcopy__(self, memo: Any) -> "_ExpertsPlan":
         return self
 
 
 class Experts(nn.Module):
-    _plan: _Plan | None = None
+    _plan: _ExpertsPlan | None = None
 
     @staticmethod
     def fits(module: Any) -> bool:
@@ -98,7 +100,7 @@ class Experts(nn.Module):
         is_known = all(hasattr(module, fact) for fact in facts)
         return is_known and not getattr(module, "has_post_expert_norm", False)
 
-    def _current_plan(self, first: Any, down: Any) -> _Plan | None:
+    def _current_plan(self, first: Any, down: Any) -> _ExpertsPlan | None:
         for weight in first, down:
             if type(weight) is not PackedTensor or weight.is_transposed != self.is_transposed:
                 return None
@@ -108,9 +110,10 @@ class Experts(nn.Module):
             or plan.matrices[0] is not first.matrices
             or plan.matrices[1] is not down.matrices
         ):
-            plan = self._plan = _Plan(self, first, down)
+            plan = self._plan = _ExpertsPlan(self, first, down)
         return plan
 
+    @torch.compiler.disable
     def forward(self, *arguments: Any, **named: Any) -> Any:
         y = self._run(*arguments) if len(arguments) == 3 and not named else None
         return super().forward(*arguments, **named) if y is None else y

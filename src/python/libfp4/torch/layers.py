@@ -3,6 +3,8 @@
 Each class here goes in front of a module's class, and leaves to that class whatever it cannot do
 exactly: inputs that need gradients, children that have hooks or were replaced, other dtypes. A
 module gets one if its code is that of the module that the class was written for, whatever its name.
+
+torch.compile() must leave them alone: it would free a buffer of which C has only the address.
 """
 
 import functools
@@ -17,7 +19,7 @@ from transformers.models.llama import modeling_llama as llama
 from .. import _structs as c
 from .._native import support
 from ..execution import POOL
-from .operands import Packed
+from .operands import PackedMatrix
 from .packed import PackedTensor
 
 _GLUS = {nn.SiLU: "swiglu", activations.SiLUActivation: "swiglu", activations.GELUTanh: "geglu"}
@@ -41,7 +43,7 @@ def has_code_of(function: Any, reference: Any) -> bool:
 
 @functools.cache
 def _in_front_of(fast: type, original: type) -> type:
-    return type(original.__name__, (fast, original), {"__module__": __name__})
+    return type(original.__name__, (fast, original), {"__module__": original.__module__})
 
 
 def accelerate(module: Any, fast: type) -> None:
@@ -79,10 +81,11 @@ class Linear(nn.Module):
     def fits(module: Any) -> bool:
         return type(module).forward is nn.Linear.forward and type(module.weight) is PackedTensor
 
-    def operand(self) -> Packed | None:
+    def operand(self) -> PackedMatrix | None:
         weight = self._parameters.get("weight")
-        return weight.packed if type(weight) is PackedTensor and not weight.is_transposed else None
+        return weight.matrix if type(weight) is PackedTensor and not weight.is_transposed else None
 
+    @torch.compiler.disable
     def forward(self, input: Any) -> Any:
         packed = self.operand()
         if packed and is_plain(input):
@@ -104,6 +107,7 @@ class RMSNorm(nn.Module):
             return None
         return c.python_norm(weight.data_ptr(), len(weight), self.variance_epsilon)
 
+    @torch.compiler.disable
     def forward(self, hidden_states: Any) -> Any:
         x, norm = hidden_states, self.describe()
         if norm is None or not is_plain(x) or x.shape[-1:] != (norm.size,):

@@ -15,7 +15,7 @@ from transformers.pytorch_utils import Conv1D
 from .._names import look_up
 from ..attention import BITS
 from ..checkpoint import Checkpoint
-from ..errors import ArgumentError, CheckpointError, FileError
+from ..errors import ArgumentError, CheckpointError, FileError, MissingFileError
 from ..linalg import ACTIVATIONS
 from . import layers
 from .decoder import DecoderLayer
@@ -44,7 +44,9 @@ def find_folder(model: str | os.PathLike[str]) -> Path:
                 ) from None
     path = Path(model)
     if not path.exists():
-        raise FileError(f"{path} does not exist")
+        raise MissingFileError(
+            f"{path} does not exist; a name on Hugging Face has the form OWNER/MODEL"
+        )
     if not (path / "config.json").is_file():
         advice = "; run GGUF files in llama.cpp" if path.suffix == ".gguf" else ""
         raise CheckpointError(f"{path} is not a Hugging Face folder with a config.json{advice}")
@@ -67,7 +69,10 @@ def _read_config(checkpoint: Checkpoint, folder: Path) -> Any:
         raise CheckpointError(f"{folder}: transformers does not know the model type {model_type!r}")
     if model_type == "rwkv":
         settings["rescale_every"] = 0  # It would rewrite its weights to suit float16.
-    return transformers.CONFIG_MAPPING[model_type].from_dict(settings)
+    try:
+        return transformers.CONFIG_MAPPING[model_type].from_dict(settings)
+    except Exception as error:  # Its validators raise classes of their own.
+        raise CheckpointError(f"{folder}: transformers refuses config.json: {error}") from None
 
 
 def _model_class(config: Any, folder: Path) -> Any:
@@ -112,9 +117,15 @@ def _accelerate(model: Any, kv_bits: tuple[int, int] | None) -> None:
     for module in fused:
         layers.accelerate(module, DecoderLayer)
         module.kv_bits = kv_bits
-    if kv_bits and min(kv_bits) < 16 and not any(module.current_plan() for module in fused):
+    plans = filter(None, (module.current_plan() for module in fused))
+    if (
+        kv_bits
+        and min(kv_bits) < 16
+        and all(p.config._attn_implementation != "sdpa" for p in plans)
+    ):
         raise ArgumentError(
-            f"the layers of this {type(model).__name__} cannot use a quantized KV cache"
+            f"the layers of this {type(model).__name__} cannot use a quantized KV cache, "
+            "which needs Llama's structure and sdpa attention"
         )
 
 
@@ -143,12 +154,25 @@ def _unpack_other_floats(model: Any) -> None:
                 module._parameters[name] = torch.nn.Parameter(weight.dequantize())
 
 
-def _refuse_to_save(*_arguments: Any, **_named: Any) -> None:
-    raise ArgumentError(
-        "a packed model is saved already; for floats, use libfp4.dequantize_model()"
-    )
+class _PackedModel:
+    """Goes in front of a model's class, and refuses what its packed weights cannot follow."""
+
+    def save_pretrained(self, *_arguments: Any, **_named: Any) -> None:
+        raise ArgumentError(
+            "a packed model is saved already; for floats, use libfp4.dequantize_model()"
+        )
+
+    def _apply(self, function: Any, *_arguments: Any, **_named: Any) -> Any:
+        """`to()`, `half()`, `cuda()` and `share_memory()` all come here."""
+        sample = function(torch.empty(1, dtype=torch.float32, device="cpu"))
+        if sample.dtype != torch.float32 or not sample.is_cpu:
+            raise ArgumentError(
+                "a packed model runs only in float32 on the CPU; see libfp4.dequantize_model()"
+            )
+        return self
 
 
+@torch.inference_mode(False)
 def load(
     folder: str | os.PathLike[str],
     *,
@@ -199,6 +223,6 @@ def load(
     if (path / "generation_config.json").exists() and model.can_generate():
         model.generation_config = transformers.GenerationConfig.from_pretrained(path)
     model.name_or_path = model.config.name_or_path = str(path)
-    model.save_pretrained = _refuse_to_save
+    layers.accelerate(model, _PackedModel)
     _accelerate(model.requires_grad_(False), bits)
     return model

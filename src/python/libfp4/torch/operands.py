@@ -30,7 +30,7 @@ class Operand(Protocol):
         """Returns the values in float32."""
 
 
-class Packed:
+class PackedMatrix:
     """The usual operand. Its options are made once, as decoding has little time for Python."""
 
     def __init__(self, weights: Weights, activations: str, input_scale: float | None) -> None:
@@ -40,7 +40,7 @@ class Packed:
         self.handle = weights._handles[0]
         self.options = matmul_options(weights, activations, input_scale)
 
-    def __deepcopy__(self, memo: Any) -> Packed:
+    def __deepcopy__(self, memo: Any) -> PackedMatrix:
         return self
 
     def multiply(self, x: Any, options: Any = None) -> Any:

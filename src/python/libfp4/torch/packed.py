@@ -7,17 +7,78 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ..errors import ArgumentError
 from ..formats import FORMATS
-from .operands import GateAndUp, Operand, Packed
+from .operands import GateAndUp, Operand, PackedMatrix
 
 aten = torch.ops.aten
 logger = logging.getLogger("libfp4")
 
 
-class PackedTensor(torch.Tensor):
+class _ReadOnly(torch.Tensor):
+    """A tensor without storage. Operations get a copy of its values, and none may write to it."""
+
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+    def dequantize(self) -> Any:
+        raise NotImplementedError
+
+    @property
+    def data(self) -> Any:
+        return self.detach()
+
+    @data.setter
+    def data(self, _values: Any) -> None:
+        raise ArgumentError("packed weights cannot be changed; give the module a new Parameter")
+
+    def share_memory_(self) -> Any:
+        """A forked process shares it already, since nothing writes to it."""
+        return self
+
+    @classmethod
+    def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        handle = _HANDLERS.get(op) if _Copy not in types else None
+        result = handle(*args, **kwargs) if handle else op.decompose(*args, **kwargs)
+        if result is not NotImplemented:
+            return result
+        written = tree_leaves([args[:1], kwargs.get("out")]) if op._schema.is_mutable else ()
+        if any(isinstance(value, _ReadOnly) for value in written):
+            raise ArgumentError(f"packed weights cannot be changed, as {op} would")
+        logger.debug("dequantizing a weight for %s", op)
+        args, kwargs = tree_map_only(_ReadOnly, lambda x: x.dequantize(), (args, kwargs))
+        result = op(*args, **kwargs)
+        return tree_map_only(torch.Tensor, _Copy, result) if op.is_view else result
+
+
+class _Copy(_ReadOnly):
+    """Stands in for a view of packed weights, where a write would be lost without notice."""
+
+    held: Any
+
+    def __new__(cls, values: Any) -> _Copy:
+        tensor = torch.Tensor._make_wrapper_subclass(
+            cls, values.shape, values.stride(), dtype=values.dtype
+        )
+        tensor.held = values
+        return tensor
+
+    def __repr__(self, *, tensor_contents: Any = None) -> str:
+        return repr(self.held)
+
+    def dequantize(self) -> Any:
+        return self.held
+
+    def tolist(self) -> Any:
+        return self.held.tolist()
+
+    def numpy(self, **options: Any) -> Any:
+        return self.held.numpy(**options)
+
+
+class PackedTensor(_ReadOnly):
     """Stands for a float32 matrix, or a stack of them, whose values stay packed.
 
     Products, embedding lookups, transposing and choosing an expert run on the packed values. Any
@@ -28,10 +89,8 @@ class PackedTensor(torch.Tensor):
     is_stack: bool
     is_transposed: bool
     """Whether its last two axes are (inputs, outputs)."""
-    packed: Packed | None
+    matrix: PackedMatrix | None
     """The one matrix, if this is no more than that. The fused layers look for it."""
-
-    __torch_function__ = torch._C._disabled_torch_function_impl
 
     def __new__(
         cls, matrices: Sequence[Operand], is_stack: bool, is_transposed: bool
@@ -41,7 +100,7 @@ class PackedTensor(torch.Tensor):
         tensor = torch.Tensor._make_wrapper_subclass(cls, shape, dtype=torch.float32, device="cpu")
         tensor.matrices, tensor.is_stack = tuple(matrices), is_stack
         tensor.is_transposed = is_transposed
-        tensor.packed = first if isinstance(first, Packed) and not is_stack else None
+        tensor.matrix = first if isinstance(first, PackedMatrix) and not is_stack else None
         return tensor
 
     def __repr__(self, *, tensor_contents: Any = None) -> str:
@@ -59,27 +118,13 @@ class PackedTensor(torch.Tensor):
         """Whether it is in a block format, and not in bfloat16 or the like."""
         first = self.matrices[0]
         first = first.gate if isinstance(first, GateAndUp) else first
-        return not isinstance(first, Packed) or first.weights.format in FORMATS
+        return not isinstance(first, PackedMatrix) or first.weights.format in FORMATS
 
     def dequantize(self) -> Any:
         """Returns the values as an ordinary tensor."""
         matrices = [matrix.dense() for matrix in self.matrices]
         values = torch.stack(matrices) if self.is_stack else matrices[0]
         return (values.mT if self.is_transposed else values).contiguous()
-
-    @classmethod
-    def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        handle = _HANDLERS.get(op)
-        result = handle(*args, **kwargs) if handle else op.decompose(*args, **kwargs)
-        if result is not NotImplemented:
-            return result
-        written = args[:1] + (kwargs.get("out"),) if op._schema.is_mutable else ()
-        if any(isinstance(value, cls) for value in written):
-            raise ArgumentError(f"packed weights cannot be changed, as {op} would")
-        logger.debug("dequantizing a weight for %s", op)
-        args, kwargs = tree_map_only(cls, cls.dequantize, (args, kwargs))
-        return op(*args, **kwargs)
 
 
 def _as_parameter(weight: PackedTensor) -> Any:
@@ -141,9 +186,9 @@ def _bmm(x: Any, weight: Any) -> Any:
 
 
 def _embedding(weight: Any, indexes: Any, *_for_training: Any) -> Any:
-    if not isinstance(weight, PackedTensor) or not weight.packed or weight.is_transposed:
+    if not isinstance(weight, PackedTensor) or not weight.matrix or weight.is_transposed:
         return NotImplemented
-    return weight.packed.weights.lookup(indexes)
+    return weight.matrix.weights.lookup(indexes)
 
 
 _HANDLERS: dict[Any, Callable[..., Any]] = {

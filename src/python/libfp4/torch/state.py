@@ -14,7 +14,7 @@ from ..errors import CheckpointError, call_io
 from ..formats import FORMATS
 from ..tensor import Tensor
 from ..weights import Weights
-from .operands import GateAndUp, Operand, Packed, Prescaled, Transposed
+from .operands import GateAndUp, Operand, PackedMatrix, Prescaled, Transposed
 from .packed import PackedTensor
 
 AS_CALIBRATED = "calibrated"
@@ -38,7 +38,7 @@ def _quantized_matrix(entry: Entry, expert: int, activations: str) -> Operand:
         activations = _input_format(tensor.format) if input_scale else "float"
     if activations != _input_format(tensor.format):
         input_scale = None
-    packed = Packed(tensor.pack(), activations, input_scale)
+    packed = PackedMatrix(tensor.pack(), activations, input_scale)
     if not struct.has_input_multipliers:
         return packed
     multipliers = np.empty(struct.cols, np.float32)
@@ -57,7 +57,7 @@ def _matrices(entry: Entry, activations: str) -> list[Operand]:
         return [_quantized_matrix(entry, i, activations) for i in range(entry._struct.experts)]
     weights: Weights = entry.pack()
     each = [weights[i] for i in range(weights.shape[0])] if len(weights.shape) == 3 else [weights]
-    return [Packed(matrix, "float", None) for matrix in each]
+    return [PackedMatrix(matrix, "float", None) for matrix in each]
 
 
 def _tensor(entry: Entry, activations: str) -> Any:
