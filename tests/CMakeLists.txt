@@ -122,6 +122,7 @@ add_test_program(weights BACKENDS scalar ${simd_backends})
 
 if(TARGET fp4calibrate)
     add_test_program(calibrate LIBRARIES fp4::calibrate)
+    add_test_program(solvers LIBRARIES fp4::calibrate)
 endif()
 if(TARGET fp4io)
     add_subdirectory(io)

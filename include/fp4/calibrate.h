@@ -2,8 +2,11 @@
  * Quantizing weights for the inputs that they will meet: GPTQ (arXiv:2210.17323), and with a
  * rotation MR-GPTQ (arXiv:2509.23202). This is a library of its own, fp4calibrate, on OpenBLAS.
  *
- * Unlike the core it allocates, and runs on OpenBLAS's threads. Its sums are OpenBLAS's, so its
- * bytes can differ with the CPU and the number of those threads.
+ * Unlike the core it allocates. Its sums are OpenBLAS's, so its bytes can differ with the CPU.
+ *
+ * Without a parallel_for it runs on OpenBLAS's threads, whose number can change the bytes too. With
+ * one, all its work runs on your threads, and their number changes nothing. Set OpenBLAS to a
+ * single thread then, or the two pools will fight for the cores.
  */
 #ifndef FP4_CALIBRATE_H
 #define FP4_CALIBRATE_H
@@ -15,6 +18,7 @@ FP4_BEGIN_DECLS
 
 typedef struct fp4_hessian_options {
     size_t x_stride; /* bytes from one row of x to the next; 0 means dense */
+    fp4_parallel_for parallel_for;
     fp4_reserved reserved;
 } fp4_hessian_options;
 
@@ -26,6 +30,32 @@ typedef struct fp4_hessian_options {
 FP4_API fp4_status fp4_hessian_add(float *hessian, const void *x, fp4_dtype dtype, size_t rows,
                                    size_t cols, const fp4_hessian_options *options);
 
+/*
+ * Adds miss'x to drift[miss_cols][cols], for fp4_refit(). Each of the `rows` rows of `miss` is what
+ * is lacking when the layer gets that row of x. Both are dense.
+ */
+FP4_API fp4_status fp4_drift_add(float *drift, const float *miss, size_t miss_cols, const float *x,
+                                 size_t rows, size_t cols, const fp4_hessian_options *options);
+
+typedef struct fp4_refit_options {
+    /* Each is NULL, or from fp4_drift_add() over the same inputs x as the Hessian. */
+    const float *input_drift; /* [cols][cols]; a miss is the original model's input, less x */
+    const float
+        *output_drift; /* [rows][cols]; a miss is the output that is wanted, less weights x */
+    float damping;     /* as for GPTQ; more keeps the weights nearer to what they were */
+    fp4_parallel_for parallel_for;
+    fp4_reserved reserved;
+} fp4_refit_options;
+
+/*
+ * Changes weights[rows][cols] to make up for the errors of the quantized layers before them: by
+ * ridge regression, they come as near as they can to the original model's outputs from the inputs
+ * that they will really get. This is the first step of Qronos (arXiv:2505.11695). GPTQ on the same
+ * Hessian is the second.
+ */
+FP4_API fp4_status fp4_refit(float *weights, size_t rows, size_t cols, const float *hessian,
+                             const fp4_refit_options *options);
+
 typedef struct fp4_gptq_options {
     /* The share by which to raise each diagonal entry, up to 1e6; 0 means 0.1. More if need be. */
     float damping;
@@ -36,6 +66,14 @@ typedef struct fp4_gptq_options {
     size_t stride;
     fp4_rotation rotation;
     fp4_backend backend;
+
+    fp4_parallel_for parallel_for;
+    /*
+     * NULL, or [rows][rows]: the sum of g'g over the gradients g of the model's loss at the layer's
+     * outputs. Rows then make up for each other's errors too, as in YAQA (arXiv:2505.22988).
+     */
+    const float *output_hessian;
+    float output_damping; /* as `damping` */
     fp4_reserved reserved;
 } fp4_gptq_options;
 

@@ -1,4 +1,4 @@
-fp4_add_companion(calibrate blas.c block.c factor.c gptq.c hessian.c)
+fp4_add_companion(calibrate blas.c block.c factor.c gptq.c hessian.c refit.c)
 
 # Linked by path, so that an installed fp4::calibrate needs no pkg-config of its user.
 target_include_directories(fp4calibrate SYSTEM PRIVATE ${OPENBLAS_INCLUDE_DIRS})

@@ -1,7 +1,11 @@
-/* OpenBLAS, with a guard against the way that it handles a lack of memory. */
+/*
+ * OpenBLAS, on the caller's threads. Matrices are in rows, and strides count floats. Without a
+ * parallel_for, each operation is one call, which runs on OpenBLAS's own threads.
+ */
 #ifndef FP4_CALIBRATE_BLAS_H
 #define FP4_CALIBRATE_BLAS_H
 
+#include <fp4/execution.h>
 #include <fp4/status.h>
 
 #include <cblas.h>
@@ -15,5 +19,49 @@ void spotrf_(char *triangle, blasint *side, float *a, blasint *lda, blasint *fai
  * allocation before the first call to OpenBLAS, which keeps the buffer for its later calls.
  */
 fp4_status fp4_check_blas_memory(void);
+
+typedef void fp4_band_task(const void *job, size_t first, size_t count);
+
+/* Cuts `rows` into bands. Their height depends on nothing else, so neither do the sums. */
+void fp4_for_each_band(fp4_parallel_for threads, fp4_band_task *task, const void *job, size_t rows);
+
+typedef struct fp4_operand {
+    const float *values;
+    size_t stride;
+    bool is_transposed;
+} fp4_operand;
+
+/* sum[rows][cols] += factor * a[rows][depth] * b[depth][cols], after any transposing. */
+typedef struct fp4_sgemm {
+    float *sum;
+    size_t stride;
+    size_t rows;
+    size_t cols;
+    size_t depth;
+    float factor;
+    fp4_operand a;
+    fp4_operand b;
+} fp4_sgemm;
+
+void fp4_add_product(fp4_sgemm product, fp4_parallel_for threads);
+
+/* The same where b is the transpose of a. It writes only the lower triangle. */
+void fp4_add_square(fp4_sgemm product, fp4_parallel_for threads);
+
+/* Replaces a lower triangle with L, where it was L L'. Returns false unless it is positive
+ * definite. */
+bool fp4_cholesky(float *matrix, size_t side, fp4_parallel_for threads);
+
+/* x[rows][side] is multiplied by the inverse of a lower triangle, or of its transpose. */
+typedef struct fp4_strsm {
+    float *x;
+    size_t stride;
+    size_t rows;
+    size_t side;
+    fp4_operand lower;
+    bool has_unit_diagonal;
+} fp4_strsm;
+
+void fp4_divide_by_triangle(fp4_strsm quotient, fp4_parallel_for threads);
 
 #endif

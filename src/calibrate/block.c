@@ -3,6 +3,7 @@
 
 #include "base/architecture.h"
 #include "base/try.h"
+#include "calibrate/blas.h"
 
 #define LINE_VALUES ((size_t)8) /* half a cache line, since blocks straddle them */
 #define SLAB_VALUES ((size_t)1024)
@@ -58,9 +59,8 @@ static void load_weights(slab *s)
         const float *weights = band->weights + (s->first_row + row) * band->weights_stride;
 
         /* Rows lie too far apart for the CPU to foresee the next slab's. */
-        for (size_t col = 0; s->first_row + row + s->rows < band->dst.rows && col < s->job->size;
-             col += LINE_VALUES)
-            FP4_PREFETCH_TO_WRITE(weights + s->rows * band->weights_stride +
+        for (size_t col = 0; s->first_row >= s->rows && col < s->job->size; col += LINE_VALUES)
+            FP4_PREFETCH_TO_WRITE(weights - s->rows * band->weights_stride +
                                   s->job->block * s->job->size + col);
         for (size_t place = 0; place < s->job->size; place++)
             s->weights[place * s->rows + row] =
@@ -156,7 +156,8 @@ static void store_row(const slab *s, size_t row)
     const size_t *columns = band->factors->columns + s->job->first;
     const size_t block = s->job->block;
     const size_t first_col = block * s->job->size;
-    const size_t at = s->first_row + row;
+    const size_t at =
+        band->row_factors ? band->row_factors->columns[s->first_row + row] : s->first_row + row;
     uint8_t codes[FP4_MAX_BLOCK_SIZE] = {0};
 
     for (size_t place = 0; place < s->job->size; place++)
@@ -168,12 +169,56 @@ static void store_row(const slab *s, size_t row)
                         s->scales[row]);
 }
 
+static float *misses_at(const slab *s, size_t place)
+{
+    return s->job->band->misses + place * s->job->band->dst.rows + s->first_row;
+}
+
+/*
+ * Adds the finished rows' shares to the slab's sums. They are no part of the slab's own misses, so
+ * those start at minus as much.
+ */
+static void take_from_later_rows(const slab *s)
+{
+    const fp4_gptq_band *band = s->job->band;
+    const size_t rows = band->dst.rows;
+    const size_t end = s->first_row + s->rows;
+
+    for (size_t place = 0; place < s->job->size; place++)
+        memset(misses_at(s, place), 0, s->rows * sizeof(float));
+    if (end == rows)
+        return;
+    fp4_add_product(
+        (fp4_sgemm){misses_at(s, 0),
+                    rows,
+                    s->job->size,
+                    s->rows,
+                    rows - end,
+                    -1,
+                    {band->misses + end, rows, false},
+                    {band->row_factors->lower + end * rows + s->first_row, rows, false}},
+        (fp4_parallel_for){0});
+    for (size_t place = 0; place < s->job->size; place++)
+        for (size_t row = 0; row < s->rows; row++)
+            errors_at(s, place)[row] -= misses_at(s, place)[row];
+}
+
+static void add_to_misses(const slab *s, size_t place)
+{
+    for (size_t row = 0; s->job->band->row_factors && row < s->rows; row++)
+        misses_at(s, place)[row] += errors_at(s, place)[row];
+}
+
 static fp4_status quantize_slab(slab *s)
 {
     load_weights(s);
+    if (s->job->band->row_factors)
+        take_from_later_rows(s);
     FP4_TRY(choose_scales(s));
     for (size_t place = s->job->size; place-- > 0;) {
+        add_to_misses(s, place); /* the sum, before rounding turns it into the error */
         round_place(errors_at(s, place), s, place);
+        add_to_misses(s, place);
         feed_back(errors_at(s, 0), s->job->band->dst.rows, errors_at(s, place), place, s);
     }
     for (size_t row = 0; row < s->rows; row++)
@@ -216,7 +261,7 @@ static void list_elements(float *elements, fp4_grid grid)
 fp4_status fp4_gptq_block(const fp4_gptq_band *band, size_t first)
 {
     const size_t size = band->format->info.block_size;
-    const size_t slab_rows = SLAB_VALUES / size;
+    const size_t slab_rows = band->row_factors ? FP4_ROW_GROUP : SLAB_VALUES / size;
     block_job job = {band, first, size, .block = band->factors->columns[first] / size};
     slab s = {.job = &job};
 
@@ -224,8 +269,9 @@ fp4_status fp4_gptq_block(const fp4_gptq_band *band, size_t first)
     list_elements(job.elements + GRID_CODES, band->format->second_grid);
     for (size_t i = 0; i < SLAB_VALUES; i += job.size)
         memcpy(job.importance + i, band->factors->weights + first, job.size * sizeof(float));
-    for (; s.first_row < band->dst.rows; s.first_row += s.rows) {
-        s.rows = fp4_min_size(slab_rows, band->dst.rows - s.first_row);
+    for (s.first_row = band->dst.rows; s.first_row > 0;) {
+        s.rows = fp4_min_size(slab_rows, s.first_row);
+        s.first_row -= s.rows;
         FP4_TRY(quantize_slab_on(band->searching.backend, &s));
     }
     return FP4_OK;

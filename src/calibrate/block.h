@@ -5,7 +5,10 @@
 #include "calibrate/factor.h"
 #include "format/table.h"
 
-/* Some rows of the matrix. Rows do not affect each other. */
+/* With an output Hessian, so many rows are quantized at once, to fill the vectors' lanes. */
+#define FP4_ROW_GROUP ((size_t)8)
+
+/* Some rows of the matrix. Without an output Hessian, rows do not affect each other. */
 typedef struct fp4_gptq_band {
     const fp4_format_row *format;
     const fp4_factors *factors;
@@ -15,6 +18,13 @@ typedef struct fp4_gptq_band {
     size_t weights_stride; /* in floats; padded, so that rows do not share a set of the cache */
     /* [places][rows]: a share of earlier errors until the place is quantized, then its own. */
     float *errors;
+
+    /*
+     * NULL, or the factors of the output Hessian. The band then has all rows, and `weights` and
+     * `errors` hold them in the order of these places.
+     */
+    const fp4_factors *row_factors;
+    float *misses; /* [block size][rows]: a block's errors, with all that other columns added */
 } fp4_gptq_band;
 
 /* Quantizes the block at place `first`, once all later places' errors have reached it. */

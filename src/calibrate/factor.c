@@ -4,7 +4,6 @@
 #include "base/size.h"
 #include "base/try.h"
 #include "calibrate/blas.h"
-#include "calibrate/hessian.h"
 
 #include <stdlib.h>
 
@@ -15,6 +14,7 @@
  */
 #define USUAL_DAMPING 0.1F
 #define LEAST_DAMPING 1e-4F
+#define MOST_DAMPING  1e6F
 #define DEAD_ENERGY   0.001F /* of the mean: what a column that no input excited is damped for */
 
 typedef struct rank {
@@ -39,8 +39,13 @@ static int by_energy(const void *first, const void *second)
 static fp4_status order_columns(fp4_factors *f, const float *hessian, size_t cols,
                                 size_t block_size)
 {
-    rank *ranks = calloc(f->places, sizeof *ranks);
+    if (block_size == FP4_KEEP_ORDER) {
+        for (size_t place = 0; place < f->places; place++)
+            f->columns[place] = place;
+        return FP4_OK;
+    }
 
+    rank *ranks = calloc(f->places, sizeof *ranks);
     FP4_NEED(ranks);
     for (size_t first = 0; first < f->places; first += block_size) {
         double sum = 0;
@@ -73,37 +78,52 @@ static float damped(float energy, float damping)
     return energy + damping * (energy + DEAD_ENERGY);
 }
 
-/* Returns whether it was positive definite. Then `lower` is L times the root of D. */
-static bool try_cholesky(const fp4_factors *f, const float *hessian, size_t cols, float damping)
-{
-    const double factor = inverse_mean_energy(hessian, cols);
-    blasint side = (blasint)f->places;
-    blasint failure;
+typedef struct gathering {
+    const fp4_factors *factors;
+    const float *hessian;
+    size_t cols;
+    float damping;
+} gathering;
 
-    for (size_t i = 0; i < f->places; i++) {
+/* Fills rows of `lower` with the Hessian, in the order of the places and damped. */
+static void gather_band(const void *job, size_t first, size_t count)
+{
+    const gathering *g = job;
+    const fp4_factors *f = g->factors;
+    const size_t cols = g->cols;
+
+    for (size_t i = first; i < first + count; i++) {
         float *row = f->lower + i * f->places;
 
         for (size_t j = 0; j <= i; j++)
             row[j] = f->columns[i] < cols && f->columns[j] < cols
-                         ? (float)(factor * (double)hessian[f->columns[i] * cols + f->columns[j]])
+                         ? (float)(f->normalizer *
+                                   (double)g->hessian[f->columns[i] * cols + f->columns[j]])
                          : 0;
-        row[i] = damped(row[i], damping);
+        row[i] = damped(row[i], g->damping);
     }
-    spotrf_((char[]){"U"}, &side, f->lower, &side, &failure); /* it goes by columns */
-    return failure == 0;
 }
 
-static fp4_status factor_as_given(fp4_factors *f, const float *hessian, size_t cols,
-                                  size_t block_size, float damping)
+/* Returns whether it was positive definite. */
+static bool try_cholesky(const gathering *g, fp4_parallel_for threads)
 {
-    FP4_TRY(order_columns(f, hessian, cols, block_size));
+    fp4_for_each_band(threads, gather_band, g, g->factors->places);
+    return fp4_cholesky(g->factors->lower, g->factors->places, threads);
+}
+
+static fp4_status factor_as_given(gathering g, fp4_factors *f, size_t block_size,
+                                  fp4_parallel_for threads)
+{
+    f->normalizer = inverse_mean_energy(g.hessian, g.cols);
+    FP4_TRY(order_columns(f, g.hessian, g.cols, block_size));
     FP4_TRY(fp4_check_blas_memory());
-    while (!try_cholesky(f, hessian, cols, damping)) {
-        if (damping >= USUAL_DAMPING / 2)
+    while (!try_cholesky(&g, threads)) {
+        if (g.damping >= USUAL_DAMPING / 2)
             return FP4_ERROR_BAD_HESSIAN;
-        damping *= 10;
+        g.damping *= 10;
     }
 
+    /* `lower` is now L times the root of D. */
     for (size_t i = 0; i < f->places; i++) {
         float *row = f->lower + i * f->places;
 
@@ -138,20 +158,26 @@ static bool looks_valid(const float *hessian, size_t cols)
 fp4_status fp4_factor(fp4_factors *factors, const float *hessian, size_t cols, size_t block_size,
                       const fp4_gptq_options *options)
 {
-    const size_t places = fp4_divide_up(cols, block_size) * block_size;
+    const size_t places =
+        block_size == FP4_KEEP_ORDER ? cols : fp4_divide_up(cols, block_size) * block_size;
     const float damping = options->damping > 0 ? options->damping : USUAL_DAMPING;
 
     *factors = (fp4_factors){.places = places};
     FP4_TRY(fp4_check_side(cols));
+    if (!(options->damping >= 0 && options->damping <= MOST_DAMPING))
+        return FP4_ERROR_BAD_HESSIAN;
     if (places == 0)
         return FP4_OK;
+    if (!hessian)
+        return FP4_ERROR_NULL_POINTER;
     if (!looks_valid(hessian, cols))
         return FP4_ERROR_BAD_HESSIAN;
     FP4_NEED(factors->columns = calloc(places, sizeof(size_t)));
     FP4_NEED(factors->weights = calloc(places, sizeof(float)));
     FP4_NEED(factors->lower = calloc(places, places * sizeof(float)));
     if (!options->rotation.points)
-        return factor_as_given(factors, hessian, cols, block_size, damping);
+        return factor_as_given((gathering){factors, hessian, cols, damping}, factors, block_size,
+                               options->parallel_for);
 
     float *rotated = malloc(cols * cols * sizeof *rotated);
     FP4_NEED(rotated);
@@ -165,10 +191,31 @@ fp4_status fp4_factor(fp4_factors *factors, const float *hessian, size_t cols, s
 
     const fp4_status status =
         fp4_rotate_hessian(rotated, cols, options) == FP4_OK
-            ? factor_as_given(factors, rotated, cols, block_size, LEAST_DAMPING)
+            ? factor_as_given((gathering){factors, rotated, cols, LEAST_DAMPING}, factors,
+                              block_size, options->parallel_for)
             : FP4_ERROR_BAD_HESSIAN;
     free(rotated);
     return status;
+}
+
+void fp4_group_factors(fp4_factors *factors, size_t size)
+{
+    const size_t places = factors->places;
+
+    /* Groups are counted from the last place, where quantizing starts. */
+    for (size_t end = places; end > 0; end -= fp4_min_size(size, end)) {
+        const size_t width = fp4_min_size(size, end);
+        float *corner = factors->lower + (end - width) * (places + 1);
+
+        if (end < places)
+            fp4_divide_by_triangle((fp4_strsm){corner + width * places,
+                                               places,
+                                               places - end,
+                                               width,
+                                               {corner, places, false},
+                                               true},
+                                   (fp4_parallel_for){0});
+    }
 }
 
 void fp4_factors_free(fp4_factors *factors)

@@ -10,18 +10,29 @@
 #ifndef FP4_CALIBRATE_FACTOR_H
 #define FP4_CALIBRATE_FACTOR_H
 
-#include <fp4/calibrate.h>
+#include "calibrate/hessian.h"
+
+/* As a block size, this leaves the columns in their order. */
+#define FP4_KEEP_ORDER ((size_t)0)
 
 typedef struct fp4_factors {
-    size_t places;   /* the columns, and the padding of their last block */
-    size_t *columns; /* of each place */
-    float *lower;    /* L, by rows; only what is below the diagonal */
-    float *weights;  /* D */
+    size_t places;     /* the columns, and the padding of their last block */
+    size_t *columns;   /* of each place */
+    float *lower;      /* L, by rows; only what is below the diagonal */
+    float *weights;    /* D */
+    double normalizer; /* what the Hessian was multiplied by, to give it a mean energy of 1 */
 } fp4_factors;
 
 /* Free them in any case. */
 fp4_status fp4_factor(fp4_factors *factors, const float *hessian, size_t cols, size_t block_size,
                       const fp4_gptq_options *options);
+
+/*
+ * For places that are quantized `size` at a time, with no feedback among them: makes L that of the
+ * factorization whose D has blocks of that size on its diagonal.
+ */
+void fp4_group_factors(fp4_factors *factors, size_t size);
+
 void fp4_factors_free(fp4_factors *factors);
 
 #endif

@@ -2,17 +2,27 @@
 
 #include "base/try.h"
 #include "base/version.h"
+#include "calibrate/blas.h"
 #include "codec/dtype.h"
 
-#include <cblas.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 
 /* Not a power of two, whose rows would share a set of the cache. */
 #define BAND_ROWS ((size_t)1040)
 
+typedef struct gptq_job {
+    fp4_gptq_band whole; /* without its buffers */
+    const uint8_t *src;
+    fp4_dtype dtype;
+    const fp4_gptq_options *options;
+    atomic_int *failure;
+} gptq_job;
+
 /* Halving puts nearly all of the feedback into a few large products. */
 /* NOLINTNEXTLINE(misc-no-recursion): as deep as the logarithm of the blocks */
-static fp4_status quantize_places(const fp4_gptq_band *band, size_t first, size_t end)
+static fp4_status quantize_places(const fp4_gptq_band *band, size_t first, size_t end,
+                                  fp4_parallel_for threads)
 {
     const size_t size = band->format->info.block_size;
     const size_t middle = first + (end - first) / size / 2 * size;
@@ -21,35 +31,93 @@ static fp4_status quantize_places(const fp4_gptq_band *band, size_t first, size_
 
     if (middle == first)
         return fp4_gptq_block(band, first);
-    FP4_TRY(quantize_places(band, middle, end));
-    cblas_sgemm(CblasRowMajor, CblasTrans, CblasNoTrans, (blasint)(middle - first), (blasint)rows,
-                (blasint)(end - middle), 1, band->factors->lower + middle * places + first,
-                (blasint)places, band->errors + middle * rows, (blasint)rows, 1,
-                band->errors + first * rows, (blasint)rows);
-    return quantize_places(band, first, middle);
+    FP4_TRY(quantize_places(band, middle, end, threads));
+    fp4_add_product((fp4_sgemm){band->errors + first * rows,
+                                rows,
+                                middle - first,
+                                rows,
+                                end - middle,
+                                1,
+                                {band->factors->lower + middle * places + first, places, true},
+                                {band->errors + middle * rows, rows, false}},
+                    threads);
+    return quantize_places(band, first, middle, threads);
 }
 
-static fp4_status quantize_bands(fp4_gptq_band *band, const fp4_tensor *dst, const uint8_t *src,
-                                 fp4_dtype dtype, const fp4_gptq_options *options)
+static fp4_status read_rows(const fp4_gptq_band *band, const gptq_job *job, size_t first)
 {
-    const size_t stride = options->stride ? options->stride : dst->cols * fp4_dtype_size(dtype);
-    const size_t padded = dst->cols | 16;
-    const fp4_rotate_options reading = {
-        .src_stride = stride, .dst_stride = padded * sizeof(float), .backend = options->backend};
-    const size_t places = band->factors->places;
-    const size_t height = fp4_min_size(dst->rows, BAND_ROWS);
+    const size_t cols = band->dst.cols;
+    const size_t stride =
+        job->options->stride ? job->options->stride : cols * fp4_dtype_size(job->dtype);
+    const fp4_rotate_options reading = {.backend = job->options->backend};
 
-    band->weights_stride = padded;
-    FP4_NEED(band->weights = calloc(height, padded * sizeof(float)));
-    FP4_NEED(band->errors = calloc(height, places * sizeof(float)));
-    for (size_t row = 0; row < dst->rows; row += height) {
-        FP4_TRY(fp4_tensor_slice(&band->dst, dst, row, fp4_min_size(height, dst->rows - row)));
-        FP4_TRY(fp4_rotate(band->weights, src + row * stride, dtype, band->dst.rows, dst->cols,
-                           options->rotation, &reading));
-        memset(band->errors, 0, places * band->dst.rows * sizeof(float));
-        FP4_TRY(quantize_places(band, 0, places));
+    for (size_t row = 0; row < band->dst.rows; row++) {
+        const size_t from = band->row_factors ? band->row_factors->columns[row] : first + row;
+
+        FP4_TRY(fp4_rotate(band->weights + row * band->weights_stride, job->src + from * stride,
+                           job->dtype, 1, cols, job->options->rotation, &reading));
     }
     return FP4_OK;
+}
+
+/* The caller frees the band's buffers. */
+static fp4_status quantize_rows(fp4_gptq_band *band, const gptq_job *job, size_t first,
+                                size_t count)
+{
+    const size_t places = band->factors->places;
+    const size_t height = band->row_factors ? count : fp4_min_size(count, BAND_ROWS);
+    const fp4_parallel_for threads =
+        band->row_factors ? job->options->parallel_for : (fp4_parallel_for){0};
+
+    band->weights_stride = band->dst.cols | 16;
+    FP4_NEED(band->weights = calloc(height, band->weights_stride * sizeof(float)));
+    FP4_NEED(band->errors = calloc(height, places * sizeof(float)));
+    FP4_NEED(band->misses = calloc(height, FP4_MAX_BLOCK_SIZE * sizeof(float)));
+    for (size_t row = first; row < first + count; row += height) {
+        FP4_TRY(fp4_tensor_slice(&band->dst, &job->whole.dst, row,
+                                 fp4_min_size(height, first + count - row)));
+        FP4_TRY(read_rows(band, job, row));
+        memset(band->errors, 0, places * band->dst.rows * sizeof(float));
+        FP4_TRY(quantize_places(band, 0, places, threads));
+    }
+    return FP4_OK;
+}
+
+static void quantize_band(const void *argument, size_t first, size_t count)
+{
+    const gptq_job *job = argument;
+    fp4_gptq_band band = job->whole;
+    const fp4_status status = quantize_rows(&band, job, first, count);
+
+    free(band.weights);
+    free(band.errors);
+    free(band.misses);
+    if (status != FP4_OK)
+        *job->failure = (int)status;
+}
+
+/* The caller frees the factors. */
+static fp4_status factor_and_quantize(gptq_job job, fp4_factors *of_columns, fp4_factors *of_rows,
+                                      const float *hessian)
+{
+    const fp4_gptq_options *options = job.options;
+    const fp4_gptq_options for_rows = {options->output_damping,
+                                       .parallel_for = options->parallel_for};
+    const fp4_tensor *dst = &job.whole.dst;
+    atomic_int failure = FP4_OK;
+
+    FP4_TRY(fp4_factor(of_columns, hessian, dst->cols, job.whole.format->info.block_size, options));
+    job.whole.factors = of_columns;
+    job.failure = &failure;
+    if (!options->output_hessian) {
+        fp4_for_each_band(options->parallel_for, quantize_band, &job, dst->rows);
+        return (fp4_status)failure;
+    }
+    FP4_TRY(fp4_factor(of_rows, options->output_hessian, dst->rows, 1, &for_rows));
+    fp4_group_factors(of_rows, FP4_ROW_GROUP);
+    job.whole.row_factors = of_rows;
+    quantize_band(&job, 0, dst->rows);
+    return (fp4_status)failure;
 }
 
 /* Checks the arguments, sets dst's tensor scale, and gives the options that repeat it. */
@@ -87,28 +155,25 @@ fp4_status fp4_gptq(fp4_tensor *dst, const void *src, fp4_dtype dtype, const flo
                     const fp4_gptq_options *options)
 {
     const fp4_gptq_options settings = options ? *options : (fp4_gptq_options){0};
-    fp4_factors factors;
-    fp4_gptq_band band = {.factors = &factors};
+    gptq_job job = {.src = src, .dtype = dtype, .options = &settings};
+    fp4_factors of_columns = {0};
+    fp4_factors of_rows = {0};
     fp4_sizes sizes;
 
     FP4_TRY(fp4_check_reserved(&settings.reserved));
     FP4_TRY(check_request(dst, hessian, settings.damping));
-    FP4_TRY(prepare(&band.searching, dst, src, dtype, &settings));
+    FP4_TRY(prepare(&job.whole.searching, dst, src, dtype, &settings));
     FP4_TRY(fp4_tensor_sizes(&sizes, dst->format, dst->rows, dst->cols));
     if (sizes.code_bytes == 0)
         return FP4_OK;
 
-    fp4_tensor whole = *dst;
-    whole.codes_stride = dst->codes_stride ? dst->codes_stride : sizes.row_code_bytes;
-    whole.scales_stride = dst->scales_stride ? dst->scales_stride : sizes.row_scale_bytes;
-    band.format = fp4_format_find(dst->format);
+    job.whole.format = fp4_format_find(dst->format);
+    job.whole.dst = *dst;
+    job.whole.dst.codes_stride = dst->codes_stride ? dst->codes_stride : sizes.row_code_bytes;
+    job.whole.dst.scales_stride = dst->scales_stride ? dst->scales_stride : sizes.row_scale_bytes;
 
-    fp4_status status =
-        fp4_factor(&factors, hessian, dst->cols, band.format->info.block_size, &settings);
-    if (status == FP4_OK)
-        status = quantize_bands(&band, &whole, src, dtype, &settings);
-    fp4_factors_free(&factors);
-    free(band.weights);
-    free(band.errors);
+    const fp4_status status = factor_and_quantize(job, &of_columns, &of_rows, hessian);
+    fp4_factors_free(&of_columns);
+    fp4_factors_free(&of_rows);
     return status;
 }

@@ -6,7 +6,6 @@
 #include "calibrate/blas.h"
 #include "codec/dtype.h"
 
-#include <cblas.h>
 #include <float.h>
 #include <stdlib.h>
 
@@ -40,13 +39,15 @@ fp4_status fp4_hessian_add(float *hessian, const void *x, fp4_dtype dtype, size_
                            const fp4_hessian_options *options)
 {
     const fp4_hessian_options settings = options ? *options : (fp4_hessian_options){0};
-    fp4_rotate_options reading = {.src_stride = settings.x_stride};
+    fp4_rotate_options reading = {.src_stride = settings.x_stride,
+                                  .parallel_for = settings.parallel_for};
     float amax;
 
     FP4_TRY(fp4_check_reserved(&settings.reserved));
     FP4_TRY(fp4_check_side(cols));
     FP4_TRY(fp4_measure_amax(&amax, x, dtype, rows, cols,
-                             &(fp4_quantize_options){.stride = reading.src_stride}));
+                             &(fp4_quantize_options){.stride = reading.src_stride,
+                                                     .parallel_for = settings.parallel_for}));
     if (rows == 0 || cols == 0)
         return FP4_OK;
     if (!hessian)
@@ -68,11 +69,36 @@ fp4_status fp4_hessian_add(float *hessian, const void *x, fp4_dtype dtype, size_
         /* This only widens, and cannot fail on values that were just measured. */
         fp4_rotate(batch, (const uint8_t *)x + first * stride, dtype, count, cols,
                    (fp4_rotation){0}, &reading);
-        cblas_ssyrk(CblasRowMajor, CblasLower, CblasTrans, (blasint)cols, (blasint)count, 1, batch,
-                    (blasint)cols, 1, hessian, (blasint)cols);
+        fp4_add_square((fp4_sgemm){hessian, cols, cols, cols, count, 1, .a = {batch, cols, true}},
+                       settings.parallel_for);
     }
     free(batch);
     reflect(hessian, cols, false);
+    return FP4_OK;
+}
+
+fp4_status fp4_drift_add(float *drift, const float *miss, size_t miss_cols, const float *x,
+                         size_t rows, size_t cols, const fp4_hessian_options *options)
+{
+    const fp4_hessian_options settings = options ? *options : (fp4_hessian_options){0};
+    const fp4_quantize_options reading = {.parallel_for = settings.parallel_for};
+    float amax;
+
+    FP4_TRY(fp4_check_reserved(&settings.reserved));
+    if (settings.x_stride != 0 && settings.x_stride != cols * sizeof *x)
+        return FP4_ERROR_SHAPE_MISMATCH;
+    FP4_TRY(fp4_check_side(rows));
+    FP4_TRY(fp4_check_side(cols));
+    FP4_TRY(fp4_check_side(miss_cols));
+    FP4_TRY(fp4_measure_amax(&amax, miss, FP4_F32, rows, miss_cols, &reading));
+    FP4_TRY(fp4_measure_amax(&amax, x, FP4_F32, rows, cols, &reading));
+    if (!drift && miss_cols > 0 && cols > 0)
+        return FP4_ERROR_NULL_POINTER;
+    FP4_TRY(fp4_check_blas_memory());
+    fp4_add_product(
+        (fp4_sgemm){
+            drift, cols, miss_cols, cols, rows, 1, {miss, miss_cols, true}, {x, cols, false}},
+        settings.parallel_for);
     return FP4_OK;
 }
 

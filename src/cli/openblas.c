@@ -64,6 +64,13 @@ void cblas_ssyrk(enum CBLAS_ORDER order, enum CBLAS_UPLO triangle, enum CBLAS_TR
     OPENBLAS(cblas_ssyrk)(order, triangle, form, n, k, alpha, a, lda, beta, c, ldc);
 }
 
+void cblas_strsm(enum CBLAS_ORDER order, enum CBLAS_SIDE side, enum CBLAS_UPLO triangle,
+                 enum CBLAS_TRANSPOSE form, enum CBLAS_DIAG diagonal, blasint m, blasint n,
+                 float alpha, const float *a, blasint lda, float *b, blasint ldb)
+{
+    OPENBLAS(cblas_strsm)(order, side, triangle, form, diagonal, m, n, alpha, a, lda, b, ldb);
+}
+
 void spotrf_(char *triangle, blasint *side, float *a, blasint *lda, blasint *failure)
 {
     OPENBLAS(spotrf_)(triangle, side, a, lda, failure);
