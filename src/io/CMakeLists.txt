@@ -64,6 +64,7 @@ fp4_add_companion(io
     pipeline/quantize.c
     pipeline/readers.c
     pipeline/recipe.c
+    pipeline/replace.c
     pipeline/select.c
     pipeline/statistics.c
     pipeline/sweep.c

@@ -270,6 +270,61 @@ TEST(weights_under_another_programs_transform_do_not_load)
     fp4_model_close(model);
 }
 
+#define GATE "model.layers.3.mlp.gate_proj.weight"
+#define NORM "model.norm.weight"
+
+/* Quantizes `arrays` in the libfp4 layout, and offers them in place of those of "in". */
+static fp4_status replace_with(const array *arrays, fp4_format format, fp4_layout layout)
+{
+    write_safetensors("floats", arrays);
+    assert_io_ok(quantize("floats", "solved", format, FP4_LAYOUT_LIBFP4,
+                          &(fp4_model_options){.overwrite = true}));
+
+    fp4_model *solved = open_ok("solved");
+    const fp4_status status = quantize_with("in", layout, (fp4_statistics){.replacements = solved});
+    fp4_model_close(solved);
+    return status;
+}
+
+TEST(solved_tensors_replace_the_models_own)
+{
+    float *values = default_values("other", ROWS * COLS);
+    const array gate = {GATE, "F32", {ROWS, COLS}, NULL};
+    const array up = {UP, "F32", {ROWS, COLS}, NULL};
+    const array down = {DOWN, "F32", {ROWS, COLS}, values};
+    float norm[COLS];
+    fp4_tensor written;
+    fp4_error_stats errors;
+
+    write_safetensors(
+        "in",
+        (array[]){gate, up, {DOWN, "F32", {ROWS, COLS}, NULL}, {NORM, "F32", {COLS}, NULL}, {0}});
+    assert_io_ok(replace_with((array[]){down, {NORM, "F32", {COLS}, values}, {0}}, FP4_NVFP4,
+                              FP4_LAYOUT_MODELOPT));
+    fp4_model *out = open_ok("out");
+    assert_io_ok(fp4_entry_read(norm, fp4_model_find(out, NORM), 0, &io_error));
+    assert_memory_equal(norm, values, sizeof norm);
+    assert_io_ok(fp4_entry_load(&written, fp4_model_find(out, DOWN), 0, &io_error));
+    assert_ok(fp4_measure_error(&errors, &written, values, FP4_F32, NULL));
+    assert_true(errors.sqnr_db > 19);
+    fp4_tensor_free(&written);
+    fp4_model_close(out);
+
+    assert_refused(replace_with((array[]){down, {0}}, FP4_MXFP4, 0), FP4_ERROR_BAD_REQUEST,
+                   "down_proj*another format");
+    assert_refused(replace_with((array[]){{DOWN, "F32", {COLS, COLS}, NULL}, {0}}, FP4_NVFP4, 0),
+                   FP4_ERROR_BAD_REQUEST, "shapes differ");
+    assert_refused(replace_with((array[]){down, {NORM, "BF16", {COLS}, NULL}, {0}}, FP4_NVFP4, 0),
+                   FP4_ERROR_BAD_REQUEST, "types differ");
+    assert_refused(replace_with((array[]){down, {"extra", "F32", {1}, NULL}, {0}}, FP4_NVFP4, 0),
+                   FP4_ERROR_BAD_REQUEST, "extra*none of that name");
+    assert_refused(replace_with((array[]){up, {0}}, FP4_NVFP4, 0), FP4_ERROR_BAD_REQUEST,
+                   "up_proj*not replaced");
+    assert_refused(replace_with((array[]){gate, up, {0}}, FP4_NVFP4, FP4_LAYOUT_MLX),
+                   FP4_ERROR_BAD_REQUEST, "must be 1");
+    free(values);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -280,6 +335,7 @@ int main(void)
         scratch_test(statistics_that_do_not_fit_are_refused),
         scratch_test(a_rotation_is_recorded_and_never_ignored),
         scratch_test(weights_under_another_programs_transform_do_not_load),
+        scratch_test(solved_tensors_replace_the_models_own),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

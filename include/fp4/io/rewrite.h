@@ -50,6 +50,10 @@ typedef struct fp4_decision {
     const char *type;   /* that format's name, or else the file's word: "BF16" */
     const char *reason; /* a phrase in static storage */
     uint64_t bytes;     /* in the output */
+    /* These are false unless it has a format. */
+    bool is_quantized_anew; /* its codes are not carried over from the source */
+    bool has_tensor_scale;  /* readers apply one */
+    bool blocks_along_outputs;
 } fp4_decision;
 
 /* What fp4_model_quantize() would do with a weight. */
@@ -93,6 +97,14 @@ typedef struct fp4_statistics {
      * calibration without `gptq` implies this.
      */
     bool quantize_activations;
+    /*
+     * NULL, or tensors that you have solved yourself, to write in place of the model's of the same
+     * names and sizes. Each is in the format that a dry run decides, or has the model's own type if
+     * it is not quantized. Weights that read the same input must share their tensor scale.
+     * ATTENTION.k_scale and ATTENTION.v_scale, each one F32 value, add the scales of an FP8 KV
+     * cache.
+     */
+    const fp4_model *replacements;
 } fp4_statistics;
 
 /* Each call reads the fields that apply to it. */

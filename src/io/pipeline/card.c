@@ -27,6 +27,8 @@ static const char *method_of(const fp4_plan *plan)
 
     if (!plan->quantizes)
         return "converted from another layout, with no value changed";
+    if (statistics->replacements)
+        return "calibrated layer by layer";
     if (statistics->calibration && statistics->gptq)
         return "GPTQ";
     return statistics->imatrix ? "scales searched by importance" : NULL;

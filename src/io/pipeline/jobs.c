@@ -2,6 +2,7 @@
  */
 #include "io/pipeline/plan.h"
 
+#include "base/compiler.h"
 #include "io/arch/roles.h"
 
 #include <stdlib.h>
@@ -311,9 +312,58 @@ static fp4_status add_item(builder *b)
     return add_job(&job, b, weight, (slice){0, entry->experts, 0, rows_of(b)});
 }
 
+/* The first of the model's tensors that lies in the module which `name` is directly in. */
+static const fp4_item *find_neighbour(const fp4_model *model, const char *name)
+{
+    const size_t length = (size_t)(strrchr(name, '.') + 1 - name);
+
+    for (size_t i = 0; i < model->item_count; i++)
+        if (strncmp(model->items[i].entry.name, name, length) == 0)
+            return &model->items[i];
+    return NULL;
+}
+
+/* A scale that a calibration adds has a neighbour as its source, and so goes into that one's file.
+ */
+static fp4_status add_cache_scale(builder *b, const fp4_entry *scale)
+{
+    static const size_t shape[] = {1};
+    static const fp4_choice copying = {.action = FP4_COPY};
+    fp4_plan *plan = b->plan;
+    const fp4_item *neighbour = find_neighbour(plan->model, scale->name);
+    fp4_weight *weight;
+    fp4_job *job;
+    fp4_name name;
+
+    if (!fp4_rename_cache_scale(name, scale->name, plan->checkpoint.layout))
+        return FP4_FAIL(plan->error, FP4_ERROR_BAD_REQUEST, "the %s layout has no place for %s",
+                        plan->checkpoint.layout->name, scale->name);
+    if (!neighbour || !scale->has_dtype || scale->dtype != FP4_F32 || scale->bytes != sizeof(float))
+        return FP4_FAIL(plan->error, FP4_ERROR_BAD_REQUEST,
+                        "%s must be one F32 value, in one of the model's modules", scale->name);
+
+    fp4_item *source = fp4_arena_alloc(&plan->arena, 1, sizeof *source);
+    FP4_NEED(source);
+    *source = *neighbour;
+    source->whole = neighbour;
+    source->entry.role = FP4_ROLE_OTHER;
+    source->entry.shape = shape;
+
+    b->item = fp4_item_of(scale);
+    b->choice = &copying;
+    b->swaps_sides = false;
+    FP4_TRY(add_weight(&weight, b, name));
+    weight->source = &source->entry;
+    weight->rank = FP4_COUNT_OF(shape);
+    weight->values = 1;
+    plan->checkpoint.has_fp8_cache = true;
+    return add_job(&job, b, weight, (slice){.experts = 1, .rows = 1});
+}
+
 static fp4_status add_items(builder *b)
 {
     fp4_plan *plan = b->plan;
+    const fp4_model *replacements = plan->options.statistics.replacements;
 
     FP4_NEED(b->stacks);
     for (size_t i = 0; i < plan->model->item_count; i++) {
@@ -322,6 +372,9 @@ static fp4_status add_items(builder *b)
         if (b->choice->action != FP4_DROP)
             FP4_TRY(add_item(b));
     }
+    for (size_t i = 0; plan->quantizes && i < fp4_model_count(replacements); i++)
+        if (fp4_is_cache_scale(fp4_model_entry(replacements, i)->name))
+            FP4_TRY(add_cache_scale(b, fp4_model_entry(replacements, i)));
     for (const fp4_weight *weight = plan->checkpoint.weights; weight; weight = weight->next)
         if (weight->values != weight->experts * weight->rows * weight->cols)
             return FP4_FAIL(plan->error, FP4_ERROR_BAD_REQUEST,

@@ -164,6 +164,15 @@ static fp4_status quantize(const task *t, fp4_tensor *tensor, fp4_error_stats *e
     return status == FP4_OK ? put_tensor(t, tensor) : status;
 }
 
+static fp4_status replace(const task *t, fp4_tensor *tensor)
+{
+    FP4_TRY(fp4_load_region(tensor, t->job->replacement, t->region, t->error));
+
+    const fp4_status status = put_tensor(t, tensor);
+    fp4_release_region(t->job->replacement, t->region);
+    return status;
+}
+
 static fp4_status widen(const task *t, fp4_tensor *wide, const fp4_tensor *tensor)
 {
     const float least = fp4_job_measure(t->job, t->region.expert);
@@ -244,7 +253,8 @@ static fp4_status dequantize(const task *t)
 
 static fp4_status copy(const task *t)
 {
-    const uint8_t *bytes = (const uint8_t *)t->entry->data + t->region.col;
+    const fp4_entry *entry = t->job->replacement ? &t->job->replacement->whole->entry : t->entry;
+    const uint8_t *bytes = (const uint8_t *)entry->data + t->region.col;
 
     fp4_will_read(bytes, t->region.cols);
     FP4_TRY(put(t, FP4_CODES, t->region.col, bytes, t->region.cols));
@@ -271,7 +281,9 @@ fp4_status fp4_write_piece(void *destination, fp4_piece *piece, fp4_io_error *er
     t.place.row += job->first_row;
     if (job->action == FP4_COPY)
         return copy(&t);
-    if (job->action == FP4_QUANTIZE)
+    if (job->replacement)
+        status = replace(&t, &tensor);
+    else if (job->action == FP4_QUANTIZE)
         status = quantize(&t, &tensor, &piece->errors);
     else if (job->action == FP4_CONVERT)
         status = convert(&t, &tensor);

@@ -157,16 +157,23 @@ fp4_status fp4_plan_check_understood(const fp4_plan *plan)
 void fp4_plan_report(const fp4_plan *plan)
 {
     const fp4_observer *observer = &plan->options.observer;
+    const fp4_layout_class *layout = plan->checkpoint.layout;
 
     for (size_t i = 0; i < plan->model->item_count; i++) {
         const fp4_entry *entry = &plan->model->items[i].entry;
         const fp4_choice *choice = &plan->choices[i];
-        fp4_decision decision = {choice->format, entry->type, choice->reason, choice->bytes};
+        fp4_decision decision = {choice->format, entry->type, choice->reason,
+                                 .bytes = choice->bytes};
 
-        if (choice->format)
+        if (choice->format) {
             decision.type = fp4_format_describe(choice->format)->name;
-        else if (choice->action == FP4_DEQUANTIZE)
+            decision.is_quantized_anew = choice->action == FP4_QUANTIZE;
+            decision.has_tensor_scale = fp4_plan_applies_scale(plan, entry, choice->format);
+            decision.blocks_along_outputs =
+                layout->turns && layout->turns(&plan->checkpoint, entry);
+        } else if (choice->action == FP4_DEQUANTIZE) {
             decision.type = fp4_types[plan->dtype].name;
+        }
         if (observer->decided)
             observer->decided(observer->context, entry, choice->is_skipped ? choice->reason : NULL);
         if (observer->planned && choice->action != FP4_DROP)

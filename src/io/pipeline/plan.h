@@ -38,7 +38,8 @@ typedef struct fp4_choice {
 typedef struct fp4_job {
     struct fp4_job *next;
     size_t number;
-    const fp4_item *item; /* the source, or a view of it */
+    const fp4_item *item;        /* the source, or a view of it */
+    const fp4_item *replacement; /* NULL, or the like view of a tensor to write in its place */
     fp4_weight *weight;
     size_t first_expert; /* where the item lies within the weight */
     size_t first_row;
@@ -98,7 +99,7 @@ fp4_status fp4_plan_aim(fp4_plan *plan, const fp4_layout_class *layout, fp4_read
 
 static inline fp4_choice *fp4_choice_of(const fp4_plan *plan, const fp4_entry *entry)
 {
-    return &plan->choices[fp4_item_of(entry) - plan->model->items];
+    return &plan->choices[fp4_whole_item(fp4_item_of(entry)) - plan->model->items];
 }
 
 static inline const fp4_file *fp4_job_file(const fp4_job *job)
@@ -189,6 +190,9 @@ fp4_status fp4_check_quantizable(const fp4_plan *plan);
 
 /* Fails if a weight has under 8 bits, since quantizing it again would add error to error. */
 fp4_status fp4_check_source(const fp4_plan *plan, const fp4_entry *entry);
+
+/* replace.c. Gives jobs the tensors of options.statistics.replacements. */
+fp4_status fp4_plan_replacements(fp4_plan *plan);
 
 /* claims.c */
 fp4_status fp4_plan_check_names(const fp4_plan *plan);

@@ -278,12 +278,15 @@ static fp4_status plan_quantizing(fp4_plan *plan, fp4_format format, fp4_layout 
     FP4_TRY(check_narrow_experts(plan, layout));
     FP4_TRY(fp4_plan_for_readers(plan, layout, fp4_choose_formats));
     FP4_TRY(fp4_plan_statistics(plan));
+    FP4_TRY(fp4_plan_replacements(plan));
 
     for (fp4_job *job = plan->jobs; job; job = job->next) {
         const fp4_weight *weight = job->weight;
         const fp4_item *own = own_scale_of(plan, weight->source);
 
         job->own_scale = own ? own->parts[FP4_CODES] : NULL;
+        if (job->replacement)
+            continue;
         if (job->action == FP4_QUANTIZE
                 ? weight->has_tensor_scale || fp4_has_narrow_range(weight->format)
                 : fp4_job_widens(job))

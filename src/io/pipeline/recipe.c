@@ -65,5 +65,7 @@ uint64_t fp4_plan_recipe(const fp4_plan *plan)
     hash_samples(&hash, &plan->model->store);
     hash_samples(&hash, &plan->imatrix);
     hash_samples(&hash, &plan->calibration);
+    if (options->statistics.replacements)
+        hash_samples(&hash, &options->statistics.replacements->store);
     return hash;
 }
