@@ -8,7 +8,13 @@ import pytest
 sys.path.append(str(Path(__file__).parents[1] / "readers"))  # for families.py
 
 # These need the extras. tests/python/run runs the rest without them too.
-WITH_TORCH = ["test_docs.py", "test_evaluate.py", "test_models.py", "test_peers.py"]
+WITH_TORCH = [
+    "test_calibration.py",
+    "test_docs.py",
+    "test_evaluate.py",
+    "test_models.py",
+    "test_peers.py",
+]
 collect_ignore = [] if importlib.util.find_spec("torch") else WITH_TORCH
 
 

@@ -48,7 +48,7 @@ def gap(ours, theirs):
     return ((ours - theirs).norm(dim=-1) / theirs.norm(dim=-1)).median().item()
 
 
-@torch.no_grad()
+@torch.inference_mode()
 def check_against_twin(folder, name):
     inputs = inputs_of(name) | {"use_cache": False}
     expected = twin_of(folder, name)(**inputs).logits

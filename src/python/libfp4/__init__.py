@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from ._native import core as _core
 from .attention import KVCache
-from .calibrate import gptq, hessian
+from .calibrate import drift, gptq, hessian, refit
 from .checkpoint import Checkpoint, Entry, ExpertPlace
 from .codecs import decode, encode
 from .errors import (
@@ -40,12 +40,13 @@ from .weights import Weights, pack
 __version__: str = _core.fp4_version().decode()
 
 __all__ = [
-    "FORMATS", "ArgumentError", "Checkpoint", "CheckpointError", "DTypeError", "Entry", "Error",
-    "ErrorStats", "ExpertPlace", "FileError", "Format", "InexactError", "KVCache", "NotFiniteError",
-    "OutOfMemoryError", "OutputExistsError", "Rotation", "ScaleError", "ShapeError", "Tensor",
-    "Weights", "Written", "backend", "convert_model", "decode", "dequantize_model", "encode",
-    "get_num_threads", "gptq", "hessian", "matmul", "matmul_experts", "pack", "quantize",
-    "quantize_model", "MissingFileError", "rotate", "set_num_threads", "weighted_sum",
+    "ArgumentError", "Checkpoint", "CheckpointError", "DTypeError", "Entry", "Error", "ErrorStats",
+    "ExpertPlace", "FORMATS", "FileError", "Format", "InexactError", "KVCache", "MissingFileError",
+    "NotFiniteError", "OutOfMemoryError", "OutputExistsError", "Rotation", "ScaleError",
+    "ShapeError", "Tensor", "Weights", "Written", "backend", "convert_model", "decode",
+    "dequantize_model", "drift", "encode", "get_num_threads", "gptq", "hessian", "matmul",
+    "matmul_experts", "pack", "quantize", "quantize_model", "refit", "rotate", "set_num_threads",
+    "weighted_sum",
 ]  # fmt: skip
 
 if TYPE_CHECKING:

@@ -1,148 +1,52 @@
 """`python -m libfp4`: the commands that have to run a model. `fp4` has the others."""
 
 import argparse
-import dataclasses
 import importlib.util
-import json
 import sys
-import time
-from collections.abc import Callable
-from typing import Any
+import warnings
 
 from . import __version__
-from .errors import ArgumentError, CheckpointError, Error
+from ._commands import evaluate, quantize
+from ._commands.progress import Progress
+from .errors import Error
 
 PROGRAM = "python -m libfp4"
-LOG_SECONDS = 10
-
-
-def progress_of(total: int, unit: str) -> Callable[[int], None]:
-    """Returns what shows progress: in place on a terminal, and otherwise in occasional lines."""
-    start = last_shown = time.monotonic()
-
-    def show(done: int) -> None:
-        nonlocal last_shown
-        now = time.monotonic()
-        minutes, seconds = divmod(round((now - start) / done * (total - done)), 60)
-        line = f"{unit} {done} of {total}, {minutes}:{seconds:02} left"
-        if sys.stderr.isatty():
-            print(f"\r{line if done < total else ''}\033[K", end="", file=sys.stderr, flush=True)
-        elif done in (1, total) or now - last_shown >= LOG_SECONDS:
-            print(line, file=sys.stderr)
-            last_shown = now
-
-    return show
-
-
-def _kv_bits(text: str) -> tuple[int, int]:
-    keys, _, values = text.partition(",")
-    try:
-        return int(keys), int(values or keys)
-    except ValueError:
-        raise argparse.ArgumentTypeError("it is a number such as 8, or two such as 5,4") from None
-
-
-def _print_report(report: Any) -> None:
-    rows = {
-        "KL divergence": "{:.5f} ± {:.5f}".format(*report.kl_divergence),
-        "Perplexity, original": "{:.3f} ± {:.3f}".format(*report.original_perplexity),
-        "Perplexity, quantized": "{:.3f} ± {:.3f}".format(*report.perplexity),
-        "Perplexity, change": f"{report.perplexity_ratio.mean - 1:+.2%} ± "
-        f"{report.perplexity_ratio.standard_error:.2%}",
-        "Top-1 agreement": "{:.2%} ± {:.2%}".format(*report.top1_agreement),
-    }
-    for name, value in rows.items():
-        print(f"{name:23}{value}")
-    print(f"{report.tokens} tokens; each ± is a standard error over {report.windows} windows.")
-
-
-def _check_language_model(model: Any, name: str, length: int) -> None:
-    if not model.can_generate() or model.config.is_encoder_decoder:
-        raise CheckpointError(f"{name} is a {type(model).__name__}, not a causal language model")
-    longest = getattr(model.config.get_text_config(), "max_position_embeddings", None)
-    if longest and 0 < longest < length:
-        raise ArgumentError(f"{name} takes a --length of at most {longest}")
-
-
-def evaluate(args: argparse.Namespace) -> None:
-    import transformers
-
-    from . import evaluation
-    from .torch.loader import find_folder, load
-
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    text = evaluation.read_text(args.text)
-    folders = find_folder(args.original), find_folder(args.quantized)
-    quantized = load(folders[1], activations=args.activations, kv_bits=args.kv_bits)
-    _check_language_model(quantized, args.quantized, args.length)
-    original = load(folders[0], activations="float", kv_bits=None)
-    _check_language_model(original, args.original, args.length)
-    try:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(folders[0])
-    except (OSError, ValueError) as error:
-        raise CheckpointError(f"cannot load the tokenizer of {args.original}: {error}") from None
-    if not tokenizer("a", add_special_tokens=False).input_ids:
-        raise CheckpointError(f"{args.original} has no tokenizer's files")
-    windows = evaluation.take_windows(tokenizer, text, args.windows, args.length)
-
-    sizes = [model.config.get_text_config().vocab_size for model in (original, quantized)]
-    if sizes[0] != sizes[1]:
-        raise CheckpointError(
-            f"the models differ: their vocabularies have {sizes[0]} and {sizes[1]} tokens"
-        )
-    progress = None if args.quiet else progress_of(len(windows), "window")
-    report = evaluation.evaluate(original, quantized, windows, progress)
-    if args.json:
-        fields = {f.name: getattr(report, f.name) for f in dataclasses.fields(report)}
-        plain = {name: x._asdict() if hasattr(x, "_asdict") else x for name, x in fields.items()}
-        print(json.dumps(plain, indent=2))
-    else:
-        _print_report(report)
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(PROGRAM, description=__doc__)
     parser.add_argument("--version", action="version", version=f"libfp4 {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-
-    summary = "measure what quantizing has cost a language model"
-    command = commands.add_parser("evaluate", help=summary, description=f"{summary.capitalize()}.")
-    command.set_defaults(run=evaluate)
-    add = command.add_argument
-    add("original", metavar="ORIGINAL", help="a Hugging Face folder, or a model's name there")
-    add("quantized", metavar="QUANTIZED", help="the same, quantized in any layout")
-    add("--text", metavar="FILE", required=True, help="the text to predict")
-    add("--windows", metavar="N", type=int, default=16, help="runs of text; default: %(default)s")
-    add("--length", metavar="N", type=int, default=512, help="of each; default: %(default)s tokens")
-    add(
-        "--activations",
-        metavar="KIND",
-        default="calibrated",
-        help="float, int8, int8-fast, or a format such as nvfp4; by default they are quantized "
-        "only where the checkpoint has input scales",
-    )
-    add(
-        "--kv-bits",
-        metavar="K[,V]",
-        type=_kv_bits,
-        help="quantize the KV cache too, in 4, 5, 8 or 16 bits",
-    )
-    add("--json", action="store_true", help="print the results as JSON")
-    add("-q", "--quiet", action="store_true", help="show no progress")
+    for name, module in ("quantize", quantize), ("evaluate", evaluate):
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        module.add_arguments(command)
+        command.add_argument("--json", action="store_true", help="print the results as JSON")
+        command.add_argument("-q", "--quiet", action="store_true", help="show no progress")
+        command.set_defaults(run=module.run)
     return parser
 
 
+def _quieten_transformers() -> None:
+    if not all(map(importlib.util.find_spec, ("torch", "transformers"))):
+        raise Error("this needs PyTorch and transformers: pip install 'libfp4[transformers]'")
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+
+
 def main() -> int:
-    args = _parser().parse_args()
+    args, progress = _parser().parse_args(), Progress()
     try:
-        if not all(map(importlib.util.find_spec, ("torch", "transformers"))):
-            raise Error("this needs PyTorch and transformers: pip install 'libfp4[transformers]'")
-        args.run(args)
-    except Error as error:
-        print(f"{PROGRAM}: {error}", file=sys.stderr)
+        _quieten_transformers()
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: progress.say(f"note: {message}")
+            args.run(args, progress)
+    except (Error, OSError) as error:
+        progress.say(f"{PROGRAM}: {error}")
         return 1
     except KeyboardInterrupt:
+        progress.erase()
         return 130
     return 0
 

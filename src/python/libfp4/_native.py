@@ -111,8 +111,14 @@ support = _load("fp4python",
 @functools.cache
 def calibrate() -> Any:
     """Loads fp4calibrate when it is first needed, because OpenBLAS starts threads as it loads."""
-    return _load("fp4calibrate",
+    library = _load("fp4calibrate",
+        scipy_openblas_set_num_threads=(None, c_int),
         fp4_hessian_add=(_status, _address, _address, _enum, _size, _size,
                          POINTER(c.hessian_options)),
+        fp4_drift_add=(_status, _address, _address, _size, _address, _size, _size,
+                       POINTER(c.hessian_options)),
+        fp4_refit=(_status, _address, _size, _size, _address, POINTER(c.refit_options)),
         fp4_gptq=(_status, _tensor, _address, _enum, _address, POINTER(c.gptq_options)))
+    library.scipy_openblas_set_num_threads(1)  # It is our own copy, and runs on our threads.
+    return library
 # fmt: on

@@ -96,10 +96,12 @@ attention_options = options("fp4_attention_options",
     is_bidirectional=c_bool, mask_dtype=c_int, output=head_layout, queries=head_layout,
     keys=head_layout, values=head_layout, workspace=c_void_p, workspace_bytes=c_size_t, **execution)
 
-hessian_options = options("fp4_hessian_options", x_stride=c_size_t)
+hessian_options = options("fp4_hessian_options", x_stride=c_size_t, parallel_for=parallel_for)
+refit_options = options("fp4_refit_options",
+    input_drift=c_void_p, output_drift=c_void_p, damping=c_float, parallel_for=parallel_for)
 gptq_options = options("fp4_gptq_options",
     damping=c_float, tensor_amax=c_float, tensor_scale=c_float, stride=c_size_t, rotation=rotation,
-    backend=c_int)
+    **execution, output_hessian=c_void_p, output_damping=c_float)
 
 io_error = struct("fp4_io_error", message=c_char * 2048)
 entry = struct("fp4_entry",
@@ -111,15 +113,19 @@ expert_place = struct("fp4_expert_place", block_length=c_size_t, projection=c_in
 
 note_function = ctypes.CFUNCTYPE(None, c_void_p, c_char_p)
 progress_function = ctypes.CFUNCTYPE(c_bool, c_void_p, c_double)
+decision = struct("fp4_decision",
+    format=c_int, type=c_char_p, reason=c_char_p, bytes=c_uint64, is_quantized_anew=c_bool,
+    has_tensor_scale=c_bool, blocks_along_outputs=c_bool)
+planned_function = ctypes.CFUNCTYPE(None, c_void_p, POINTER(entry), POINTER(decision))
 texts = POINTER(c_char_p)
 observer = struct("fp4_observer",
     decided=c_void_p, note=note_function, progress=progress_function, context=c_void_p,
-    predicted=c_void_p, planned=c_void_p)
+    predicted=c_void_p, planned=planned_function)
 selection = struct("fp4_selection", include=texts, also=texts, exclude=texts)
 mix = struct("fp4_mix", pattern=c_char_p, format=c_int)
 statistics = struct("fp4_statistics",
     imatrix=c_char_p, calibration=c_char_p, gptq=c_void_p, weights_only=c_bool,
-    quantize_activations=c_bool)
+    quantize_activations=c_bool, replacements=c_void_p)
 model_options = options("fp4_model_options",
     scale_rule=c_int, statistics=statistics, rotation=rotation, selection=selection,
     overwrite=c_bool, part=c_size_t, parts=c_size_t, parallel_for=parallel_for, observer=observer,

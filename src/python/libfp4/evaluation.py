@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
+import transformers
 
 from .errors import ArgumentError, CheckpointError, FileError, NotFiniteError
 
@@ -42,6 +43,21 @@ def read_text(path: str | os.PathLike[str]) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
+def load_tokenizer(folder: Path) -> Any:
+    try:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    except (OSError, ValueError) as error:
+        raise CheckpointError(f"cannot load the tokenizer of {folder}: {error}") from None
+    if not tokenizer("a", add_special_tokens=False).input_ids:
+        raise CheckpointError(f"{folder} has no tokenizer's files")
+    return tokenizer
+
+
+def leading_tokens(tokenizer: Any) -> list[int]:
+    """Returns the BOS token, if the tokenizer starts every text with it."""
+    return [token for token in tokenizer("a").input_ids[:1] if token == tokenizer.bos_token_id]
+
+
 def take_windows(tokenizer: Any, text: str, count: int, length: int) -> Any:
     """Returns up to `count` runs of `length` tokens, spread evenly over the text.
 
@@ -49,7 +65,7 @@ def take_windows(tokenizer: Any, text: str, count: int, length: int) -> Any:
     """
     if count < 2 or length < 2:
         raise ArgumentError("a standard error takes at least 2 windows of at least 2 tokens")
-    start = [token for token in tokenizer("a").input_ids[:1] if token == tokenizer.bos_token_id]
+    start = leading_tokens(tokenizer)
     tokens = tokenizer(text, add_special_tokens=False, verbose=False).input_ids
     size = length - len(start)
     if len(tokens) < 2 * size:

@@ -29,6 +29,11 @@ class Format:
     """The scale rules that `quantize()` takes for it."""
     number: int = field(repr=False)
 
+    @property
+    def best_rule(self) -> str:
+        """The rule of least error."""
+        return "search" if "search" in self.rules else "standard"
+
     def rule_number(self, rule: str) -> int:
         number = look_up(RULES, rule, "scale rule")
         if not core.fp4_scale_rule_fits(number, self.number):

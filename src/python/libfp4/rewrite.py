@@ -1,6 +1,7 @@
 """Writing a model anew, as the `fp4` command does. The output appears whole or not at all."""
 
 import ctypes
+import os
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Mapping
@@ -77,13 +78,76 @@ def _rewrite(
         finally:
             stop.set()
     for note in notes:
-        warnings.warn(note.decode(errors="replace"), stacklevel=3)
+        warnings.warn(note.decode(errors="replace"), stacklevel=4)
     if error or failures:
         raise failures[0] if failures else error  # type: ignore[misc]
 
     format = BY_NUMBER[written.format].name if written.format else None
     readers = tuple(name for name, number in READERS.items() if written.readers >> number & 1)
     return Written(format, name_of(LAYOUTS, written.layout), written.bytes, readers)
+
+
+@dataclass(frozen=True)
+class Decision:
+    """What becomes of a weight that is quantized anew."""
+
+    format: str
+    has_tensor_scale: bool
+    blocks_along_outputs: bool
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The options that decide each tensor's format and the layout. See `quantize_model()`."""
+
+    format: str
+    rule: str | None = None
+    layout: str | None = None
+    reader: str | None = None
+    include: Patterns = ()
+    also: Patterns = ()
+    exclude: Patterns = ()
+    mix: Mapping[str, str] | None = None
+    rotation: Rotation | int | None = None
+    copy: Patterns = ()
+    overwrite: bool = False
+
+    def options(self) -> Any:
+        """Returns C's options, to which statistics may be added."""
+        format = find_format(self.format)
+        rule = format.rule_number(self.rule or format.best_rule)
+        options = c.model_options(rule, rotation=as_rotation(self.rotation) or ())
+        options.selection = c.selection(*map(_texts, (self.include, self.also, self.exclude)))
+        options.copy, options.overwrite = _texts(self.copy), self.overwrite
+        options.reader = _number(READERS, self.reader, "reader")
+        if self.mix:
+            pairs = [(encoded(key), find_format(name).number) for key, name in self.mix.items()]
+            options.mix = (c.mix * (len(pairs) + 1))(*pairs)
+        return options
+
+    def write(
+        self, source: Path, destination: Path, options: Any, progress: Progress | None
+    ) -> Written:
+        target = find_format(self.format).number, _number(LAYOUTS, self.layout, "layout")
+        return _rewrite(
+            io.fp4_model_quantize, _Mapping(source), destination, target, options, progress
+        )
+
+    def plan(self, source: Path, destination: Path) -> tuple[dict[str, Decision], Written]:
+        """Returns what writing would quantize, by name, and writes nothing."""
+        decisions = {}
+
+        def record(_context: int, entry: Any, decision: Any) -> None:
+            found = decision.contents
+            if found.is_quantized_anew:
+                facts = found.type.decode(), found.has_tensor_scale, found.blocks_along_outputs
+                decisions[os.fsdecode(entry.contents.name)] = Decision(*facts)
+
+        options = self.options()
+        options.dry_run, options.observer.planned = True, c.planned_function(record)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Writing gives the same notes.
+            return decisions, self.write(source, destination, options, None)
 
 
 def quantize_model(
@@ -118,25 +182,19 @@ def quantize_model(
         overwrite: Replaces an output that libfp4 wrote, and nothing else.
         progress: Is called on another thread, with the fraction that is done.
     """
-    described = find_format(format)
     if imatrix and calibration:
         raise ArgumentError("imatrix and calibration exclude each other")
-    rule = rule or ("search" if "search" in described.rules else "standard")
-    options = c.model_options(described.rule_number(rule), rotation=as_rotation(rotation) or ())
-    options.selection = c.selection(_texts(include), _texts(also), _texts(exclude))
-    options.copy, options.overwrite = _texts(copy), overwrite
-    options.reader = _number(READERS, reader, "reader")
-    if mix:
-        pairs = [(encoded(pattern), find_format(name).number) for pattern, name in mix.items()]
-        options.mix = (c.mix * (len(pairs) + 1))(*pairs)
+    recipe = Recipe(
+        format, rule, layout, reader, include, also, exclude, mix, rotation, copy, overwrite
+    )
+    options = recipe.options()
     options.statistics.quantize_activations = quantize_activations
     if imatrix:
         options.statistics.imatrix = encoded(imatrix)
     if calibration:
         options.statistics.calibration = encoded(calibration)
         options.statistics.gptq = ctypes.cast(_native.calibrate().fp4_gptq, ctypes.c_void_p)
-    target = described.number, _number(LAYOUTS, layout, "layout")
-    return _rewrite(io.fp4_model_quantize, _Mapping(source), destination, target, options, progress)
+    return recipe.write(source, destination, options, progress)
 
 
 def dequantize_model(

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import warnings
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ from . import layers
 from .decoder import DecoderLayer
 from .experts import Experts
 from .packed import PackedTensor
-from .state import AS_CALIBRATED, read_state
+from .state import AS_CALIBRATED, MatricesOf, pack_matrices, read_state
 
 KVBits = int | tuple[int, int] | None
 
@@ -151,7 +152,9 @@ def _unpack_other_floats(model: Any) -> None:
             if isinstance(weight, PackedTensor) and not (
                 is_layer or weight.is_stack or weight.has_blocks
             ):
-                module._parameters[name] = torch.nn.Parameter(weight.dequantize())
+                module._parameters[name] = torch.nn.Parameter(
+                    weight.dequantize(), requires_grad=False
+                )
 
 
 class _PackedModel:
@@ -170,6 +173,29 @@ class _PackedModel:
                 "a packed model runs only in float32 on the CPU; see libfp4.dequantize_model()"
             )
         return self
+
+
+def build_model(
+    path: Path, matrices_of: MatricesOf, attn_implementation: str | None = None
+) -> tuple[Any, dict[str, Any]]:
+    """Returns the model as transformers builds it, and the state dict that it was given."""
+    checkpoint = Checkpoint(path)
+    config = _read_config(checkpoint, path)
+    model_class = _model_class(config, path)
+    state = read_state(checkpoint, matrices_of, _are_experts_transposed(model_class, config))
+    model, report = model_class.from_pretrained(
+        None,
+        config=config,
+        state_dict=state,
+        dtype=torch.float32,
+        attn_implementation=attn_implementation,
+        experts_implementation="eager",  # It takes one expert at a time, which stays packed.
+        use_kernels=False,
+        ignore_mismatched_sizes=True,
+        output_loading_info=True,
+    )
+    _check_complete(report, path)
+    return model.requires_grad_(False), state
 
 
 @torch.inference_mode(False)
@@ -202,27 +228,14 @@ def load(
         raise ArgumentError(f"kv_bits must be one of {BITS}, a pair of them, or None")
 
     path = find_folder(folder)
-    checkpoint = Checkpoint(path)
-    config = _read_config(checkpoint, path)
-    model_class = _model_class(config, path)
-    state = read_state(checkpoint, activations, _are_experts_transposed(model_class, config))
-    model, report = model_class.from_pretrained(
-        None,
-        config=config,
-        state_dict=state,
-        dtype=torch.float32,
-        attn_implementation=attn_implementation,
-        experts_implementation="eager",  # It takes one expert at a time, which stays packed.
-        use_kernels=False,
-        ignore_mismatched_sizes=True,
-        output_loading_info=True,
+    model, state = build_model(
+        path, partial(pack_matrices, activations=activations), attn_implementation
     )
-    _check_complete(report, path)
     _warn_of_unpacked(state, model)
     _unpack_other_floats(model)
     if (path / "generation_config.json").exists() and model.can_generate():
         model.generation_config = transformers.GenerationConfig.from_pretrained(path)
     model.name_or_path = model.config.name_or_path = str(path)
     layers.accelerate(model, _PackedModel)
-    _accelerate(model.requires_grad_(False), bits)
+    _accelerate(model, bits)
     return model

@@ -17,6 +17,11 @@ from ..weights import Weights
 
 
 class Operand(Protocol):
+    """It may also have `lookup()` for rows, and `multiply_back()` for x @ matrix.
+
+    Without them, those operations get a dequantized copy.
+    """
+
     @property
     def shape(self) -> tuple[int, ...]: ...
 
@@ -53,6 +58,9 @@ class PackedMatrix:
         if status := core.fp4_matmul(y.data_ptr(), x.data_ptr(), rows, self.handle, options):
             raise error_for(status)
         return y
+
+    def lookup(self, rows: Any) -> Any:
+        return self.weights.lookup(rows)
 
     def dense(self) -> Any:
         return self.weights.lookup(np.arange(self.outputs), torch.float32)

@@ -17,6 +17,11 @@ aten = torch.ops.aten
 logger = logging.getLogger("libfp4")
 
 
+def _wrapper(cls: type, shape: Any, strides: Any, dtype: Any) -> Any:
+    with torch.inference_mode(False):  # A view of a parameter has to be an ordinary tensor.
+        return torch.Tensor._make_wrapper_subclass(cls, shape, strides, dtype=dtype, device="cpu")
+
+
 class _ReadOnly(torch.Tensor):
     """A tensor without storage. Operations get a copy of its values, and none may write to it."""
 
@@ -59,9 +64,7 @@ class _Copy(_ReadOnly):
     held: Any
 
     def __new__(cls, values: Any) -> _Copy:
-        tensor = torch.Tensor._make_wrapper_subclass(
-            cls, values.shape, values.stride(), dtype=values.dtype
-        )
+        tensor = _wrapper(cls, values.shape, values.stride(), values.dtype)
         tensor.held = values
         return tensor
 
@@ -97,7 +100,7 @@ class PackedTensor(_ReadOnly):
     ) -> PackedTensor:
         first = matrices[0]
         shape = (*[len(matrices)] * is_stack, *first.shape[:: -1 if is_transposed else 1])
-        tensor = torch.Tensor._make_wrapper_subclass(cls, shape, dtype=torch.float32, device="cpu")
+        tensor = _wrapper(cls, shape, None, torch.float32)
         tensor.matrices, tensor.is_stack = tuple(matrices), is_stack
         tensor.is_transposed = is_transposed
         tensor.matrix = first if isinstance(first, PackedMatrix) and not is_stack else None
@@ -153,19 +156,28 @@ def _select(weight: PackedTensor, axis: int, index: int) -> Any:
     return PackedTensor([weight.matrices[index]], False, weight.is_transposed)
 
 
-def _expand(weight: PackedTensor, shape: Sequence[int], **_options: Any) -> Any:
+def _view(weight: PackedTensor, shape: Sequence[int]) -> Any:
     return _same(weight) if tuple(shape) == weight.shape else NotImplemented
 
 
-def _can_multiply(x: Any, weight: Any) -> bool:
+def _expand(weight: PackedTensor, shape: Sequence[int], **_options: Any) -> Any:
+    """PyTorch multiplies a batch that is not contiguous by a stack of copies of the matrix."""
+    if weight.is_stack or tuple(shape[1:]) != weight.shape or shape[0] < 1:
+        return _view(weight, shape)
+    return PackedTensor(weight.matrices * shape[0], True, weight.is_transposed)
+
+
+def _is_product(x: Any, weight: Any) -> bool:
     is_plain = type(x) is torch.Tensor and x.is_cpu and x.dtype == torch.float32
-    return is_plain and isinstance(weight, PackedTensor) and weight.is_transposed
+    return is_plain and isinstance(weight, PackedTensor)
 
 
 def _mm(x: Any, weight: Any) -> Any:
-    if not _can_multiply(x, weight) or weight.is_stack:
+    if not _is_product(x, weight) or weight.is_stack:
         return NotImplemented
-    return weight.matrices[0].multiply(x.contiguous())
+    matrix = weight.matrices[0]
+    multiply = matrix.multiply if weight.is_transposed else getattr(matrix, "multiply_back", None)
+    return multiply(x.contiguous()) if multiply else NotImplemented
 
 
 def _matmul(x: Any, weight: Any) -> Any:
@@ -179,16 +191,17 @@ def _addmm(bias: Any, x: Any, weight: Any, **factors: Any) -> Any:
 
 
 def _bmm(x: Any, weight: Any) -> Any:
-    if not _can_multiply(x, weight):
+    if not _is_product(x, weight) or not weight.is_transposed:
         return NotImplemented
     pairs = zip(weight.matrices, x, strict=True)
     return torch.stack([matrix.multiply(rows.contiguous()) for matrix, rows in pairs])
 
 
 def _embedding(weight: Any, indexes: Any, *_for_training: Any) -> Any:
-    if not isinstance(weight, PackedTensor) or not weight.matrix or weight.is_transposed:
+    if not isinstance(weight, PackedTensor) or weight.is_stack or weight.is_transposed:
         return NotImplemented
-    return weight.matrix.weights.lookup(indexes)
+    lookup = getattr(weight.matrices[0], "lookup", None)
+    return lookup(indexes) if lookup else NotImplemented
 
 
 _HANDLERS: dict[Any, Callable[..., Any]] = {
@@ -199,7 +212,7 @@ _HANDLERS: dict[Any, Callable[..., Any]] = {
     aten.permute.default: _permute,
     aten.select.int: _select,
     aten.expand.default: _expand,
-    aten.view.default: _expand,
+    aten.view.default: _view,
     aten.mm.default: _mm,
     aten.matmul.default: _matmul,
     aten.addmm.default: _addmm,

@@ -1,7 +1,7 @@
 """Turns a checkpoint into the state dict that transformers would find in the unquantized model."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,8 @@ from .operands import GateAndUp, Operand, PackedMatrix, Prescaled, Transposed
 from .packed import PackedTensor
 
 AS_CALIBRATED = "calibrated"
+
+MatricesOf = Callable[[Entry], Sequence[Operand]]
 
 
 def _copy(tensor: Tensor) -> Tensor:
@@ -52,7 +54,8 @@ def _input_format(weight_format: str) -> str:
     return "fp8_tensor" if is_fp8 else weight_format
 
 
-def _matrices(entry: Entry, activations: str) -> list[Operand]:
+def pack_matrices(entry: Entry, activations: str) -> list[Operand]:
+    """Returns the entry's matrix, or one for each of its experts."""
     if entry.format:
         return [_quantized_matrix(entry, i, activations) for i in range(entry._struct.experts)]
     weights: Weights = entry.pack()
@@ -60,29 +63,29 @@ def _matrices(entry: Entry, activations: str) -> list[Operand]:
     return [PackedMatrix(matrix, "float", None) for matrix in each]
 
 
-def _tensor(entry: Entry, activations: str) -> Any:
+def _tensor(entry: Entry, matrices_of: MatricesOf) -> Any:
     struct = entry._struct
     ranks = (2, 3) if entry.format else (2,) if struct.has_dtype else ()
     if len(entry.shape) not in ranks or 0 in entry.shape:
         return torch.from_numpy(entry.read()).contiguous()
     is_transposed = entry.is_transposed != struct.blocks_along_outputs
-    return PackedTensor(_matrices(entry, activations), len(entry.shape) == 3, is_transposed)
+    return PackedTensor(matrices_of(entry), len(entry.shape) == 3, is_transposed)
 
 
-def _stack(name: str, entries: dict[int, Entry], activations: str) -> list[Operand]:
+def _stack(name: str, entries: dict[int, Entry], matrices_of: MatricesOf) -> list[Operand]:
     if sorted(entries) != list(range(len(entries))):
         raise CheckpointError(f"some of the experts of {name} are missing")
-    matrices = [m for _, entry in sorted(entries.items()) for m in _matrices(entry, activations)]
+    matrices = [m for _, entry in sorted(entries.items()) for m in matrices_of(entry)]
     if len({matrix.shape for matrix in matrices}) != 1:
         raise CheckpointError(f"the experts of {name} differ in shape")
     return matrices
 
 
 def _experts(
-    block: str, entries: dict[str, dict[int, Entry]], activations: str, are_transposed: bool
+    block: str, entries: dict[str, dict[int, Entry]], matrices_of: MatricesOf, are_transposed: bool
 ) -> Iterator[tuple[str, PackedTensor]]:
     """Whatever the checkpoint calls them, they get the names that they have in memory."""
-    stacks = {name: _stack(block + name, entries[name], activations) for name in entries}
+    stacks = {name: _stack(block + name, entries[name], matrices_of) for name in entries}
     if "gate" in stacks and len(stacks["gate"]) == len(stacks.get("up", ())):
         stacks["gate_up"] = list(map(GateAndUp, stacks.pop("gate"), stacks.pop("up")))
     for name, matrices in stacks.items():
@@ -90,7 +93,7 @@ def _experts(
 
 
 def read_state(
-    checkpoint: Checkpoint, activations: str, experts_are_transposed: bool | None
+    checkpoint: Checkpoint, matrices_of: MatricesOf, experts_are_transposed: bool | None
 ) -> dict[str, Any]:
     """`experts_are_transposed` is None for a model that does not hold its experts in stacks."""
     state = {}
@@ -102,7 +105,7 @@ def read_state(
         if place:
             blocks[place.block][place.projection][place.expert] = entry
         else:
-            state[name] = _tensor(entry, activations)
+            state[name] = _tensor(entry, matrices_of)
     for block, entries in blocks.items():
-        state.update(_experts(block, entries, activations, bool(experts_are_transposed)))
+        state.update(_experts(block, entries, matrices_of, bool(experts_are_transposed)))
     return state

@@ -1,0 +1,132 @@
+"""The folder that holds a calibration's progress, so that a run that was killed can go on."""
+
+import fcntl
+import json
+import os
+import shutil
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors.torch import load_file, save_file
+
+from ..checkpoint import Entry
+from ..errors import FileError, OutputExistsError
+from ..formats import FORMATS
+from ..tensor import Tensor
+from .model import Matrix
+
+_RECORD = "libfp4-calibration.json"
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+class Work:
+    """Each file appears whole or not at all. The record says how far the rest can be trusted."""
+
+    def __init__(self, output: Path, fingerprint: str) -> None:
+        self.folder = output.with_name(output.name + ".fp4-work")
+        self.folder.mkdir(mode=0o700, exist_ok=True)  # It holds the user's text, as tokens.
+        self._lock = os.open(self.folder, os.O_RDONLY)
+        try:
+            self._open(fingerprint)
+        except BaseException:
+            self.close()
+            raise
+
+    def _open(self, fingerprint: str) -> None:
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise FileError(f"another calibration is at work in {self.folder}") from None
+        record, contents = self.folder / _RECORD, set(os.listdir(self.folder)) - {"partial"}
+        if contents and _RECORD not in contents:
+            raise OutputExistsError(f"{self.folder} is not libfp4's own; move it away")
+        self.record: dict[str, Any] = json.loads(record.read_text()) if contents else {}
+        if self.record.get("fingerprint") != fingerprint:
+            if self.record.get("layers"):
+                raise OutputExistsError(
+                    f"{self.folder} holds an unfinished calibration with another model, text or "
+                    "options; run that again to finish it, or delete the folder"
+                )
+            self.record = {}
+            self.note(fingerprint=fingerprint)
+        self.scratch, self.solved = self.folder / "scratch", self.folder / "solved"
+        shutil.rmtree(self.scratch, ignore_errors=True)
+        for folder in self.scratch, self.solved:
+            folder.mkdir(exist_ok=True)
+
+    def close(self) -> None:
+        os.close(self._lock)
+
+    def remove(self) -> None:
+        self.note(fingerprint=None, layers=0)
+        for path in self.folder.iterdir():
+            if path.name != _RECORD:
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+        shutil.rmtree(self.folder)
+
+    def _publish(self, path: Path) -> None:
+        _sync(self.folder / "partial")
+        os.replace(self.folder / "partial", path)
+        _sync(path.parent)
+
+    def note(self, **facts: Any) -> None:
+        self.record |= facts
+        (self.folder / "partial").write_text(json.dumps(self.record))
+        self._publish(self.folder / _RECORD)
+
+    def path(self, name: str) -> Path:
+        return self.folder / f"{name}.safetensors"
+
+    def save(self, name: str, tensors: Mapping[str, Any]) -> None:
+        save_file({key: x.contiguous() for key, x in tensors.items()}, self.folder / "partial")
+        self._publish(self.path(name))
+
+    def load(self, name: str) -> dict[str, Any]:
+        return dict(load_file(self.path(name)))
+
+
+def by_entry(matrices: Iterable[Matrix]) -> dict[str, list[Matrix]]:
+    entries = defaultdict(list)
+    for matrix in sorted(matrices, key=lambda matrix: matrix.expert):
+        entries[matrix.name].append(matrix)
+    return entries
+
+
+def stored_arrays(entry: Entry, solutions: list[Tensor]) -> dict[str, Any]:
+    """Returns a matrix, or a stack of experts, as the arrays of the libfp4 layout."""
+    first, leading, prefix = solutions[0], entry.shape[:-2], f"{entry.name}.libfp4.v1."
+    format = FORMATS[first.format]
+    unit = 1 if format.element_bits == 8 else format.block_size * format.element_bits // 8
+
+    def stacked(arrays: Iterable[Any], *shape: int) -> Any:
+        return torch.from_numpy(np.stack(list(arrays)).reshape(*leading, *shape))
+
+    arrays = {
+        entry.name: stacked((q.codes for q in solutions), first.shape[0], -1, unit),
+        f"{prefix}{format.name}.scales": stacked(
+            (q.scales for q in solutions), *first.scales.shape
+        ),
+    }
+    if format.has_row_scales:
+        arrays[f"{prefix}tensor_scale"] = stacked((q.row_scales for q in solutions), -1, 1)
+    elif format.has_tensor_scale:
+        arrays[f"{prefix}tensor_scale"] = torch.tensor(
+            [q.tensor_scale for q in solutions], dtype=torch.float32
+        )
+    if first.rotation:
+        points, seed = first.rotation
+        arrays[f"{prefix}rotation"] = torch.tensor(
+            [points, seed % 2**32, seed >> 32], dtype=torch.uint32
+        )
+    return arrays
