@@ -109,7 +109,7 @@ static fp4_status fill_cache(fp4_kv_cache *cache, const tensor *node, size_t tok
                              fp4_parallel_for threads)
 {
     const fp4_kv_options options = {layout_of(node->src[KEYS]), layout_of(node->src[VALUES]),
-                                    settings.isa, threads};
+                                    settings.isa, .parallel_for = threads};
 
     for (fp4_kv_sequence run = {0}; run.position < tokens; run.position += run.count) {
         const int64_t first = cell_of(node, run.position, stream);

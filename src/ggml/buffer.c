@@ -136,8 +136,9 @@ static void set_tensor(ggml_backend_buffer_t buffer, tensor *t, const void *data
     char *memory = (char *)(table + count_matrices(t));
     const size_t bytes = packed_matrix_bytes(t);
     for (size_t at = 0, i = offset / t->nb[2]; at < size; at += t->nb[2], i++)
-        check(pack_matrix(&table[i], t, (const char *)data + at,
-                          &(fp4_pack_options){settings.isa, memory + i * bytes, bytes}),
+        check(pack_matrix(
+                  &table[i], t, (const char *)data + at,
+                  &(fp4_pack_options){settings.isa, memory + i * bytes, .memory_bytes = bytes}),
               t);
 }
 
