@@ -33,7 +33,6 @@ void fp4_python_rms_norm(float *y, const float *x, size_t rows, const fp4_python
         const float factor =
             1 / sqrtf(sum_of_squares(x + first, size) / (float)size + norm->epsilon);
 
-#pragma omp simd
         for (size_t i = 0; i < size; i++)
             y[first + i] = x[first + i] * factor * norm->weight[i];
     }
