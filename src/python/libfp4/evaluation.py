@@ -58,6 +58,11 @@ def leading_tokens(tokenizer: Any) -> list[int]:
     return [token for token in tokenizer("a").input_ids[:1] if token == tokenizer.bos_token_id]
 
 
+def spread_evenly(rows: Any, count: int) -> Any:
+    """Returns up to `count` of the rows, at even distances from the first to the last."""
+    return rows[torch.linspace(0, len(rows) - 1, min(count, len(rows))).long()]
+
+
 def take_windows(tokenizer: Any, text: str, count: int, length: int) -> Any:
     """Returns up to `count` runs of `length` tokens, spread evenly over the text.
 
@@ -74,7 +79,7 @@ def take_windows(tokenizer: Any, text: str, count: int, length: int) -> Any:
             "give more text or a smaller length"
         )
     runs = torch.tensor(tokens[: len(tokens) // size * size]).view(-1, size)
-    runs = runs[torch.linspace(0, len(runs) - 1, min(count, len(runs))).long()]
+    runs = spread_evenly(runs, count)
     return torch.cat([runs.new_tensor(start).expand(len(runs), -1), runs], 1)
 
 

@@ -16,7 +16,7 @@ import torch
 from .. import __version__
 from ..checkpoint import _Mapping, encoded
 from ..errors import ArgumentError, FileError, OutputExistsError
-from ..evaluation import load_tokenizer
+from ..evaluation import load_tokenizer, spread_evenly
 from ..formats import find_format
 from ..rewrite import Decision, Recipe, Written
 from ..rotation import as_rotation
@@ -68,6 +68,10 @@ def _fingerprint(folder: Path, tokens: Any, recipe: Recipe, settings: Settings) 
         replace(settings, text=None),
     )
     return hashlib.sha256(repr(facts).encode()).hexdigest()
+
+
+def _mixed(recipe: Recipe, mix: dict[str, str]) -> Recipe:
+    return replace(recipe, mix={**(recipe.mix or {}), **mix})
 
 
 def _check_plan(
@@ -123,9 +127,8 @@ class _Calibration:
             )
         if settings.bits is not None:
             spare_bits(settings.bits, self.decisions, self.model)
-            replace(
-                recipe, mix={**(recipe.mix or {}), glob.escape(min(self.decisions)): WIDE_FORMAT}
-            ).plan(folder, output)
+            # This fails before any work if the layout cannot hold the wide format.
+            _mixed(recipe, {glob.escape(min(self.decisions)): WIDE_FORMAT}).plan(folder, output)
         if settings.kv_cache_scales and not measure_kv(self.model.layers):
             raise ArgumentError(
                 "this model's attention does not show its keys and values, for their scales"
@@ -165,10 +168,8 @@ class _Calibration:
     def measure_curvature(self, work: Work, stages: list[list[Stage]], store: Store) -> None:
         if "mix" not in work.record:
             self.begin("Measuring gradients")
-            count = min(max(GRADIENT_TOKENS // self.settings.length, 1), len(self.tokens))
-            batches = self.batches_of(
-                self.tokens[torch.linspace(0, len(self.tokens) - 1, count).long()]
-            )
+            count = max(GRADIENT_TOKENS // self.settings.length, 1)
+            batches = self.batches_of(spread_evenly(self.tokens, count))
             losses = []
             for index, found in find_curvatures(self.model, stages, batches, store, self.step):
                 work.save(f"curvature-{index}", found.output_hessians)
@@ -181,9 +182,7 @@ class _Calibration:
             )
             work.note(mix=mix)
         if work.record["mix"]:
-            self.recipe = replace(
-                self.recipe, mix={**(self.recipe.mix or {}), **work.record["mix"]}
-            )
+            self.recipe = _mixed(self.recipe, work.record["mix"])
             self.decisions, _ = self.recipe.plan(self.folder, self.output)
 
     def solve_layer(self, work: Work, index: int, stages: list[Stage], store: Store) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from ..calibrate import drift, gptq, hessian, refit
+from ..evaluation import spread_evenly
 from ..formats import FORMATS
 from ..rewrite import Decision
 from ..rotation import Rotation
@@ -30,6 +31,10 @@ LEAST_TOKENS_PER_INPUT = 4
 BORROWED_WEIGHT = 0.25
 
 
+def _amax(values: Any) -> float:
+    return max(abs(float(bound)) for bound in values.aminmax())
+
+
 class Statistics:
     """The sums over a group of matrices' inputs that refitting and GPTQ need."""
 
@@ -39,7 +44,7 @@ class Statistics:
 
     def add(self, x: Any, weights: Any, input_miss: Any = None, output_miss: Any = None) -> None:
         """`weights` is None, or a column by whose square each token counts."""
-        self.amax = max(self.amax, *(abs(float(bound)) for bound in x.aminmax()))
+        self.amax = max(self.amax, _amax(x))
         self.tokens += len(x)
         x = x if weights is None else x * weights
         self.hessian = hessian(x, add_to=self.hessian)
@@ -80,7 +85,7 @@ class Solver:
         originals = torch.cat([matrix.dense() for matrix in matrices])
         targets = refit(originals, sums.hessian, **drifts, damping=REFIT_DAMPING * scarcity)
         del originals
-        amax = max(abs(float(bound)) for bound in targets.aminmax())
+        amax = _amax(targets)
         for matrix, target in zip(
             matrices, targets.split([m.shape[0] for m in matrices]), strict=True
         ):
@@ -165,8 +170,8 @@ class Solver:
 def _tokens_for(is_chosen: Any, width: int) -> Any:
     """Returns an expert's own tokens, with enough others spread over the text."""
     own, others = is_chosen.nonzero()[:, 0], (~is_chosen).nonzero()[:, 0]
-    count = min(max(LEAST_TOKENS_PER_INPUT * width - len(own), 0), len(others))
-    return torch.cat([own, others[torch.linspace(0, len(others) - 1, count).long()]])
+    lacking = max(LEAST_TOKENS_PER_INPUT * width - len(own), 0)
+    return torch.cat([own, spread_evenly(others, lacking)])
 
 
 def _activate(module: Any, expert: int, products: list[Any]) -> Any:

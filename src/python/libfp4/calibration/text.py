@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from ..errors import ArgumentError
-from ..evaluation import leading_tokens, read_text, take_windows
+from ..evaluation import leading_tokens, read_text, spread_evenly, take_windows
 from ..rewrite import quantize_model
 from ..torch.loader import load
 
@@ -71,7 +71,7 @@ def read_windows(tokenizer: Any, path: Path, count: int, length: int) -> Any:
         raise ArgumentError(
             f"{path} is too short for 2 windows of {length} tokens; give more, or none"
         )
-    return full[torch.linspace(0, len(full) - 1, min(count, len(full))).long()]
+    return spread_evenly(full, count)
 
 
 def _draw(logits: Any, generator: Any) -> Any:
@@ -102,7 +102,7 @@ def write_windows(
         start = firsts.new_tensor(leading_tokens(tokenizer)).expand(len(firsts), -1)
 
         def draw(_tokens: Any, logits: Any, share: float = len(firsts) / count / length) -> Any:
-            """Leaves `generate()` one token to choose. Its own sampling takes ten times as long."""
+            """Draws from our own generator, and leaves `generate()` that one token to choose."""
             step(share)
             logits[:, tokenizer.all_special_ids] = -torch.inf
             return logits.scatter_(1, _draw(logits, generator), torch.inf)

@@ -1,5 +1,6 @@
 """Turns a checkpoint into the state dict that transformers would find in the unquantized model."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -12,7 +13,6 @@ from .._native import io
 from ..checkpoint import Checkpoint, Entry
 from ..errors import CheckpointError, call_io
 from ..formats import FORMATS
-from ..tensor import Tensor
 from ..weights import Weights
 from .operands import GateAndUp, Operand, PackedMatrix, Prescaled, Transposed
 from .packed import PackedTensor
@@ -22,19 +22,10 @@ AS_CALIBRATED = "calibrated"
 MatricesOf = Callable[[Entry], Sequence[Operand]]
 
 
-def _copy(tensor: Tensor) -> Tensor:
-    """The model must not depend on its files."""
-    arrays = tensor.codes.copy(), tensor.scales.copy()
-    row_scales = None if tensor.row_scales is None else tensor.row_scales.copy()
-    return Tensor(
-        tensor.format, tensor.shape, *arrays, tensor.tensor_scale, row_scales, tensor.rotation
-    )
-
-
 def _quantized_matrix(entry: Entry, expert: int, activations: str) -> Operand:
     struct, tensor = entry._struct, entry._load(io.fp4_entry_load_stored, expert)
     if struct.blocks_along_outputs:
-        return Transposed(_copy(tensor))
+        return Transposed(copy.deepcopy(tensor))  # The model must not depend on its files.
     input_scale = entry.input_scale(expert)
     if activations == AS_CALIBRATED:
         activations = _input_format(tensor.format) if input_scale else "float"
