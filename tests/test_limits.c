@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#define SIDE ((size_t)512) /* wide enough for OpenBLAS to use its threads */
+#define SIDE ((size_t)512) /* wide enough for GPTQ to use threads */
 
 static const char *const kinds[] = {"-v", "-d"};
 static const char *const thread_options[] = {"-j1", "", "-j16"};
@@ -69,6 +69,7 @@ TEST(gptq_runs_or_names_the_limit)
     if (!HAS_GPTQ)
         skip();
     write_inputs();
+    assert_shell("%s -q && mv out expected", quantizing("--calibration cal", ""));
     for (size_t k = 0; k < COUNT_OF(kinds); k++) {
         for (const int *mib = limits; mib < limits + COUNT_OF(limits); mib++) {
             for (size_t t = 0; t < COUNT_OF(thread_options); t++) {
@@ -78,7 +79,7 @@ TEST(gptq_runs_or_names_the_limit)
                 assert_in_range(status, *mib < 128, *mib < 400);
                 if (status != 0)
                     assert_logged(text_of("out of memory*ulimit %s is %d", kinds[k], *mib * 1024));
-                assert_int_equal(shell("test -e out"), status);
+                assert_int_equal(shell("test -e out && cmp out expected"), status);
             }
         }
     }

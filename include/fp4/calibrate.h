@@ -6,7 +6,8 @@
  *
  * Without a parallel_for it runs on OpenBLAS's threads, whose number can change the bytes too. With
  * one, all its work runs on your threads, and their number changes nothing. Set OpenBLAS to a
- * single thread then, or the two pools will fight for the cores.
+ * single thread then, or the two pools will fight for the cores. It maps 128 MiB for each thread
+ * that calls it, and waits for ever if it cannot. Only the room for one is checked.
  */
 #ifndef FP4_CALIBRATE_H
 #define FP4_CALIBRATE_H

@@ -5,9 +5,6 @@
 
 #include <stdlib.h>
 
-/* OpenBLAS's buffer is 128 MiB on x86-64. The rest is for its smaller allocations and the stack. */
-#define BLAS_BYTES ((size_t)136 << 20)
-
 /* Each band packs the other operand anew, which a lower band would not repay. */
 #define LEAST_BAND_ROWS ((size_t)144)
 #define WANTED_BANDS    ((size_t)32)
@@ -16,7 +13,7 @@
 fp4_status fp4_check_blas_memory(void)
 {
     /* No page is touched. Without `volatile`, a compiler may assume that the call succeeds. */
-    void *volatile room = malloc(BLAS_BYTES);
+    void *volatile room = malloc(FP4_BLAS_BYTES);
 
     FP4_NEED(room);
     free(room);
@@ -67,7 +64,7 @@ static void multiply_band(const void *job, size_t first, size_t count)
     const fp4_sgemm *p = job;
 
     cblas_sgemm(CblasRowMajor, form_of(p->a), form_of(p->b), (blasint)count, (blasint)p->cols,
-                (blasint)p->depth, p->factor, row_of(p->a, first), (blasint)p->a.stride,
+                (blasint)p->depth, p->subtracts ? -1 : 1, row_of(p->a, first), (blasint)p->a.stride,
                 p->b.values, (blasint)p->b.stride, 1, p->sum + first * p->stride,
                 (blasint)p->stride);
 }
@@ -85,9 +82,9 @@ static void square_band(const void *job, size_t first, size_t count)
     p.cols = first;
     if (first > 0)
         multiply_band(&p, first, count);
-    cblas_ssyrk(CblasRowMajor, CblasLower, form_of(p.a), (blasint)count, (blasint)p.depth, p.factor,
-                row_of(p.a, first), (blasint)p.a.stride, 1, p.sum + first * p.stride + first,
-                (blasint)p.stride);
+    cblas_ssyrk(CblasRowMajor, CblasLower, form_of(p.a), (blasint)count, (blasint)p.depth,
+                p.subtracts ? -1 : 1, row_of(p.a, first), (blasint)p.a.stride, 1,
+                p.sum + first * p.stride + first, (blasint)p.stride);
 }
 
 void fp4_add_square(fp4_sgemm product, fp4_parallel_for threads)
@@ -128,11 +125,19 @@ bool fp4_cholesky(float *matrix, size_t side, fp4_parallel_for threads)
             return failure == 0;
 
         float *below = corner + width * side;
-        fp4_divide_by_triangle((fp4_strsm){below, side, rest, width, .lower = {corner, side, true}},
+        fp4_divide_by_triangle((fp4_strsm){.x = below,
+                                           .stride = side,
+                                           .rows = rest,
+                                           .side = width,
+                                           .lower = {corner, side, .is_transposed = true}},
                                threads);
-        fp4_add_square(
-            (fp4_sgemm){below + width, side, rest, rest, width, -1, .a = {below, side, false}},
-            threads);
+        fp4_add_square((fp4_sgemm){.sum = below + width,
+                                   .stride = side,
+                                   .rows = rest,
+                                   .depth = width,
+                                   .subtracts = true,
+                                   .a = {below, .stride = side}},
+                       threads);
     }
     return true;
 }

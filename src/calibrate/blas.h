@@ -10,6 +10,9 @@
 
 #include <cblas.h>
 
+/* OpenBLAS's buffer is 128 MiB on x86-64. The rest is for its smaller allocations and the stack. */
+#define FP4_BLAS_BYTES ((size_t)136 << 20)
+
 /* LAPACK's Cholesky factorization. f77blas.h declares it differently from version to version. */
 void spotrf_(char *triangle, blasint *side, float *a, blasint *lda, blasint *failure);
 
@@ -31,21 +34,22 @@ typedef struct fp4_operand {
     bool is_transposed;
 } fp4_operand;
 
-/* sum[rows][cols] += factor * a[rows][depth] * b[depth][cols], after any transposing. */
+/* sum[rows][cols] += a[rows][depth] * b[depth][cols], after any transposing. */
 typedef struct fp4_sgemm {
     float *sum;
     size_t stride;
     size_t rows;
     size_t cols;
     size_t depth;
-    float factor;
+    bool subtracts;
     fp4_operand a;
     fp4_operand b;
 } fp4_sgemm;
 
 void fp4_add_product(fp4_sgemm product, fp4_parallel_for threads);
 
-/* The same where b is the transpose of a. It writes only the lower triangle. */
+/* The same where b is the transpose of a, so `b` and `cols` are not read. It writes only the lower
+ * triangle. */
 void fp4_add_square(fp4_sgemm product, fp4_parallel_for threads);
 
 /* Replaces a lower triangle with L, where it was L L'. Returns false unless it is positive

@@ -188,16 +188,18 @@ static void take_from_later_rows(const slab *s)
         memset(misses_at(s, place), 0, s->rows * sizeof(float));
     if (end == rows)
         return;
-    fp4_add_product(
-        (fp4_sgemm){misses_at(s, 0),
-                    rows,
-                    s->job->size,
-                    s->rows,
-                    rows - end,
-                    -1,
-                    {band->misses + end, rows, false},
-                    {band->row_factors->lower + end * rows + s->first_row, rows, false}},
-        (fp4_parallel_for){0});
+
+    const fp4_sgemm shares = {
+        .sum = misses_at(s, 0),
+        .stride = rows,
+        .rows = s->job->size,
+        .cols = s->rows,
+        .depth = rows - end,
+        .subtracts = true,
+        .a = {band->misses + end, .stride = rows},
+        .b = {band->row_factors->lower + end * rows + s->first_row, .stride = rows},
+    };
+    fp4_add_product(shares, (fp4_parallel_for){0});
     for (size_t place = 0; place < s->job->size; place++)
         for (size_t row = 0; row < s->rows; row++)
             errors_at(s, place)[row] -= misses_at(s, place)[row];

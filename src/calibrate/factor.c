@@ -202,19 +202,20 @@ void fp4_group_factors(fp4_factors *factors, size_t size)
 {
     const size_t places = factors->places;
 
-    /* Groups are counted from the last place, where quantizing starts. */
-    for (size_t end = places; end > 0; end -= fp4_min_size(size, end)) {
+    /* Groups are counted from the last place, where quantizing starts. No rows lie below that one.
+     */
+    for (size_t end = places - fp4_min_size(size, places); end > 0;
+         end -= fp4_min_size(size, end)) {
         const size_t width = fp4_min_size(size, end);
         float *corner = factors->lower + (end - width) * (places + 1);
+        const fp4_strsm below = {.x = corner + width * places,
+                                 .stride = places,
+                                 .rows = places - end,
+                                 .side = width,
+                                 .lower = {corner, .stride = places},
+                                 .has_unit_diagonal = true};
 
-        if (end < places)
-            fp4_divide_by_triangle((fp4_strsm){corner + width * places,
-                                               places,
-                                               places - end,
-                                               width,
-                                               {corner, places, false},
-                                               true},
-                                   (fp4_parallel_for){0});
+        fp4_divide_by_triangle(below, (fp4_parallel_for){0});
     }
 }
 

@@ -32,15 +32,17 @@ static fp4_status quantize_places(const fp4_gptq_band *band, size_t first, size_
     if (middle == first)
         return fp4_gptq_block(band, first);
     FP4_TRY(quantize_places(band, middle, end, threads));
-    fp4_add_product((fp4_sgemm){band->errors + first * rows,
-                                rows,
-                                middle - first,
-                                rows,
-                                end - middle,
-                                1,
-                                {band->factors->lower + middle * places + first, places, true},
-                                {band->errors + middle * rows, rows, false}},
-                    threads);
+
+    const fp4_sgemm feedback = {
+        .sum = band->errors + first * rows,
+        .stride = rows,
+        .rows = middle - first,
+        .cols = rows,
+        .depth = end - middle,
+        .a = {band->factors->lower + middle * places + first, places, .is_transposed = true},
+        .b = {band->errors + middle * rows, .stride = rows},
+    };
+    fp4_add_product(feedback, threads);
     return quantize_places(band, first, middle, threads);
 }
 
@@ -138,7 +140,7 @@ static fp4_status prepare(fp4_quantize_options *searching, fp4_tensor *dst, cons
     return fp4_quantize_prepare(dst, searching);
 }
 
-static fp4_status check_request(const fp4_tensor *dst, const float *hessian, float damping)
+static fp4_status check_request(const fp4_tensor *dst, const float *hessian)
 {
     if (!dst || (!hessian && dst->cols > 0))
         return FP4_ERROR_NULL_POINTER;
@@ -146,9 +148,7 @@ static fp4_status check_request(const fp4_tensor *dst, const float *hessian, flo
     const fp4_format_info *info = fp4_format_describe(dst->format);
     if (!info)
         return FP4_ERROR_UNKNOWN_FORMAT;
-    if (info->block_rows > 1 || dst->row_scales)
-        return FP4_ERROR_CANNOT_FEED_BACK;
-    return damping >= 0 && damping <= 1e6F ? FP4_OK : FP4_ERROR_BAD_HESSIAN;
+    return info->block_rows > 1 || dst->row_scales ? FP4_ERROR_CANNOT_FEED_BACK : FP4_OK;
 }
 
 fp4_status fp4_gptq(fp4_tensor *dst, const void *src, fp4_dtype dtype, const float *hessian,
@@ -161,7 +161,7 @@ fp4_status fp4_gptq(fp4_tensor *dst, const void *src, fp4_dtype dtype, const flo
     fp4_sizes sizes;
 
     FP4_TRY(fp4_check_reserved(&settings.reserved));
-    FP4_TRY(check_request(dst, hessian, settings.damping));
+    FP4_TRY(check_request(dst, hessian));
     FP4_TRY(prepare(&job.whole.searching, dst, src, dtype, &settings));
     FP4_TRY(fp4_tensor_sizes(&sizes, dst->format, dst->rows, dst->cols));
     if (sizes.code_bytes == 0)

@@ -69,7 +69,11 @@ fp4_status fp4_hessian_add(float *hessian, const void *x, fp4_dtype dtype, size_
         /* This only widens, and cannot fail on values that were just measured. */
         fp4_rotate(batch, (const uint8_t *)x + first * stride, dtype, count, cols,
                    (fp4_rotation){0}, &reading);
-        fp4_add_square((fp4_sgemm){hessian, cols, cols, cols, count, 1, .a = {batch, cols, true}},
+        fp4_add_square((fp4_sgemm){.sum = hessian,
+                                   .stride = cols,
+                                   .rows = cols,
+                                   .depth = count,
+                                   .a = {batch, cols, .is_transposed = true}},
                        settings.parallel_for);
     }
     free(batch);
@@ -95,10 +99,14 @@ fp4_status fp4_drift_add(float *drift, const float *miss, size_t miss_cols, cons
     if (!drift && miss_cols > 0 && cols > 0)
         return FP4_ERROR_NULL_POINTER;
     FP4_TRY(fp4_check_blas_memory());
-    fp4_add_product(
-        (fp4_sgemm){
-            drift, cols, miss_cols, cols, rows, 1, {miss, miss_cols, true}, {x, cols, false}},
-        settings.parallel_for);
+    fp4_add_product((fp4_sgemm){.sum = drift,
+                                .stride = cols,
+                                .rows = miss_cols,
+                                .cols = cols,
+                                .depth = rows,
+                                .a = {miss, miss_cols, .is_transposed = true},
+                                .b = {x, .stride = cols}},
+                    settings.parallel_for);
     return FP4_OK;
 }
 

@@ -22,7 +22,12 @@ static fp4_status solve(float *change, size_t rows, size_t cols, const float *he
     const fp4_status status = fp4_factor(&f, hessian, cols, FP4_KEEP_ORDER, &factoring);
 
     if (status == FP4_OK) {
-        fp4_strsm quotient = {change, cols, rows, cols, {f.lower, cols, true}, true};
+        fp4_strsm quotient = {.x = change,
+                              .stride = cols,
+                              .rows = rows,
+                              .side = cols,
+                              .lower = {f.lower, cols, .is_transposed = true},
+                              .has_unit_diagonal = true};
 
         fp4_divide_by_triangle(quotient, options->parallel_for);
         for (size_t i = 0; i < rows * cols; i += cols)
@@ -39,19 +44,21 @@ static fp4_status solve(float *change, size_t rows, size_t cols, const float *he
 static fp4_status refit(float *weights, float *change, size_t rows, size_t cols,
                         const float *hessian, const fp4_refit_options *options)
 {
+    const fp4_sgemm drift = {
+        .sum = change,
+        .stride = cols,
+        .rows = rows,
+        .cols = cols,
+        .depth = cols,
+        .a = {weights, .stride = cols},
+        .b = {options->input_drift, .stride = cols},
+    };
+
     FP4_TRY(fp4_check_blas_memory());
     if (options->output_drift)
         memcpy(change, options->output_drift, rows * cols * sizeof *change);
     if (options->input_drift)
-        fp4_add_product((fp4_sgemm){change,
-                                    cols,
-                                    rows,
-                                    cols,
-                                    cols,
-                                    1,
-                                    {weights, cols, false},
-                                    {options->input_drift, cols, false}},
-                        options->parallel_for);
+        fp4_add_product(drift, options->parallel_for);
     FP4_TRY(solve(change, rows, cols, hessian, options));
     for (size_t i = 0; i < rows * cols; i++)
         change[i] += weights[i];

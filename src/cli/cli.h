@@ -71,7 +71,7 @@ PRINTF_LIKE(2) _Noreturn void fail_usage(const command *c, const char *format, .
 /* host.c: threads, signals and the progress bar. */
 fp4_parallel_for start_threads(const request *r);
 fp4_model_options start_work(const request *r);
-fp4_gptq_function *start_gptq(const request *r); /* exits if this build has none */
+fp4_gptq_function *start_gptq(void); /* exits if this build has none */
 void show_note(void *context, const char *note);
 /* Returns the exit status, after reporting any failure. After a signal it does not return. */
 int end_work(fp4_status status, const fp4_io_error *error);

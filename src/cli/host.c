@@ -109,34 +109,25 @@ static void do_nothing(void *job, size_t index)
     (void)index;
 }
 
-static void note_fewer_threads(const request *r, const char *work, int threads, int wanted)
-{
-    if (threads < wanted && !r->quiet)
-        complain("note: %s uses %d of %d threads, as the limits on this process allow no more%s",
-                 work, threads, wanted, memory_limits());
-}
-
 fp4_parallel_for start_threads(const request *r)
 {
     const int wanted = r->threads > 0 ? r->threads : omp_get_max_threads();
     const int threads = count_possible_threads(wanted, THREAD_BYTES);
 
     signal(SIGBUS, report_lost_input);
-    note_fewer_threads(r, "fp4", threads, wanted);
+    if (threads < wanted && !r->quiet)
+        complain("note: fp4 uses %d of %d threads, as the limits on this process allow no more%s",
+                 threads, wanted, memory_limits());
     omp_set_num_threads(threads);
     run_on_all_threads(NULL, do_nothing, NULL, 1); /* This starts them while there is room. */
     return (fp4_parallel_for){.run = run_on_all_threads};
 }
 
-fp4_gptq_function *start_gptq(const request *r)
+fp4_gptq_function *start_gptq(void)
 {
 #ifdef WITH_GPTQ
-    const int wanted = r->threads > 0 ? r->threads : default_openblas_threads();
-
-    note_fewer_threads(r, "GPTQ", start_openblas(wanted), wanted);
-    return fp4_gptq;
+    return start_openblas();
 #else
-    (void)r;
     complain("this fp4 was built without OpenBLAS, which GPTQ needs; --imatrix with the same file "
              "does without");
     exit(EXIT_FAILURE);

@@ -1,9 +1,9 @@
 /*
  * As soon as OpenBLAS is loaded it starts a thread for each core, and each maps a large buffer. If
  * that fails the thread tries again for ever, and the program cannot even exit. So the program
- * does not link OpenBLAS. It loads it when GPTQ is asked for, with one thread, and adds only the
- * threads that there is room for. It defines the BLAS functions that fp4calibrate calls, and passes
- * the calls on.
+ * does not link OpenBLAS. It loads it when GPTQ is asked for, with no threads of its own, and calls
+ * it from several of ours only where there is room for their buffers. It defines the BLAS functions
+ * that fp4calibrate calls, and passes the calls on.
  */
 #include "openblas.h"
 
@@ -15,13 +15,8 @@
 #include <omp.h>
 #include <stdlib.h>
 
-#define BUFFER_BYTES (128 * MIB)
-
 /* The library itself, the calling thread's buffer, and the spare one that fp4_gptq() checks for. */
-#define LEAST_BYTES (64 * MIB + 2 * BUFFER_BYTES)
-
-/* OpenBLAS shares a vector between all of its threads once it has more than 10,000 values. */
-#define SHARED_LENGTH (1 << 14)
+#define LEAST_BYTES (48 * MIB + 2 * FP4_BLAS_BYTES)
 
 #ifdef OPENBLAS_SONAME
 
@@ -79,35 +74,35 @@ void spotrf_(char *triangle, blasint *side, float *a, blasint *lda, blasint *fai
 
 #else /* The build found no shared library to name, and has linked OpenBLAS after all. */
 
-#define OPENBLAS(name) name
-
 static void load(void)
 {
+    openblas_set_num_threads(1);
 }
 
 #endif
 
-/* A thread maps its buffer before its first work. That must happen before the model takes room. */
-static void wait_for_threads(void)
+static void run_on_this_thread(void *pool, fp4_task *task, void *job, size_t count)
 {
-    float *zeros = checked(calloc(2, SHARED_LENGTH * sizeof *zeros));
-
-    OPENBLAS(cblas_saxpy)(SHARED_LENGTH, 1, zeros, 1, zeros + SHARED_LENGTH, 1);
-    free(zeros);
+    (void)pool;
+    for (size_t index = 0; index < count; index++)
+        task(job, index);
 }
 
-int default_openblas_threads(void)
+/* The tasks stay the same on one thread, and so do the bytes. */
+static fp4_status run_gptq_within_limits(fp4_tensor *dst, const void *src, fp4_dtype dtype,
+                                         const float *hessian, const fp4_gptq_options *options)
 {
-    const char *setting = getenv("OPENBLAS_NUM_THREADS");
-    const long asked = setting ? strtol(setting, NULL, 10) : 0;
-    const int usual = omp_get_max_threads();
-    const int cores = omp_get_num_procs();
-    const long threads = asked > 0 ? asked : usual;
+    /* GPTQ keeps up to two copies of the Hessian, and two of the weights. */
+    const size_t own_bytes = 2 * (dst->cols + dst->rows) * dst->cols * sizeof(float);
+    const size_t buffers = (size_t)omp_get_max_threads() + 1;
+    fp4_gptq_options limited = *options;
 
-    return threads < cores ? (int)threads : cores;
+    if (!has_room_for(own_bytes + buffers * FP4_BLAS_BYTES))
+        limited.parallel_for = (fp4_parallel_for){.run = run_on_this_thread};
+    return fp4_gptq(dst, src, dtype, hessian, &limited);
 }
 
-int start_openblas(int wanted)
+fp4_gptq_function *start_openblas(void)
 {
     if (!has_room_for(LEAST_BYTES)) {
         complain("out of memory%s: OpenBLAS, which GPTQ runs on, needs %zu MiB of address space; "
@@ -116,10 +111,5 @@ int start_openblas(int wanted)
         exit(EXIT_FAILURE);
     }
     load();
-
-    /* Each thread must leave as much for the model as it takes for its buffer. */
-    const int threads = count_possible_threads(wanted, 2 * BUFFER_BYTES);
-    OPENBLAS(openblas_set_num_threads)(threads);
-    wait_for_threads();
-    return threads;
+    return run_gptq_within_limits;
 }

@@ -2,13 +2,12 @@
 #ifndef FP4_CLI_OPENBLAS_H
 #define FP4_CLI_OPENBLAS_H
 
-/* Returns OPENBLAS_NUM_THREADS, or else OpenMP's default, but no more than there are cores. */
-int default_openblas_threads(void);
+#include <fp4/calibrate.h>
 
 /*
- * Loads it and starts up to `wanted` threads, as the limits on the process allow. Returns how many
- * it uses. Exits with a message if it cannot run at all.
+ * Loads it, and returns fp4_gptq() as the limits on the process allow it to run. Exits with a
+ * message if it cannot run at all.
  */
-int start_openblas(int wanted);
+fp4_gptq_function *start_openblas(void);
 
 #endif

@@ -85,7 +85,7 @@ static const option_row rows[] = {
     {'F', "format", "FORMAT", "the block format", format_name},
     {'R', "scale-rule", "RULE", "how a block's scale is chosen", rule_name},
     {'M', "imatrix", "FILE", "weigh columns by llama.cpp's file, or a calibration", NULL},
-    {'H', "calibration", "FILE", "for GPTQ; from examples/calibrate.py", NULL},
+    {'H', "calibration", "FILE", "Hessians, for GPTQ", NULL},
     {'a', "quantize-activations", NULL, "write its input scales too: W4A4, less accurate", NULL},
     {'w', "weights-only", NULL, "write no input scales: W4A16 (the default)", NULL},
     {'g', "no-gptq", NULL, "take only input scales from it, for W4A4", NULL},

@@ -13,7 +13,7 @@ bool has_room_for(size_t bytes);
 /*
  * Returns how many threads, from 1 to `wanted`, can run at once with `bytes_each` to spare for
  * each. The count includes the calling thread. OpenMP ends the program when it cannot start a
- * thread, and OpenBLAS waits for ever, so neither may be asked for more than this.
+ * thread, so it must not be asked for more than this.
  */
 int count_possible_threads(int wanted, size_t bytes_each);
 

@@ -86,7 +86,7 @@ static int run_quantize(const request *r)
     if (!r->has_rule && fp4_scale_rule_fits(FP4_SCALE_SEARCH, r->format))
         filled.options.scale_rule = FP4_SCALE_SEARCH;
     if (statistics->calibration && !r->no_gptq)
-        filled.options.statistics.gptq = start_gptq(r);
+        filled.options.statistics.gptq = start_gptq();
     return rewrite(&filled, "quantized", write_quantized);
 }
 

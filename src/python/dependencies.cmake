@@ -46,6 +46,6 @@ install(FILES ${openblas_license} DESTINATION ${licenses}/openblas COMPONENT pyt
 set(OPENBLAS_FOUND ON)
 
 # Its names have a prefix, so that they cannot clash with those of another BLAS in the process.
-foreach(name cblas_saxpy cblas_sgemm cblas_ssyrk cblas_strsm openblas_set_num_threads spotrf_)
+foreach(name cblas_sgemm cblas_ssyrk cblas_strsm openblas_set_num_threads spotrf_)
     add_compile_definitions(${name}=scipy_${name})
 endforeach()

@@ -278,6 +278,22 @@ TEST(a_dry_run_writes_nothing_and_gets_the_size_right)
     assert_io_ok(quantize("in", NULL, FP4_MXFP4, 0, &(fp4_model_options){.dry_run = true}));
 }
 
+TEST(a_dry_run_refuses_what_writing_would)
+{
+    fp4_model_options dry = {.dry_run = true, .overwrite = true};
+
+    write_family("llama", DECODER);
+    assert_shell("mkdir out && echo mine >out/notes");
+    assert_refused(quantize("in", "out", FP4_NVFP4, 0, &dry), FP4_ERROR_BAD_REQUEST, "out/notes");
+    assert_refused(quantize("in", "in", FP4_NVFP4, 0, &dry), FP4_ERROR_BAD_REQUEST, "is the input");
+    assert_listing(".", "in out");
+
+    dry.statistics.quantize_activations = true;
+    assert_io_ok(quantize("in", "new", FP4_NVFP4, 0, &dry));
+    assert_refused(quantize("in", "new", FP4_MXFP4, 0, &dry), FP4_ERROR_BAD_REQUEST,
+                   "input scales");
+}
+
 TEST(a_tower_is_found_by_any_setting_and_whatever_its_size)
 {
     static const char *const settings[] = {"'mm_vision_tower': 'siglip'", "'vit_config': {}",
@@ -420,6 +436,7 @@ int main(void)
         scratch_test(each_layout_mixes_the_formats_that_it_holds),
         scratch_test(the_last_pattern_wins_and_a_wrong_one_is_refused),
         scratch_test(a_dry_run_writes_nothing_and_gets_the_size_right),
+        scratch_test(a_dry_run_refuses_what_writing_would),
         scratch_test(a_tower_is_found_by_any_setting_and_whatever_its_size),
         scratch_test(layers_past_the_language_models_count_are_drafts),
         scratch_test(much_of_unknown_use_gets_a_note),

@@ -4,6 +4,8 @@ import filecmp
 import json
 import os
 import shutil
+import signal
+import subprocess
 import sys
 
 import families
@@ -172,6 +174,34 @@ def test_a_run_that_was_stopped_goes_on_to_the_same_bytes(
     )
 
 
+KILLED_RUN = """
+import os, signal, sys
+from libfp4.calibration import Recipe, Settings, calibrate_model, driver, work
+
+def publish(self, path, publish=work.Work._publish):
+    if path.name.startswith("layer-00002"):  # One layer is saved, and a file is left half done.
+        os.kill(os.getpid(), signal.SIGKILL)
+    publish(self, path)
+
+driver.SAVE_SECONDS, work.Work._publish = 0, publish
+calibrate_model(sys.argv[1], sys.argv[2], Recipe("nvfp4"), Settings(sys.argv[3], 12, 64))
+"""
+
+
+def test_a_run_that_was_killed_goes_on_to_the_same_bytes(workspace, text, tmp_path):
+    source, starts = workspace / "my-model", {}
+    killed = subprocess.run([sys.executable, "-c", KILLED_RUN, source, tmp_path / "out", text])
+    assert killed.returncode == -signal.SIGKILL
+    for name in "out", "whole":
+        calibrate_model(
+            source, tmp_path / name, Recipe("nvfp4"), Settings(text, 12, 64), starts.setdefault
+        )
+    assert starts["Solving layers"] == 0.5 and sorted(os.listdir(tmp_path)) == ["out", "whole"]
+    assert filecmp.cmp(
+        *(tmp_path / name / "model.safetensors" for name in ("whole", "out")), shallow=False
+    )
+
+
 @pytest.fixture
 def quantize(workspace, tmp_path, monkeypatch, capsys):
     def run(*options, model=workspace / "my-model"):
@@ -238,6 +268,13 @@ def test_a_mistake_is_named_before_any_work(quantize, tmp_path, data, options, c
     (tmp_path / "text").write_text(data)
     status, _, message = quantize("--text", tmp_path / "text", *options)
     assert status == 1 and cause in message and os.listdir(tmp_path) == ["text"]
+
+
+def test_an_output_that_is_not_ours_is_refused_before_any_work(quantize, tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/notes").write_text("mine")
+    status, _, message = quantize("--force")
+    assert status == 1 and "out/notes" in message and os.listdir(tmp_path) == ["out"]
 
 
 def test_solvers_against_their_definitions():

@@ -89,8 +89,10 @@ typedef struct fp4_statistics {
     const char *imatrix;
     /* NULL, or a safetensors file with the F32 arrays NAME.hessian and NAME.input_amax. */
     const char *calibration;
-    fp4_gptq_function *gptq; /* fp4_gptq, to use its Hessians; with NULL only its maxima are used */
-    bool weights_only;       /* fail rather than write input scales */
+    /* fp4_gptq, to use its Hessians, on the options' parallel_for; with NULL only its maxima are
+     * used. */
+    fp4_gptq_function *gptq;
+    bool weights_only; /* fail rather than write input scales */
     /*
      * Write the maxima as input scales, which make the checkpoint W4A4. The format must have a
      * tensor scale, the output be neither GGUF, MLX nor rotated, and every weight have a maximum. A
@@ -143,7 +145,11 @@ typedef struct fp4_model_options {
      * FP4_READER_ANY the output is right in every program that loads it, or the call fails.
      */
     fp4_reader reader;
-    bool dry_run; /* tell the observer the plan, and write nothing; `path` may be NULL */
+    /*
+     * Tell the observer the plan, and write nothing. `path` may be NULL; otherwise it is checked.
+     * statistics.quantize_activations then needs no calibration.
+     */
+    bool dry_run;
     fp4_reserved reserved;
 } fp4_model_options;
 

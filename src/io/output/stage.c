@@ -113,14 +113,24 @@ static fp4_status prepare_run(fp4_stage *stage)
     return fp4_create_folder(stage->folder, fp4_stage_folder_access(stage), stage->error);
 }
 
-fp4_status fp4_stage_begin(fp4_stage *stage)
+static fp4_status find_place(fp4_stage *stage)
 {
     FP4_TRY(fp4_resolve_target(stage));
     FP4_TRY(fp4_make_path(stage->root, stage->error, "%s%s", stage->target,
                           fp4_stage_has_parts(stage) ? PARTS_ENDING : PARTIAL_ENDING));
     FP4_TRY(fp4_check_apart_from_input(stage));
-    FP4_TRY(fp4_check_apart_from_working_folder(stage));
+    return fp4_check_apart_from_working_folder(stage);
+}
 
+fp4_status fp4_stage_check(fp4_stage *stage)
+{
+    FP4_TRY(find_place(stage));
+    return fp4_check_replaceable(stage, FP4_QUICK_CHECK);
+}
+
+fp4_status fp4_stage_begin(fp4_stage *stage)
+{
+    FP4_TRY(find_place(stage));
     stage->weight_access = FP4_FULL_ACCESS;
     for (const fp4_file *file = stage->model->store.files; file; file = file->next)
         stage->weight_access = fp4_limit_to_source(stage->weight_access, file->path, stage->target);

@@ -42,7 +42,10 @@ typedef struct fp4_stage {
     bool is_done;             /* an earlier run has written this part, so write nothing */
 } fp4_stage;
 
-/* Checks that the output may go to its path, and prepares a place for its files. */
+/* Checks that the output may go to its path, and changes nothing. */
+fp4_status fp4_stage_check(fp4_stage *stage);
+
+/* Checks the same, and prepares a place for the output's files. */
 fp4_status fp4_stage_begin(fp4_stage *stage);
 
 /*

@@ -165,12 +165,20 @@ static fp4_status not_ours(const fp4_stage *stage, const fp4_audit *audit)
                     stage->path, stage->target, audit->stranger, reason);
 }
 
+static bool is_mount_point(const char *folder, const struct stat *info)
+{
+    fp4_path parent;
+    struct stat above;
+
+    return fp4_join(parent, folder, "..", NULL) == FP4_OK && stat(parent, &above) == 0 &&
+           above.st_dev != info->st_dev;
+}
+
 fp4_status fp4_check_replaceable(const fp4_stage *stage, fp4_thoroughness thoroughness)
 {
     const bool is_folder = stage->model->is_folder;
     const uint64_t limit = thoroughness == FP4_FULL_CHECK ? UINT64_MAX : QUICK_CHECKSUM_BYTES;
     struct stat info;
-    struct stat root;
     fp4_audit audit;
 
     if (lstat(stage->target, &info) != 0)
@@ -179,7 +187,7 @@ fp4_status fp4_check_replaceable(const fp4_stage *stage, fp4_thoroughness thorou
         return FP4_FAIL(stage->error, FP4_ERROR_BAD_REQUEST,
                         "%s already exists, and is not a %s as the input is", stage->path,
                         is_folder ? "folder" : "file");
-    if (is_folder && stat(stage->root, &root) == 0 && root.st_dev != info.st_dev)
+    if (is_folder && is_mount_point(stage->target, &info))
         return FP4_FAIL(stage->error, FP4_ERROR_BAD_REQUEST,
                         "%s is a mount point; name a new folder inside it", stage->path);
 

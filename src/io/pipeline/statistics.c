@@ -180,7 +180,7 @@ static const char *conflict(const fp4_plan *plan, bool uses_gptq)
     if ((s->imatrix || (uses_gptq && fp4_scale_rule_fits(FP4_SCALE_SEARCH, plan->format))) &&
         plan->options.scale_rule != FP4_SCALE_SEARCH)
         return "importance and GPTQ work only with the scale rule 'search'";
-    if (s->quantize_activations && (!s->calibration || s->weights_only))
+    if (s->quantize_activations && ((!s->calibration && !plan->options.dry_run) || s->weights_only))
         return "quantizing activations needs a calibration, and excludes weights-only";
     if (s->quantize_activations && !holds_input_scales(plan, plan->format))
         return "input scales need a format with a tensor scale, such as nvfp4, and an output that "
@@ -287,13 +287,14 @@ static void load_importance(float *importance, const fp4_job *job, fp4_region re
 }
 
 static fp4_status run_gptq(fp4_tensor *dst, const fp4_floats *floats,
-                           const fp4_quantize_options *options, fp4_gptq_function *gptq,
+                           const fp4_quantize_options *options, const fp4_plan *plan,
                            const uint8_t *stored)
 {
     const fp4_gptq_options settings = {.tensor_amax = options->tensor_amax,
                                        .tensor_scale = options->tensor_scale,
                                        .stride = options->stride,
-                                       .rotation = options->rotation};
+                                       .rotation = options->rotation,
+                                       .parallel_for = plan->options.parallel_for};
     const size_t bytes = dst->cols * dst->cols * sizeof(float);
     const void *hessian = stored;
     void *aligned = NULL;
@@ -302,7 +303,8 @@ static fp4_status run_gptq(fp4_tensor *dst, const fp4_floats *floats,
         FP4_NEED(aligned = malloc(bytes));
         hessian = memcpy(aligned, stored, bytes);
     }
-    const fp4_status status = gptq(dst, floats->values, floats->dtype, hessian, &settings);
+    const fp4_status status =
+        plan->options.statistics.gptq(dst, floats->values, floats->dtype, hessian, &settings);
     free(aligned);
     fp4_have_read(stored, bytes);
     return status;
@@ -316,7 +318,7 @@ fp4_status fp4_quantize_informed(fp4_tensor *dst, const fp4_floats *floats,
 
     options.stride = floats->stride;
     if (job->hessian)
-        return run_gptq(dst, floats, &options, plan->options.statistics.gptq,
+        return run_gptq(dst, floats, &options, plan,
                         of_expert(job->hessian, job->item->first_expert + region.expert,
                                   dst->cols * dst->cols));
     if (job->importance) {

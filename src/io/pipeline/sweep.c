@@ -79,7 +79,7 @@ static fp4_status add(batch *b, fp4_job *job, fp4_cut cut)
     return FP4_OK;
 }
 
-/* GPTQ takes whole matrices and has threads of its own, so each is a batch by itself. */
+/* GPTQ takes whole matrices and shares each among the threads, so each is a batch by itself. */
 static fp4_status add_work(batch *b, fp4_job *job)
 {
     if (!job->hessian)

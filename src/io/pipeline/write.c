@@ -207,6 +207,8 @@ fp4_status fp4_plan_write(fp4_written *written, const char *path, fp4_plan *plan
         FP4_TRY(fp4_stage_begin(&stage));
         FP4_TRY(fp4_stage_end(&is_in_place, &stage,
                               stage.is_done ? FP4_OK : fill_stage(&stage, plan, &t)));
+    } else if (path) {
+        FP4_TRY(fp4_stage_check(&stage));
     }
     if (written)
         *written =

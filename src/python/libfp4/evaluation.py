@@ -53,6 +53,15 @@ def load_tokenizer(folder: Path) -> Any:
     return tokenizer
 
 
+def check_language_model(model: Any, name: object, length: int) -> None:
+    """Raises an error unless the model predicts the next token, in windows of this length."""
+    if not model.can_generate() or model.config.is_encoder_decoder:
+        raise CheckpointError(f"{name} is a {type(model).__name__}, not a causal language model")
+    longest = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+    if longest and 0 < longest < length:
+        raise ArgumentError(f"{name} takes a --length of at most {longest}")
+
+
 def leading_tokens(tokenizer: Any) -> list[int]:
     """Returns the BOS token, if the tokenizer starts every text with it."""
     return [token for token in tokenizer("a").input_ids[:1] if token == tokenizer.bos_token_id]

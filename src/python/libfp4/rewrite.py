@@ -133,8 +133,10 @@ class Recipe:
             io.fp4_model_quantize, _Mapping(source), destination, target, options, progress
         )
 
-    def plan(self, source: Path, destination: Path) -> tuple[dict[str, Decision], Written]:
-        """Returns what writing would quantize, by name, and writes nothing."""
+    def plan(
+        self, source: Path, destination: Path, quantize_activations: bool = False
+    ) -> tuple[dict[str, Decision], Written]:
+        """Returns what writing would quantize, by name, or raises what writing would."""
         decisions = {}
 
         def record(_context: int, entry: Any, decision: Any) -> None:
@@ -145,6 +147,7 @@ class Recipe:
 
         options = self.options()
         options.dry_run, options.observer.planned = True, c.planned_function(record)
+        options.statistics.quantize_activations = quantize_activations
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Writing gives the same notes.
             return decisions, self.write(source, destination, options, None)

@@ -5,7 +5,7 @@ import dataclasses
 import json
 from typing import Any
 
-from ..errors import ArgumentError, CheckpointError
+from ..errors import CheckpointError
 from .progress import Progress
 
 
@@ -31,14 +31,6 @@ def _print_report(report: Any) -> None:
     print(f"{report.tokens} tokens; each ± is a standard error over {report.windows} windows.")
 
 
-def _check_language_model(model: Any, name: str, length: int) -> None:
-    if not model.can_generate() or model.config.is_encoder_decoder:
-        raise CheckpointError(f"{name} is a {type(model).__name__}, not a causal language model")
-    longest = getattr(model.config.get_text_config(), "max_position_embeddings", None)
-    if longest and 0 < longest < length:
-        raise ArgumentError(f"{name} takes a --length of at most {longest}")
-
-
 def run(args: argparse.Namespace, progress: Progress) -> None:
     from .. import evaluation
     from ..torch.loader import find_folder, load
@@ -46,9 +38,9 @@ def run(args: argparse.Namespace, progress: Progress) -> None:
     text = evaluation.read_text(args.text)
     folders = find_folder(args.original), find_folder(args.quantized)
     quantized = load(folders[1], activations=args.activations, kv_bits=args.kv_bits)
-    _check_language_model(quantized, args.quantized, args.length)
+    evaluation.check_language_model(quantized, args.quantized, args.length)
     original = load(folders[0], activations="float", kv_bits=None)
-    _check_language_model(original, args.original, args.length)
+    evaluation.check_language_model(original, args.original, args.length)
     tokenizer = evaluation.load_tokenizer(folders[0])
     windows = evaluation.take_windows(tokenizer, text, args.windows, args.length)
 

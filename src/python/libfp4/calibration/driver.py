@@ -15,7 +15,7 @@ import torch
 
 from .. import __version__
 from ..checkpoint import _Mapping, encoded
-from ..errors import ArgumentError, FileError, OutputExistsError
+from ..errors import ArgumentError
 from ..evaluation import load_tokenizer, spread_evenly
 from ..formats import find_format
 from ..rewrite import Decision, Recipe, Written
@@ -74,9 +74,7 @@ def _mixed(recipe: Recipe, mix: dict[str, str]) -> Recipe:
     return replace(recipe, mix={**(recipe.mix or {}), **mix})
 
 
-def _check_plan(
-    decisions: dict[str, Decision], recipe: Recipe, settings: Settings, layout: str | None
-) -> None:
+def _check_plan(decisions: dict[str, Decision], settings: Settings, layout: str | None) -> None:
     if any(decision.blocks_along_outputs for decision in decisions.values()):
         raise ArgumentError(
             f"the {layout} layout has these experts' blocks along their outputs, which cannot be "
@@ -84,28 +82,6 @@ def _check_plan(
         )
     if settings.kv_cache_scales and layout not in ("compressed-tensors", "modelopt", "libfp4"):
         raise ArgumentError(f"the {layout} layout has no place for the scales of a KV cache")
-    format = find_format(recipe.format)
-    has_input_scales = (
-        format.has_tensor_scale and not format.has_row_scales and format.name != "mxfp4_phase"
-    )
-    if settings.quantize_activations and (
-        not has_input_scales or recipe.rotation or layout == "mlx"
-    ):
-        raise ArgumentError(
-            "input scales need a format such as nvfp4, and an output that is not rotated or MLX"
-        )
-
-
-def _check_output(output: Path, recipe: Recipe) -> None:
-    """Writing would find these too, but only after all the work."""
-    if (
-        os.path.lexists(output)
-        and not recipe.overwrite
-        and (not output.is_dir() or any(output.iterdir()))
-    ):
-        raise OutputExistsError(f"{output} already exists; overwriting it needs --force")
-    if not os.access(output.parent, os.W_OK):
-        raise FileError(f"cannot write in {output.parent}")
 
 
 class _Calibration:
@@ -114,17 +90,11 @@ class _Calibration:
     ) -> None:
         self.folder, self.output, self.recipe, self.settings = folder, output, recipe, settings
         self.progress, self.phase, self.done = progress, "", 0.0
-        self.decisions, written = recipe.plan(folder, output)
-        _check_plan(self.decisions, recipe, settings, written.layout)
-        _check_output(output, recipe)
-        self.model = Model(folder, set(self.decisions))
-        longest = (
-            getattr(self.model.module.config.get_text_config(), "max_position_embeddings", 0) or 0
-        )
-        if settings.windows < 2 or settings.length < 2 or 0 < longest < settings.length:
-            raise ArgumentError(
-                f"calibrating takes 2 or more windows, of 2 to {longest or 'any number of'} tokens"
-            )
+        if settings.windows < 2 or settings.length < 2:
+            raise ArgumentError("calibrating takes at least 2 windows of at least 2 tokens")
+        self.decisions, written = recipe.plan(folder, output, settings.quantize_activations)
+        _check_plan(self.decisions, settings, written.layout)
+        self.model = Model(folder, set(self.decisions), settings.length)
         if settings.bits is not None:
             spare_bits(settings.bits, self.decisions, self.model)
             # This fails before any work if the layout cannot hold the wide format.

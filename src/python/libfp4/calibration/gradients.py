@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from ..calibrate import hessian
-from .model import Matrix, Model, original_product, replacing
+from .model import Matrix, Model, draw_tokens, original_product, replacing
 from .stages import Stage
 from .streams import Store
 
@@ -40,9 +40,8 @@ def _gradient_of_loss(model: Model, tokens: Any, hidden: Any, generator: Any) ->
     with torch.enable_grad():
         logits = model.run(tokens, lambda *_: hidden.requires_grad_())
     slopes = logits.detach().softmax(-1)
-    draws = torch.rand(*slopes.shape[:-1], 1, generator=generator)
-    drawn = torch.searchsorted(slopes.cumsum(-1), draws).clamp_(max=slopes.shape[-1] - 1)
-    slopes.scatter_add_(-1, drawn, torch.full_like(draws, -1))
+    drawn = draw_tokens(slopes, generator)
+    slopes.scatter_add_(-1, drawn, slopes.new_full(drawn.shape, -1))
     return torch.autograd.grad(logits, hidden, slopes)[0]
 
 

@@ -12,6 +12,7 @@ import torch
 
 from ..checkpoint import Checkpoint, Entry
 from ..errors import CheckpointError
+from ..evaluation import check_language_model
 from ..tensor import Tensor
 from ..torch import layers
 from ..torch.loader import build_model
@@ -81,6 +82,13 @@ def matrices_in(module: Any) -> list[Matrix]:
     return [part for weight in weights for operand in weight.matrices for part in parts_of(operand)]
 
 
+def draw_tokens(probabilities: Any, generator: Any) -> Any:
+    """Samples a token from each row. torch.multinomial() takes many times as long."""
+    totals = probabilities.cumsum(-1)
+    draws = torch.rand(*totals.shape[:-1], 1, generator=generator) * totals[..., -1:]
+    return torch.searchsorted(totals, draws).clamp_(max=totals.shape[-1] - 1)
+
+
 def first_of(output: Any) -> Any:
     """Returns a module's hidden states, which some modules put first in a tuple."""
     return output[0] if isinstance(output, tuple | list) else output
@@ -101,7 +109,7 @@ def replacing(owner: Any, name: str, value: Any) -> Iterator[None]:
 
 
 class Model:
-    def __init__(self, folder: Path, planned: set[str]) -> None:
+    def __init__(self, folder: Path, planned: set[str], length: int) -> None:
         """`planned` names the weights that will be quantized, by which the layers are found."""
         self.folder = folder
         self.on_product: Callable[[Matrix, Any], Any] = original_product
@@ -110,10 +118,7 @@ class Model:
         self._checkpoint: Checkpoint | None = None
         self._read: dict[str, list[Operand]] = {}
         self.module, state = build_model(folder, self._matrices_of)
-        if not self.module.can_generate() or self.module.config.is_encoder_decoder:
-            raise CheckpointError(
-                f"{folder} is a {type(self.module).__name__}, not a causal language model"
-            )
+        check_language_model(self.module, folder, length)
         use_fused_attention(self.module)
         for module in self.module.modules():
             if layers.RMSNorm.fits(module):

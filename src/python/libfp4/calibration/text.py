@@ -11,6 +11,7 @@ from ..errors import ArgumentError
 from ..evaluation import leading_tokens, read_text, spread_evenly, take_windows
 from ..rewrite import quantize_model
 from ..torch.loader import load
+from .model import draw_tokens
 
 _ROLES = {"human": "user", "gpt": "assistant"}  # as ShareGPT names them
 _WRITTEN_AT_ONCE = 64
@@ -74,12 +75,6 @@ def read_windows(tokenizer: Any, path: Path, count: int, length: int) -> Any:
     return spread_evenly(full, count)
 
 
-def _draw(logits: Any, generator: Any) -> Any:
-    totals = logits.softmax(-1).cumsum_(-1)
-    draws = torch.rand(len(totals), 1, generator=generator) * totals[:, -1:]
-    return torch.searchsorted(totals, draws).clamp_(max=totals.shape[-1] - 1)
-
-
 def write_windows(
     folder: Path,
     tokenizer: Any,
@@ -105,7 +100,7 @@ def write_windows(
             """Draws from our own generator, and leaves `generate()` that one token to choose."""
             step(share)
             logits[:, tokenizer.all_special_ids] = -torch.inf
-            return logits.scatter_(1, _draw(logits, generator), torch.inf)
+            return logits.scatter_(1, draw_tokens(logits.softmax(-1), generator), torch.inf)
 
         options = {
             "do_sample": False,

@@ -35,8 +35,11 @@ class Work:
 
     def __init__(self, output: Path, fingerprint: str) -> None:
         self.folder = output.with_name(output.name + ".fp4-work")
-        self.folder.mkdir(mode=0o700, exist_ok=True)  # It holds the user's text, as tokens.
-        self._lock = os.open(self.folder, os.O_RDONLY)
+        try:
+            self.folder.mkdir(mode=0o700, exist_ok=True)  # It holds the user's text, as tokens.
+            self._lock = os.open(self.folder, os.O_RDONLY)
+        except OSError as error:
+            raise FileError(f"cannot create {self.folder}: {error.strerror}") from None
         try:
             self._open(fingerprint)
         except BaseException:
