@@ -69,10 +69,25 @@ static void multiply_band(const void *job, size_t first, size_t count)
                 (blasint)p->stride);
 }
 
+static void multiply_columns(const void *job, size_t first, size_t count)
+{
+    fp4_sgemm p = *(const fp4_sgemm *)job;
+
+    p.sum += first;
+    p.cols = count;
+    p.b.values += p.b.is_transposed ? first * p.b.stride : first;
+    multiply_band(&p, 0, p.rows);
+}
+
+/* Each band packs all of the other operand, so the longer side is the one to cut. */
 void fp4_add_product(fp4_sgemm product, fp4_parallel_for threads)
 {
-    if (product.cols > 0 && product.depth > 0)
+    if (product.rows == 0 || product.cols == 0 || product.depth == 0)
+        return;
+    if (product.rows >= product.cols)
         fp4_for_each_band(threads, multiply_band, &product, product.rows);
+    else
+        fp4_for_each_band(threads, multiply_columns, &product, product.cols);
 }
 
 static void square_band(const void *job, size_t first, size_t count)

@@ -175,31 +175,11 @@ static float *misses_at(const slab *s, size_t place)
 }
 
 /*
- * Adds the finished rows' shares to the slab's sums. They are no part of the slab's own misses, so
- * those start at minus as much.
+ * Adds the finished rows' shares to the slab's sums. They are no part of the slab's own misses,
+ * which is why those start at minus as much.
  */
 static void take_from_later_rows(const slab *s)
 {
-    const fp4_gptq_band *band = s->job->band;
-    const size_t rows = band->dst.rows;
-    const size_t end = s->first_row + s->rows;
-
-    for (size_t place = 0; place < s->job->size; place++)
-        memset(misses_at(s, place), 0, s->rows * sizeof(float));
-    if (end == rows)
-        return;
-
-    const fp4_sgemm shares = {
-        .sum = misses_at(s, 0),
-        .stride = rows,
-        .rows = s->job->size,
-        .cols = s->rows,
-        .depth = rows - end,
-        .subtracts = true,
-        .a = {band->misses + end, .stride = rows},
-        .b = {band->row_factors->lower + end * rows + s->first_row, .stride = rows},
-    };
-    fp4_add_product(shares, (fp4_parallel_for){0});
     for (size_t place = 0; place < s->job->size; place++)
         for (size_t row = 0; row < s->rows; row++)
             errors_at(s, place)[row] -= misses_at(s, place)[row];
@@ -260,10 +240,40 @@ static void list_elements(float *elements, fp4_grid grid)
         elements[code] = fp4_grid_decode(grid, code);
 }
 
+/* Rows are halved as the columns are. Slabs are counted from the last row. */
+/* NOLINTNEXTLINE(misc-no-recursion): as deep as the logarithm of the slabs */
+static fp4_status quantize_slabs(slab *s, size_t first, size_t end)
+{
+    const fp4_gptq_band *band = s->job->band;
+    const size_t height = band->row_factors ? FP4_ROW_GROUP : SLAB_VALUES / s->job->size;
+    const size_t middle = end - fp4_divide_up(end - first, height) / 2 * height;
+    const size_t rows = band->dst.rows;
+
+    if (middle == end) {
+        s->first_row = first;
+        s->rows = end - first;
+        return quantize_slab_on(band->searching.backend, s);
+    }
+    FP4_TRY(quantize_slabs(s, middle, end));
+    if (band->row_factors) {
+        const fp4_sgemm shares = {
+            .sum = band->misses + first,
+            .stride = rows,
+            .rows = s->job->size,
+            .cols = middle - first,
+            .depth = end - middle,
+            .subtracts = true,
+            .a = {band->misses + middle, .stride = rows},
+            .b = {band->row_factors->lower + middle * rows + first, .stride = rows},
+        };
+        fp4_add_product(shares, band->threads);
+    }
+    return quantize_slabs(s, first, middle);
+}
+
 fp4_status fp4_gptq_block(const fp4_gptq_band *band, size_t first)
 {
     const size_t size = band->format->info.block_size;
-    const size_t slab_rows = band->row_factors ? FP4_ROW_GROUP : SLAB_VALUES / size;
     block_job job = {band, first, size, .block = band->factors->columns[first] / size};
     slab s = {.job = &job};
 
@@ -271,10 +281,7 @@ fp4_status fp4_gptq_block(const fp4_gptq_band *band, size_t first)
     list_elements(job.elements + GRID_CODES, band->format->second_grid);
     for (size_t i = 0; i < SLAB_VALUES; i += job.size)
         memcpy(job.importance + i, band->factors->weights + first, job.size * sizeof(float));
-    for (s.first_row = band->dst.rows; s.first_row > 0;) {
-        s.rows = fp4_min_size(slab_rows, s.first_row);
-        s.first_row -= s.rows;
-        FP4_TRY(quantize_slab_on(band->searching.backend, &s));
-    }
-    return FP4_OK;
+    if (band->row_factors)
+        memset(band->misses, 0, size * band->dst.rows * sizeof(float));
+    return quantize_slabs(&s, 0, band->dst.rows);
 }

@@ -25,6 +25,7 @@ typedef struct fp4_gptq_band {
      */
     const fp4_factors *row_factors;
     float *misses; /* [block size][rows]: a block's errors, with all that other columns added */
+    fp4_parallel_for threads; /* for its products, if it is the only band */
 } fp4_gptq_band;
 
 /* Quantizes the block at place `first`, once all later places' errors have reached it. */

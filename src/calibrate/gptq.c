@@ -21,8 +21,7 @@ typedef struct gptq_job {
 
 /* Halving puts nearly all of the feedback into a few large products. */
 /* NOLINTNEXTLINE(misc-no-recursion): as deep as the logarithm of the blocks */
-static fp4_status quantize_places(const fp4_gptq_band *band, size_t first, size_t end,
-                                  fp4_parallel_for threads)
+static fp4_status quantize_places(const fp4_gptq_band *band, size_t first, size_t end)
 {
     const size_t size = band->format->info.block_size;
     const size_t middle = first + (end - first) / size / 2 * size;
@@ -31,7 +30,7 @@ static fp4_status quantize_places(const fp4_gptq_band *band, size_t first, size_
 
     if (middle == first)
         return fp4_gptq_block(band, first);
-    FP4_TRY(quantize_places(band, middle, end, threads));
+    FP4_TRY(quantize_places(band, middle, end));
 
     const fp4_sgemm feedback = {
         .sum = band->errors + first * rows,
@@ -42,8 +41,8 @@ static fp4_status quantize_places(const fp4_gptq_band *band, size_t first, size_
         .a = {band->factors->lower + middle * places + first, places, .is_transposed = true},
         .b = {band->errors + middle * rows, .stride = rows},
     };
-    fp4_add_product(feedback, threads);
-    return quantize_places(band, first, middle, threads);
+    fp4_add_product(feedback, band->threads);
+    return quantize_places(band, first, middle);
 }
 
 static fp4_status read_rows(const fp4_gptq_band *band, const gptq_job *job, size_t first)
@@ -68,8 +67,6 @@ static fp4_status quantize_rows(fp4_gptq_band *band, const gptq_job *job, size_t
 {
     const size_t places = band->factors->places;
     const size_t height = band->row_factors ? count : fp4_min_size(count, BAND_ROWS);
-    const fp4_parallel_for threads =
-        band->row_factors ? job->options->parallel_for : (fp4_parallel_for){0};
 
     band->weights_stride = band->dst.cols | 16;
     FP4_NEED(band->weights = calloc(height, band->weights_stride * sizeof(float)));
@@ -80,7 +77,7 @@ static fp4_status quantize_rows(fp4_gptq_band *band, const gptq_job *job, size_t
                                  fp4_min_size(height, first + count - row)));
         FP4_TRY(read_rows(band, job, row));
         memset(band->errors, 0, places * band->dst.rows * sizeof(float));
-        FP4_TRY(quantize_places(band, 0, places, threads));
+        FP4_TRY(quantize_places(band, 0, places));
     }
     return FP4_OK;
 }
@@ -118,6 +115,7 @@ static fp4_status factor_and_quantize(gptq_job job, fp4_factors *of_columns, fp4
     FP4_TRY(fp4_factor(of_rows, options->output_hessian, dst->rows, 1, &for_rows));
     fp4_group_factors(of_rows, FP4_ROW_GROUP);
     job.whole.row_factors = of_rows;
+    job.whole.threads = options->parallel_for;
     quantize_band(&job, 0, dst->rows);
     return (fp4_status)failure;
 }
