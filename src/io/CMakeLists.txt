@@ -50,6 +50,7 @@ fp4_add_companion(io
     output/side_files.c
     output/stage.c
     output/target.c
+    pipeline/builder.c
     pipeline/card.c
     pipeline/claims.c
     pipeline/compare.c
@@ -59,11 +60,13 @@ fp4_add_companion(io
     pipeline/groups.c
     pipeline/index.c
     pipeline/jobs.c
+    pipeline/kv_scales.c
     pipeline/piece.c
     pipeline/plan.c
     pipeline/quantize.c
     pipeline/readers.c
     pipeline/recipe.c
+    pipeline/regroup.c
     pipeline/replace.c
     pipeline/select.c
     pipeline/statistics.c
