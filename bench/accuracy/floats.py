@@ -1,7 +1,6 @@
 """Models in float32, whose weights and activations a script can replace with rounded ones."""
 
-import runpy
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +8,6 @@ import torch
 from libfp4 import evaluation
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from transformers.pytorch_utils import Conv1D
-
-CALIBRATE = Path(__file__).parents[2] / "examples/calibrate.py"
-linear_layers: Callable[[Any], dict[str, Any]] = runpy.run_path(str(CALIBRATE))["linear_layers"]
 
 Tensors = dict[str, Any]  # by the name of the weight; weights are [outputs, inputs]
 
@@ -25,6 +21,33 @@ def load_model(path: Path) -> Any:
             linear.weight.data, linear.bias = layer.weight.data.T.contiguous(), layer.bias
             model.set_submodule(name, linear)
     return model.requires_grad_(False)
+
+
+def linear_layers(model: Any) -> dict[str, Any]:
+    """By the name of the weight, without the output head."""
+    return {
+        f"{name}.weight": layer
+        for name, layer in model.named_modules()
+        if isinstance(layer, torch.nn.Linear) and layer is not model.get_output_embeddings()
+    }
+
+
+@torch.inference_mode()
+def gather_statistics(model: Any, windows: Any) -> Tensors:
+    """Returns the arrays of a calibration file."""
+    statistics: Tensors = {}
+
+    def observe(name: str, _layer: Any, inputs: Any) -> None:
+        x = inputs[0].flatten(0, -2)
+        hessian = statistics.setdefault(f"{name}.hessian", x.new_zeros(x.shape[1], x.shape[1]))
+        hessian.addmm_(x.T, x, alpha=1 / windows.numel())
+        statistics.setdefault(f"{name}.input_amax", x.new_zeros(1)).clamp_(min=x.abs().max())
+
+    for name, layer in linear_layers(model).items():
+        layer.register_forward_pre_hook(partial(observe, name))
+    for window in windows:
+        model.base_model(window[None], use_cache=False)
+    return statistics
 
 
 def weights_of(model: Any) -> Tensors:

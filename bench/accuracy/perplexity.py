@@ -11,8 +11,6 @@ import hashlib
 import json
 import math
 import statistics
-import subprocess
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
@@ -25,7 +23,7 @@ import peers
 import torch
 from floats import Tensors
 from libfp4.evaluation import Estimate, predict, score
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 LENGTH = 512
 CALIBRATION_SAMPLES = 64
@@ -72,16 +70,12 @@ class Trial:
         self.calibration = args.work / f"calibration-{digest(inputs)}.safetensors"
         self.record = args.work / f"{digest([*inputs, args.text, *programs])}-{args.windows}.json"
         self.scores = json.loads(self.record.read_text()) if self.record.exists() else {}
+        self.samples = floats.windows_of(
+            args.model, args.calibration_text, CALIBRATION_SAMPLES, LENGTH
+        )
         if not self.calibration.exists():
-            size = [f"--samples={CALIBRATION_SAMPLES}", f"--length={LENGTH}"]
-            script: list[str | Path] = [
-                sys.executable,
-                floats.CALIBRATE,
-                args.model,
-                args.calibration_text,
-            ]
-            script += [self.calibration, *size]
-            subprocess.run(script, check=True, stdout=sys.stderr)
+            gathered = floats.gather_statistics(floats.load_model(args.model), self.samples)
+            save_file(gathered, self.calibration)
         self.windows = floats.windows_of(args.model, args.text, args.windows, LENGTH)
         self.model, self.statistics = floats.load_model(args.model), load_file(self.calibration)
         self.original = floats.weights_of(self.model)
@@ -158,12 +152,8 @@ class Trial:
             self.row(f"{label}, MR-GPTQ", weights, Activations(format_name, points, False))
 
     def compressor(self, observer: str, uses_gptq: bool) -> Tensors:
-        samples = floats.windows_of(
-            self.args.model, self.args.calibration_text, CALIBRATION_SAMPLES, LENGTH
-        )
-        return peers.llm_compressor(
-            floats.load_model(self.args.model), samples, observer, uses_gptq
-        )
+        model = floats.load_model(self.args.model)
+        return peers.llm_compressor(model, self.samples, observer, uses_gptq)
 
     def peer_rows(self) -> None:
         for kind in peers.GGML_TYPES if self.args.ggml else ():
