@@ -102,6 +102,7 @@ VARIANTS = [
     attention_in("fp8_128x128", "qwen3_moe", quick=True),
     attention_in("fp8_tensor", "qwen3_moe"),
     attention_in("fp8_row", "mixtral"),
+    attention_in("fp8_row", "minimax_m2"),
     attention_in("fp8_128x128", "deepseek_v3_fp8"),
     attention_in("fp8_row", "gemma3"),
     attention_in("fp8_128x128", "qwen3_vl_moe"),

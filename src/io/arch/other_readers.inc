@@ -21,10 +21,13 @@
 {"deepseek", .floats = "self_attn.*"},
 {"minicpm3", .floats = "self_attn.q_a_proj"},
 
-{"granitemoehybrid zamba2", .renames = "mamba.in_proj>mixer.in_proj mamba.out_proj>mixer.out_proj"},
+{"granitemoehybrid zamba2",
+ .renames = "mamba.in_proj>mixer.in_proj mamba.out_proj>mixer.out_proj",
+ .quirks = FP4_VLLM_RENAMES},
 {"minimax_m2 phimoe",
- .renames = "block_sparse_moe.experts>mlp.experts block_sparse_moe.gate>mlp.router"},
-{"gpt_neox", .renames = "embed_out>lm_head"},
+ .renames = "block_sparse_moe.experts>mlp.experts block_sparse_moe.gate>mlp.router",
+ .quirks = FP4_VLLM_RENAMES},
+{"gpt_neox", .renames = "embed_out>lm_head", .quirks = FP4_VLLM_RENAMES},
 
 /* vLLM permutes the rows of wq and wk only if they are floats, and knows Hugging Face's names. */
 {MISTRAL_TYPE,
@@ -33,7 +36,7 @@
             "attention.wv>self_attn.v_proj attention.wo>self_attn.o_proj "
             "feed_forward.w1>mlp.gate_proj feed_forward.w2>mlp.down_proj "
             "feed_forward.w3>mlp.up_proj output>lm_head",
- .quirks = FP4_NOT_IN_TRANSFORMERS},
+ .quirks = FP4_NOT_IN_TRANSFORMERS | FP4_VLLM_RENAMES},
 
 {"nemotron_h*", .mlx_experts = "switch_fc"},
 {"gemma4*", .mlx_experts = "switch_glu"},

@@ -96,23 +96,52 @@ static const fp4_weight *uniform_weight(const fp4_checkpoint *checkpoint)
     return first;
 }
 
-/* Each packed module under each of its names, with its algorithm. */
+/* llama.cpp's converter refuses a name that is not stored, so others are listed only if need be. */
+static json_t *add_layer(json_t *layers, const fp4_family *family, const char *module,
+                         const fp4_weight *weight)
+{
+    const fp4_format_info *format = fp4_format_describe(weight->format);
+    json_t *names = fp4_has_quirk(family, FP4_VLLM_RENAMES)
+                        ? fp4_add_module_names(json_object(), family, module)
+                        : fp4_json_set(json_object(), module, json_null());
+
+    if (!names)
+        layers = fp4_json_set(layers, "", NULL);
+    for (void *at = json_object_iter(names); at; at = json_object_iter_next(names, at))
+        layers = fp4_json_set(
+            layers, json_object_iter_key(at),
+            json_pack("{s:s, s:o*}", "quant_algo", algorithm(weight), "group_size",
+                      format->scale_bytes ? json_integer((json_int_t)format->block_size) : NULL));
+    json_decref(names);
+    return layers;
+}
+
+/* Each packed module, with its algorithm. */
 static json_t *quantized_layers(const fp4_checkpoint *checkpoint)
 {
     json_t *layers = json_object();
 
     for (const fp4_weight *weight = checkpoint->weights; weight; weight = weight->next) {
-        const fp4_format_info *format = fp4_format_describe(weight->format);
         fp4_name module;
 
-        if (format && fp4_config_module(module, weight))
-            layers = fp4_add_module_names(
-                layers, &checkpoint->model->family, module,
-                json_pack("{s:s, s:o*}", "quant_algo", algorithm(weight), "group_size",
-                          format->scale_bytes ? json_integer((json_int_t)format->block_size)
-                                              : NULL));
+        if (weight->format && fp4_config_module(module, weight))
+            layers = add_layer(layers, &checkpoint->model->family, module, weight);
     }
     return layers;
+}
+
+/* The same modules, under every name that a reader may give them. */
+static json_t *packed_modules(const fp4_checkpoint *checkpoint)
+{
+    json_t *set = json_object();
+
+    for (const fp4_weight *weight = checkpoint->weights; weight; weight = weight->next) {
+        fp4_name module;
+
+        if (weight->format && fp4_config_module(module, weight))
+            set = fp4_add_module_names(set, &checkpoint->model->family, module);
+    }
+    return set;
 }
 
 static json_t *float_modules(const fp4_checkpoint *checkpoint)
@@ -125,7 +154,7 @@ static json_t *float_modules(const fp4_checkpoint *checkpoint)
 
         has_head |= weight->source->role == FP4_ROLE_HEAD;
         if (!weight->format && fp4_could_be_linear(weight) && fp4_config_module(module, weight))
-            set = fp4_add_module_names(set, &checkpoint->model->family, module, json_null());
+            set = fp4_add_module_names(set, &checkpoint->model->family, module);
     }
     /* A head that is tied to the embeddings is not in the file, but readers make a layer of it. */
     if (!has_head)
@@ -170,7 +199,7 @@ static json_t *float_submodels(const fp4_checkpoint *checkpoint, json_t *packed)
  */
 static json_t *excluded(const fp4_checkpoint *checkpoint)
 {
-    json_t *packed = quantized_layers(checkpoint);
+    json_t *packed = packed_modules(checkpoint);
     json_t *floats = float_modules(checkpoint);
     json_t *list = packed && floats ? json_array() : NULL;
 
@@ -289,6 +318,9 @@ static fp4_verdict judge(const fp4_checkpoint *checkpoint, fp4_reader reader)
         return FP4_NOT_ITS_LAYOUT;
     if (checkpoint->model->family.facts.has_conv1d)
         return FP4_REFUSING("transposes this family's weights, packed or not");
+    if (!uniform_weight(checkpoint) &&
+        fp4_has_quirk(&checkpoint->model->family, FP4_VLLM_MISSES_TARGETS))
+        return FP4_REFUSING("has other names for this family's layers");
     for (const fp4_weight *weight = checkpoint->weights; weight; weight = weight->next)
         if ((weight->format == FP4_FP8_ROW ||
              (weight->format == FP4_FP8_TENSOR && !weight->has_input_scale)) &&

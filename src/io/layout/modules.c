@@ -13,26 +13,25 @@ bool fp4_config_module(fp4_name module, const fp4_weight *weight)
     return parsed.expert == 0 && parsed.projection == FP4_PROJECTION_DOWN;
 }
 
-static json_t *add_with_fused(json_t *set, const char *module, json_t *value)
+static json_t *add_with_fused(json_t *set, const char *module)
 {
     const char *fused = fp4_fused_name(module);
     char name[2 * sizeof(fp4_name)];
 
-    set = fp4_json_set(set, module, json_incref(value));
+    set = fp4_json_set(set, module, json_null());
     if (!fused)
         return set;
     snprintf(name, sizeof name, "%.*s%s", (int)fp4_parent_length(module), module, fused);
-    return fp4_json_set(set, name, json_incref(value));
+    return fp4_json_set(set, name, json_null());
 }
 
-json_t *fp4_add_module_names(json_t *set, const fp4_family *family, const char *module,
-                             json_t *value)
+json_t *fp4_add_module_names(json_t *set, const fp4_family *family, const char *module)
 {
     const int wrappers = (int)(fp4_skip_wrappers(module) - module);
     fp4_module_path split;
 
     fp4_split_at_layer(&split, module);
-    set = add_with_fused(set, module, value);
+    set = add_with_fused(set, module);
     for (size_t i = 0; family->rows[i]; i++) {
         char name[3 * sizeof(fp4_name)];
         char layer[32] = "";
@@ -45,9 +44,8 @@ json_t *fp4_add_module_names(json_t *set, const fp4_family *family, const char *
             snprintf(layer, sizeof layer, ".%zu.", split.layer);
         snprintf(name, sizeof name, "%.*s%s%s%s", wrappers, module, stack, layer, path);
         name[FP4_MAX_NAME_BYTES] = '\0';
-        set = add_with_fused(set, name, value);
+        set = add_with_fused(set, name);
     }
-    json_decref(value);
     return set;
 }
 

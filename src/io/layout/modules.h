@@ -14,8 +14,7 @@ bool fp4_config_module(fp4_name module, const fp4_weight *weight);
  * Adds to a set a module's name, the names that readers give it, and those of the layer that it is
  * fused into. A set is a JSON object. This returns it, or releases it and returns NULL.
  */
-json_t *fp4_add_module_names(json_t *set, const fp4_family *family, const char *module,
-                             json_t *value);
+json_t *fp4_add_module_names(json_t *set, const fp4_family *family, const char *module);
 
 /* Turns a set into a list of its keys, or appends them to one. It releases the set. */
 json_t *fp4_append_keys(json_t *list, json_t *set);

@@ -132,7 +132,7 @@ typedef struct lister {
 
 static void add_module(lister *l, const fp4_family *family, const char *module, bool is_experts)
 {
-    json_t *names = fp4_add_module_names(json_object(), family, module, json_null());
+    json_t *names = fp4_add_module_names(json_object(), family, module);
 
     for (void *at = json_object_iter(names); at; at = json_object_iter_next(names, at)) {
         const char *name = json_object_iter_key(at);

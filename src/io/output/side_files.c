@@ -360,6 +360,15 @@ fp4_status fp4_copy_side_files(const fp4_stage *stage, const char *rewritten)
     return status;
 }
 
+fp4_status fp4_check_side_files(const fp4_stage *stage)
+{
+    tree t;
+    const fp4_status status = choose(&t, stage);
+
+    fp4_arena_free(&t.arena);
+    return status;
+}
+
 fp4_status fp4_visit_side_files(const fp4_stage *stage,
                                 fp4_status (*visit)(void *context, const char *path), void *context)
 {

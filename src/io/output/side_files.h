@@ -14,6 +14,9 @@
  */
 fp4_status fp4_copy_side_files(const fp4_stage *stage, const char *rewritten);
 
+/* Fails if choosing those files would, as for a pattern that matches none. */
+fp4_status fp4_check_side_files(const fp4_stage *stage);
+
 /* Whether the model's folder has a regular file of this name that may be read for the output. */
 bool fp4_may_copy(const fp4_stage *stage, const char *name);
 

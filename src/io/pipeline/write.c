@@ -209,6 +209,8 @@ fp4_status fp4_plan_write(fp4_written *written, const char *path, fp4_plan *plan
                               stage.is_done ? FP4_OK : fill_stage(&stage, plan, &t)));
     } else if (path) {
         FP4_TRY(fp4_stage_check(&stage));
+        if (plan->model->is_folder)
+            FP4_TRY(fp4_check_side_files(&stage));
     }
     if (written)
         *written =
