@@ -16,6 +16,7 @@ import transformers
 from libfp4 import evaluation
 from libfp4.__main__ import main
 from libfp4.calibration import Recipe, Settings, calibrate_model, driver
+from libfp4.calibration.text import read_windows
 from safetensors.torch import load_file, save_file
 
 QUICK = ["llama", "gpt2", "granitemoe", "qwen3_moe", "gemma3"]
@@ -62,6 +63,12 @@ def test_a_family_gains(name, workspace, text, tmp_path):
     assert gain(with_tokenizer(name, workspace, tmp_path), tmp_path, Settings(text, **SMALL)) < 0.7
 
 
+@pytest.mark.filterwarnings("error:calibration does not reach")
+def test_experts_with_biases_gain(workspace, text, tmp_path):
+    source = with_tokenizer("gpt_oss", workspace, tmp_path)
+    assert gain(source, tmp_path, Settings(text, **SMALL), format="mxfp4", layout=None) < 0.7
+
+
 @pytest.mark.parametrize(
     ("name", "options"),
     [
@@ -77,16 +84,24 @@ def test_a_layout_gains(name, options, workspace, text, tmp_path):
 
 
 def test_the_model_writes_its_own_text(workspace, tmp_path):
-    assert gain(workspace / "my-model", tmp_path, Settings(windows=32, length=64)) < 0.95
+    source = shutil.copytree(workspace / "my-model", tmp_path / "model")
+    habits = {
+        "max_new_tokens": 20,
+        "stop_strings": ["."],
+        "do_sample": True,
+        "num_return_sequences": 2,
+    }
+    (source / "generation_config.json").write_text(json.dumps(habits))
+    assert gain(source, tmp_path, Settings(windows=32, length=64)) < 0.95
 
 
-@pytest.mark.parametrize("name", ["llama", "qwen3_moe"])
+@pytest.mark.parametrize("name", ["llama", "qwen3_moe", "gemma2"])
 def test_w4a4_tames_an_outlier_channel(name, workspace, text, tmp_path):
     source = with_tokenizer(name, workspace, tmp_path)
     tensors = {key: x.clone() for key, x in load_file(source / "model.safetensors").items()}
     for key, x in tensors.items():  # This leaves the model's function as it was.
         if key.endswith("input_layernorm.weight"):
-            x[::16] *= 32
+            x[::16] = x[::16] * 32 + (31 if name == "gemma2" else 0)  # Gemma adds 1.
         elif key.endswith(("q_proj.weight", "k_proj.weight", "v_proj.weight")):
             x[:, ::16] /= 32
     save_file(tensors, source / "model.safetensors", {"format": "pt"})
@@ -143,6 +158,52 @@ def test_a_budget_goes_to_the_layers_that_matter(workspace, text, tmp_path):
     assert [e.name for e in entries if e.format == "fp8_row"] == [
         "model.layers.1.mlp.down_proj.weight"
     ]
+
+
+def test_a_budget_keeps_the_readers_and_the_users_formats(workspace, text, tmp_path):
+    source, recipe = (
+        with_tokenizer("qwen3_moe", workspace, tmp_path),
+        Recipe("nvfp4", mix={"o_proj": "nvfp4"}),
+    )
+    with pytest.warns(UserWarning, match="leaves out weights such as .*(experts|o_proj)"):
+        written = calibrate_model(source, tmp_path / "out", recipe, Settings(text, 4, 32, bits=8))
+    wide = [e.name for e in libfp4.Checkpoint(tmp_path / "out").values() if e.format == "fp8_row"]
+    assert written.readers == ("vllm",) and wide and not any("o_proj" in name for name in wide)
+
+    # llama.cpp's converter refuses a listed module that is not stored.
+    checkpoint = libfp4.Checkpoint(tmp_path / "out")
+    for module in checkpoint.config["quantization_config"]["quantized_layers"]:
+        assert any(name.startswith(f"{module}.") for name in checkpoint)
+
+
+def test_work_of_another_run_is_cleared_and_a_link_to_it_stays(workspace, text, tmp_path):
+    (tmp_path / "disk/solved").mkdir(parents=True)
+    (tmp_path / "disk/libfp4-calibration.json").write_text('{"fingerprint": "other"}')
+    save_file({"x": torch.ones(1)}, tmp_path / "disk/solved/layer-00001-of-00003.safetensors")
+    (tmp_path / "out.fp4-work").symlink_to("disk")
+    calibrate_model(
+        workspace / "my-model", tmp_path / "out", Recipe("nvfp4"), Settings(text, 4, 32)
+    )
+    assert os.listdir(tmp_path / "out.fp4-work") == []
+
+
+def test_nan_is_traced_to_its_weight(workspace, text, tmp_path):
+    source = shutil.copytree(workspace / "my-model", tmp_path / "model")
+    tensors = {key: x.clone() for key, x in load_file(source / "model.safetensors").items()}
+    tensors["model.layers.1.mlp.up_proj.weight"][3, 5] = torch.nan
+    save_file(tensors, source / "model.safetensors", {"format": "pt"})
+    with pytest.raises(libfp4.NotFiniteError, match=r"layers\.1\.mlp\.up_proj"):
+        calibrate_model(source, tmp_path / "out", Recipe("nvfp4"), Settings(text, 4, 32))
+
+
+@pytest.mark.parametrize("as_list", [False, True])
+def test_all_of_a_long_record_is_read_and_a_shared_prompt_once(as_list, workspace, text, tmp_path):
+    tokenizer, words = evaluation.load_tokenizer(workspace / "my-model"), text.read_text()
+    records = [{"text": words[:600] + words[start : start + 90]} for start in range(600, 960, 90)]
+    data = json.dumps(records, indent=2) if as_list else "\n".join(map(json.dumps, records))
+    (tmp_path / "text.txt").write_text(data)
+    windows = read_windows(tokenizer, tmp_path / "text.txt", 999, 8)
+    assert windows.numel() == 600 + 4 * 90  # Each character is a token.
 
 
 @pytest.mark.parametrize("phase", ["Measuring gradients", "Solving layers", "Writing the model"])
@@ -256,9 +317,11 @@ def test_chats_go_through_the_template(quantize, workspace, tmp_path):
         ("a few words", [], "too few"),
         ('{"text": "a"}', [], "too short"),
         ('{"text": "a"}\n{"text": ', [], "line 2, is not JSON"),
-        ('{"prompt": "a"}', [], 'line 1, has neither "text"'),
+        ('{"prompt": "a"}', [], 'record 1, has neither "text"'),
         ('{"messages": [{"role": "user", "content": "a"}]}', [], "no chat template"),
         ("words " * 99, ["--bits=4"], "4.500"),
+        ("words " * 99, ["--bits=6", "--layout=mlx"], "cannot hold"),
+        ("words " * 99, ["--copy=nothing"], "nothing"),
         ("words " * 99, ["--length=9999"], "512"),
         ("words " * 99, ["--quantize-activations", "--format=mxfp4"], "input scales"),
         ("words " * 99, ["--quantize-activations", "--also=lm_head"], "lm_head"),

@@ -45,15 +45,16 @@ def use_fused_attention(model: Any) -> None:
         config._attn_implementation_internal = _NAME
 
 
-def measure_kv(layer: Any) -> list[Any]:
-    """Returns the layer's attention modules, which from now on keep their `kv_maxima`."""
-    projections = {"k_proj", "qkv_proj"}
-    modules = [module for module in layer.modules() if projections & module._modules.keys()]
-    modules = [
-        m
-        for m in modules
-        if getattr(getattr(m, "config", None), "_attn_implementation", None) == _NAME
+def attentions_in(module: Any) -> list[Any]:
+    """Returns the attention modules whose keys and values can be measured."""
+    return [
+        child
+        for child in module.modules()
+        if {"k_proj", "qkv_proj"} & child._modules.keys()
+        and getattr(getattr(child, "config", None), "_attn_implementation", None) == _NAME
     ]
-    for module in modules:
-        module.kv_maxima = torch.zeros(2)
-    return modules
+
+
+def start_measuring(attention: Any) -> None:
+    """From now on, the module keeps its largest key and value in `kv_maxima`."""
+    attention.kv_maxima = torch.zeros(2)

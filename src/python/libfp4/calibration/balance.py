@@ -16,6 +16,7 @@ from .streams import ORIGINAL, LayerRun
 
 MEASURED_BATCHES = 4
 STRENGTH = 0.25
+TOLERANCE = 2e-4  # of the layer's own contribution, which leaves room only for float32's rounding
 _DTYPES = {"F32": torch.float32, "BF16": torch.bfloat16, "F16": torch.float16}
 
 
@@ -46,14 +47,19 @@ class _Balancer:
         self.run, self.curvature, self.energies = run, curvature, _input_energies(run)
         self.function = run.model.layer_for(run.index, run.sample)
         self.hidden = run.store[ORIGINAL, 0][:1, : run.sample.shape[1]]
-        self.expected = self.function(self.hidden.clone())
+        self.expected = self._output()
         self.changed_norms: dict[str, Any] = {}
+
+    @torch.enable_grad()
+    def _output(self) -> Any:
+        """With gradients enabled, attention runs in float32 and not in bfloat16."""
+        return self.function(self.hidden.clone())
 
     def _try(self, changes: Mapping[Matrix, Callable[[Any], Any]]) -> bool:
         before = {matrix: matrix.dense() for matrix in changes}
         for matrix, change in changes.items():
             matrix.change(change(before[matrix]))
-        if is_close(self.function(self.hidden.clone()), self.expected, self.expected - self.hidden):
+        if is_close(self._output(), self.expected, self.expected - self.hidden, TOLERANCE):
             return True
         for matrix, values in before.items():
             matrix.change(values)
@@ -68,16 +74,16 @@ class _Balancer:
         name = None if gains is None else self.run.model.name_of(gains)
         if gains is None or name is None or getattr(stage.norm, "bias", None) is not None:
             return
-        before = gains.clone()
-        stored = (before / _factors(*self._energies_of(stage))).to(
-            _DTYPES[self.run.model.entry(name).type]
-        )
-        factors = (before / stored).nan_to_num(1, 1, 1)
-        gains.copy_(stored)
-        if self._try(dict.fromkeys(stage.matrices, lambda values: values * factors)):
-            self.changed_norms[name] = stored
-        else:
-            gains.copy_(before)
+        before, dtype = gains.clone(), _DTYPES[self.run.model.entry(name).type]
+        wanted = _factors(*self._energies_of(stage))
+        for offset in 0, 1:  # Gemma's norms add 1 to their weights.
+            stored = ((before + offset) / wanted - offset).to(dtype)
+            factors = ((before + offset) / (stored.float() + offset)).nan_to_num(1, 1, 1)
+            gains.copy_(stored)
+            if self._try(dict.fromkeys(stage.matrices, lambda values, f=factors: values * f)):
+                self.changed_norms[name] = stored
+                return
+        gains.copy_(before)
 
     def _move_rows(self, matrix: Matrix, factors: Any, order: Any) -> None:
         """The output Hessian follows the rows that it describes."""

@@ -2,14 +2,15 @@
 
 import glob
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
 
 from ..errors import ArgumentError
 from ..formats import FORMATS
-from ..rewrite import Decision
+from ..rewrite import Decision, Recipe
 from ..tensor import quantize
 from .gradients import Curvature
 from .model import Model
@@ -50,7 +51,7 @@ def predict_losses(
                 errors = quantize(values, format).dequantize(torch.float32).sub_(values).square_()
                 loss += float(found.output_energies[matrix] @ (errors @ inputs))
         if added_bits > 0:
-            candidates.append(Candidate(sorted({m.name for m in stage.matrices}), loss, added_bits))
+            candidates.append(Candidate(stage.weight_names, loss, added_bits))
     return candidates
 
 
@@ -68,13 +69,20 @@ def spare_bits(bits: float, decisions: Mapping[str, Decision], model: Model) -> 
     return bits * values - used
 
 
-def choose_mix(
-    candidates: list[Candidate], bits: float, decisions: Mapping[str, Decision], model: Model
-) -> dict[str, str]:
-    spare = spare_bits(bits, decisions, model)
-    mix: dict[str, str] = {}
+def with_wide(recipe: Recipe, names: Iterable[str]) -> Recipe:
+    """The recipe's own mix comes last, and so wins."""
+    wide = dict.fromkeys(map(glob.escape, names), WIDE_FORMAT)
+    own = recipe.mix or {}
+    return replace(recipe, mix={key: wide[key] for key in wide if key not in own} | dict(own))
+
+
+def choose_wide(
+    candidates: list[Candidate], spare: float, is_allowed: Callable[[list[str]], bool]
+) -> list[str]:
+    """Returns the weights to widen, within `spare` bits."""
+    chosen: list[str] = []
     for candidate in sorted(candidates, key=lambda c: c.loss / c.added_bits, reverse=True):
-        if candidate.added_bits <= spare:
+        if candidate.added_bits <= spare and is_allowed(chosen + candidate.names):
             spare -= candidate.added_bits
-            mix |= dict.fromkeys(map(glob.escape, candidate.names), WIDE_FORMAT)
-    return mix
+            chosen += candidate.names
+    return chosen

@@ -1,6 +1,5 @@
 """The course of a calibration, from the text to the output."""
 
-import glob
 import hashlib
 import os
 import time
@@ -15,22 +14,23 @@ import torch
 
 from .. import __version__
 from ..checkpoint import _Mapping, encoded
-from ..errors import ArgumentError
+from ..errors import ArgumentError, CheckpointError, Error
 from ..evaluation import load_tokenizer, spread_evenly
 from ..formats import find_format
 from ..rewrite import Decision, Recipe, Written
 from ..rotation import as_rotation
 from ..torch.loader import find_folder
-from .attention import measure_kv
+from .attention import attentions_in, start_measuring
 from .balance import balance_layer
-from .budget import WIDE_FORMAT, choose_mix, predict_losses, spare_bits
+from .budget import WIDE_FORMAT, choose_wide, predict_losses, spare_bits, with_wide
 from .gradients import find_curvatures
 from .model import Model, matrices_in
+from .solutions import by_entry, stored_arrays
 from .solve import Solver
-from .stages import Stage, find_stages
+from .stages import TRACED_TOKENS, Stage, find_stages
 from .streams import STREAMS, LayerRun, Store
 from .text import read_windows, write_windows
-from .work import Work, by_entry, stored_arrays
+from .work import Work
 
 E4M3_MAX = 448
 BATCH_TOKENS = 2048
@@ -64,14 +64,10 @@ def _fingerprint(folder: Path, tokens: Any, recipe: Recipe, settings: Settings) 
         __version__,
         files,
         tokens.tolist(),
-        replace(recipe, overwrite=False),
+        replace(recipe, overwrite=False, copy=()),
         replace(settings, text=None),
     )
     return hashlib.sha256(repr(facts).encode()).hexdigest()
-
-
-def _mixed(recipe: Recipe, mix: dict[str, str]) -> Recipe:
-    return replace(recipe, mix={**(recipe.mix or {}), **mix})
 
 
 def _check_plan(decisions: dict[str, Decision], settings: Settings, layout: str | None) -> None:
@@ -90,16 +86,16 @@ class _Calibration:
     ) -> None:
         self.folder, self.output, self.recipe, self.settings = folder, output, recipe, settings
         self.progress, self.phase, self.done = progress, "", 0.0
-        if settings.windows < 2 or settings.length < 2:
-            raise ArgumentError("calibrating takes at least 2 windows of at least 2 tokens")
-        self.decisions, written = recipe.plan(folder, output, settings.quantize_activations)
-        _check_plan(self.decisions, settings, written.layout)
+        if settings.windows < 2 or settings.length < 4:
+            raise ArgumentError("calibrating takes at least 2 windows of at least 4 tokens")
+        if recipe.rule not in (None, find_format(recipe.format).best_rule):
+            raise ArgumentError(f"calibration chooses the scales itself, not by {recipe.rule}")
+        self.decisions, self.planned = recipe.plan(folder, output, settings.quantize_activations)
+        _check_plan(self.decisions, settings, self.planned.layout)
         self.model = Model(folder, set(self.decisions), settings.length)
         if settings.bits is not None:
             spare_bits(settings.bits, self.decisions, self.model)
-            # This fails before any work if the layout cannot hold the wide format.
-            _mixed(recipe, {glob.escape(min(self.decisions)): WIDE_FORMAT}).plan(folder, output)
-        if settings.kv_cache_scales and not measure_kv(self.model.layers):
+        if settings.kv_cache_scales and not attentions_in(self.model.layers):
             raise ArgumentError(
                 "this model's attention does not show its keys and values, for their scales"
             )
@@ -108,6 +104,38 @@ class _Calibration:
         if settings.text is not None:
             self.tokens = read_windows(
                 self.tokenizer, Path(settings.text), settings.windows, settings.length
+            )
+            vocabulary = self.model.module.config.get_text_config().vocab_size
+            if self.tokens.max() >= vocabulary:
+                raise CheckpointError(
+                    f"{folder}: its tokenizer gives token {self.tokens.max()}, "
+                    f"but the model has only {vocabulary}"
+                )
+
+    def can_widen(self, names: list[str]) -> bool:
+        """Tells whether the output can hold these in FP8, and keep its layout and its readers."""
+        recipe, is_w4a4 = with_wide(self.recipe, names), self.settings.quantize_activations
+        try:
+            decisions, written = recipe.plan(self.folder, self.output, is_w4a4)
+        except Error:
+            return False
+        widened = {name for name, d in decisions.items() if d != self.decisions.get(name)}
+        same = (written.layout, written.readers) == (self.planned.layout, self.planned.readers)
+        return same and widened == set(names)
+
+    def check_budget(self, stages: list[list[Stage]]) -> None:
+        """The last layer stands for all, since the first ones of an MoE are often dense."""
+        refused = [stage for stage in stages[-1] if not self.can_widen(stage.weight_names)]
+        if refused and len(refused) == len(stages[-1]):
+            raise ArgumentError(
+                f"--bits needs {WIDE_FORMAT} weights, which this {self.planned.layout} output "
+                "cannot hold; try --for vllm, or --layout libfp4"
+            )
+        for stage in refused:
+            warnings.warn(
+                f"--bits leaves out weights such as {stage.weight_names[0]}: --mix sets their "
+                f"format, or this output's readers would not load them in {WIDE_FORMAT}",
+                stacklevel=1,
             )
 
     def begin(self, phase: str, done: float = 0) -> None:
@@ -136,7 +164,7 @@ class _Calibration:
         self.tokens = torch.cat([self.tokens, work.load("text")["tokens"]])
 
     def measure_curvature(self, work: Work, stages: list[list[Stage]], store: Store) -> None:
-        if "mix" not in work.record:
+        if "wide" not in work.record:
             self.begin("Measuring gradients")
             count = max(GRADIENT_TOKENS // self.settings.length, 1)
             batches = self.batches_of(spread_evenly(self.tokens, count))
@@ -145,14 +173,13 @@ class _Calibration:
                 work.save(f"curvature-{index}", found.output_hessians)
                 if self.settings.bits:
                     losses += predict_losses(stages[index], found, self.decisions)
-            mix = (
-                choose_mix(losses, self.settings.bits, self.decisions, self.model)
-                if self.settings.bits
-                else {}
-            )
-            work.note(mix=mix)
-        if work.record["mix"]:
-            self.recipe = _mixed(self.recipe, work.record["mix"])
+            wide = []
+            if self.settings.bits:
+                spare = spare_bits(self.settings.bits, self.decisions, self.model)
+                wide = choose_wide(losses, spare, self.can_widen)
+            work.note(wide=wide)
+        if work.record["wide"]:
+            self.recipe = with_wide(self.recipe, work.record["wide"])
             self.decisions, _ = self.recipe.plan(self.folder, self.output)
 
     def solve_layer(self, work: Work, index: int, stages: list[Stage], store: Store) -> None:
@@ -169,7 +196,9 @@ class _Calibration:
             solver.round_inputs,
             {m for s in stages for m in s.matrices},
         )
-        attentions = measure_kv(run.layer) if self.settings.kv_cache_scales else []
+        attentions = attentions_in(run.layer) if self.settings.kv_cache_scales else []
+        for module in attentions:
+            start_measuring(module)
         for stage in stages:
             solver.solve(stage, run)
             self.step(1 / len(self.model.layers) / (len(stages) + 1))
@@ -236,7 +265,7 @@ class _Calibration:
         sample = (
             self.tokens
             if len(self.tokens)
-            else torch.arange(min(self.settings.length, len(self.tokenizer)))[None]
+            else torch.arange(min(self.settings.length, TRACED_TOKENS))[None]
         )
         stages = find_stages(self.model, sample, planned)
         solved = {matrix.name for layer in stages for stage in layer for matrix in stage.matrices}
@@ -245,6 +274,8 @@ class _Calibration:
             if self.settings.quantize_activations or not solved:
                 raise ArgumentError(f"{problem}; exclude them")
             warnings.warn(f"{problem}, so their scales are only searched", stacklevel=1)
+        if self.settings.bits:
+            self.check_budget(stages)
         work = Work(self.output, _fingerprint(self.folder, self.tokens, self.recipe, self.settings))
         try:
             store = Store(work.scratch, STORE_BYTES)

@@ -11,11 +11,11 @@ from typing import Any
 import torch
 
 from ..checkpoint import Checkpoint, Entry
-from ..errors import CheckpointError
+from ..errors import CheckpointError, NotFiniteError
 from ..evaluation import check_language_model
 from ..tensor import Tensor
 from ..torch import layers
-from ..torch.loader import build_model
+from ..torch.loader import build_model, unpack_other_floats
 from ..torch.operands import GateAndUp, Operand, PackedMatrix
 from ..torch.packed import PackedTensor
 from ..torch.state import pack_matrices
@@ -58,7 +58,10 @@ class Matrix:
         return self.original.lookup(rows)
 
     def multiply(self, x: Any) -> Any:
-        return self.model.on_product(self, x)
+        try:
+            return self.model.on_product(self, x)
+        except NotFiniteError:
+            raise NotFiniteError(f"NaN or Inf arises at {self.name}, or just before it") from None
 
     def multiply_back(self, gradient: Any) -> Any:
         self.model.on_gradient(self, gradient)
@@ -119,6 +122,7 @@ class Model:
         self._read: dict[str, list[Operand]] = {}
         self.module, state = build_model(folder, self._matrices_of)
         check_language_model(self.module, folder, length)
+        unpack_other_floats(self.module, lambda w: parts_of(w.matrices[0])[0].name in planned)
         use_fused_attention(self.module)
         for module in self.module.modules():
             if layers.RMSNorm.fits(module):

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from ..errors import CheckpointError
+from ..errors import CheckpointError, NotFiniteError
 from ..torch.experts import Experts
 from .model import Matrix, Model, first_of, matrices_in, original_product, replacing
 
@@ -39,6 +39,10 @@ class Stage:
         """Differs from that of any matrix."""
         return f"stage of {self.matrices[0].name}"
 
+    @property
+    def weight_names(self) -> list[str]:
+        return sorted({matrix.name for matrix in self.matrices})
+
 
 def norms_of(layer: Any) -> list[Any]:
     return [child for child in layer.children() if "Norm" in type(child).__name__]
@@ -56,9 +60,9 @@ def watching(layer: Any, see: Callable[[Any, Any], None]) -> Iterator[None]:
         yield
 
 
-def is_close(found: Any, expected: Any, scale: Any) -> bool:
+def is_close(found: Any, expected: Any, scale: Any, tolerance: float = TOLERANCE) -> bool:
     return bool(
-        found.shape == expected.shape and (found - expected).norm() <= TOLERANCE * scale.norm()
+        found.shape == expected.shape and (found - expected).norm() <= tolerance * scale.norm()
     )
 
 
@@ -159,7 +163,14 @@ def find_stages(model: Model, tokens: Any, planned: set[str]) -> list[list[Stage
         model.release()
         return output
 
-    model.run(tokens, run_whole)
+    def checked_product(matrix: Matrix, x: Any) -> Any:
+        y = original_product(matrix, x)
+        if not y.isfinite().all():
+            raise NotFiniteError
+        return y
+
+    with replacing(model, "on_product", checked_product):
+        model.run(tokens, run_whole)
     stages, hidden = [], model.embed(tokens)
     for index, (before, after) in enumerate(passes):
         try:

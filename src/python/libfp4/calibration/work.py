@@ -4,20 +4,14 @@ import fcntl
 import json
 import os
 import shutil
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
+from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
-from ..checkpoint import Entry
 from ..errors import FileError, OutputExistsError
-from ..formats import FORMATS
-from ..tensor import Tensor
-from .model import Matrix
 
 _RECORD = "libfp4-calibration.json"
 
@@ -62,6 +56,7 @@ class Work:
                     "options; run that again to finish it, or delete the folder"
                 )
             self.record = {}
+            self._clear()
             self.note(fingerprint=fingerprint)
         self.scratch, self.solved = self.folder / "scratch", self.folder / "solved"
         shutil.rmtree(self.scratch, ignore_errors=True)
@@ -71,12 +66,18 @@ class Work:
     def close(self) -> None:
         os.close(self._lock)
 
-    def remove(self) -> None:
-        self.note(fingerprint=None, layers=0)
+    def _clear(self) -> None:
         for path in self.folder.iterdir():
             if path.name != _RECORD:
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
-        shutil.rmtree(self.folder)
+
+    def remove(self) -> None:
+        """A link, by which the user has put the work on another disk, stays."""
+        self.note(fingerprint=None, layers=0)
+        self._clear()
+        (self.folder / _RECORD).unlink()
+        if not self.folder.is_symlink():
+            self.folder.rmdir()
 
     def _publish(self, path: Path) -> None:
         _sync(self.folder / "partial")
@@ -92,44 +93,11 @@ class Work:
         return self.folder / f"{name}.safetensors"
 
     def save(self, name: str, tensors: Mapping[str, Any]) -> None:
-        save_file({key: x.contiguous() for key, x in tensors.items()}, self.folder / "partial")
+        try:
+            save_file({key: x.contiguous() for key, x in tensors.items()}, self.folder / "partial")
+        except SafetensorError as error:
+            raise FileError(f"cannot write in {self.folder}: {error}") from None
         self._publish(self.path(name))
 
     def load(self, name: str) -> dict[str, Any]:
         return dict(load_file(self.path(name)))
-
-
-def by_entry(matrices: Iterable[Matrix]) -> dict[str, list[Matrix]]:
-    entries = defaultdict(list)
-    for matrix in sorted(matrices, key=lambda matrix: matrix.expert):
-        entries[matrix.name].append(matrix)
-    return entries
-
-
-def stored_arrays(entry: Entry, solutions: list[Tensor]) -> dict[str, Any]:
-    """Returns a matrix, or a stack of experts, as the arrays of the libfp4 layout."""
-    first, leading, prefix = solutions[0], entry.shape[:-2], f"{entry.name}.libfp4.v1."
-    format = FORMATS[first.format]
-    unit = 1 if format.element_bits == 8 else format.block_size * format.element_bits // 8
-
-    def stacked(arrays: Iterable[Any], *shape: int) -> Any:
-        return torch.from_numpy(np.stack(list(arrays)).reshape(*leading, *shape))
-
-    arrays = {
-        entry.name: stacked((q.codes for q in solutions), first.shape[0], -1, unit),
-        f"{prefix}{format.name}.scales": stacked(
-            (q.scales for q in solutions), *first.scales.shape
-        ),
-    }
-    if format.has_row_scales:
-        arrays[f"{prefix}tensor_scale"] = stacked((q.row_scales for q in solutions), -1, 1)
-    elif format.has_tensor_scale:
-        arrays[f"{prefix}tensor_scale"] = torch.tensor(
-            [q.tensor_scale for q in solutions], dtype=torch.float32
-        )
-    if first.rotation:
-        points, seed = first.rotation
-        arrays[f"{prefix}rotation"] = torch.tensor(
-            [points, seed % 2**32, seed >> 32], dtype=torch.uint32
-        )
-    return arrays

@@ -5,6 +5,7 @@ import os
 import re
 import warnings
 from functools import partial
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -144,13 +145,13 @@ def _warn_of_unpacked(state: dict[str, Any], model: Any) -> None:
         warnings.warn(message, stacklevel=3)
 
 
-def _unpack_other_floats(model: Any) -> None:
+def unpack_other_floats(model: Any, is_quantized: Callable[[Any], bool] = _is_quantized) -> None:
     """Only layers and embeddings gain from packing. Routers and tables are read in other ways."""
     for module in model.modules():
         for name, weight in module._parameters.items():
             is_layer = isinstance(module, torch.nn.Linear | torch.nn.Embedding | Conv1D)
             if isinstance(weight, PackedTensor) and not (
-                is_layer or weight.is_stack or weight.has_blocks
+                is_layer or weight.is_stack or is_quantized(weight)
             ):
                 module._parameters[name] = torch.nn.Parameter(
                     weight.dequantize(), requires_grad=False
@@ -232,7 +233,7 @@ def load(
         path, partial(pack_matrices, activations=activations), attn_implementation
     )
     _warn_of_unpacked(state, model)
-    _unpack_other_floats(model)
+    unpack_other_floats(model)
     if (path / "generation_config.json").exists() and model.can_generate():
         model.generation_config = transformers.GenerationConfig.from_pretrained(path)
     model.name_or_path = model.config.name_or_path = str(path)
