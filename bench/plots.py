@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Draws the plots of docs/study.md.
+"""Draws the plots of docs/choosing.md.
 
 Usage: fp4 study --json | bench/plots.py FOLDER
 Needs matplotlib.

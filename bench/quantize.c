@@ -57,7 +57,7 @@ static const struct work {
     fp4_format format;
     fp4_scale_rule rule;
 } works[] = {
-    {"streaming read", READ, FP4_F32, FP4_NVFP4, 0},
+    {"read bandwidth", READ, FP4_F32, FP4_NVFP4, 0},
     {"read in 4 streams", READ_FOUR_STREAMS, FP4_F32, FP4_NVFP4, 0},
     {"memset", MEMSET, FP4_F32, FP4_NVFP4, 0},
     FROM_EACH_TYPE("MXFP4", FP4_MXFP4, 0),
@@ -85,9 +85,9 @@ static const struct work {
 
 /* Pairs to compare, in the first setting. */
 static const char *const ratios[][2] = {
-    {"MXFP4 from f32", "streaming read"},
+    {"MXFP4 from f32", "read bandwidth"},
     {"MXFP4 from f32", "ggml MXFP4 from f32"},
-    {"NVFP4 from f32", "streaming read"},
+    {"NVFP4 from f32", "read bandwidth"},
     {"NVFP4 from f32, both passes", "ggml NVFP4 from f32"},
     {"NVINT4 from f32", "NVFP4 from f32"},
     {"Four Over Six from f32", "NVFP4 from f32"},

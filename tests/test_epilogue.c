@@ -26,7 +26,7 @@ static double logit_of(double g, fp4_glu_function function)
     return function == FP4_GLU_GPT_OSS ? 1.702 * g : g;
 }
 
-/* Whether a result is the formula's in float64, within the bound of docs/products.md. */
+/* Whether a result is the formula's in float64, within the bound of docs/matmul.md. */
 static bool is_near_formula(float actual, float gate, float up, fp4_glu glu)
 {
     if (isnan(gate) || isnan(up) || gate == -INFINITY)

@@ -22,7 +22,7 @@ static void rotate(float *dst, const void *src, fp4_dtype dtype, fp4_rotation ro
     assert_runs_on(options.backend, fp4_rotate(dst, src, dtype, ROWS, COLS, rotation, &options));
 }
 
-/* Sylvester's matrix, with the signs that docs/transforms.md derives from the seed. */
+/* Sylvester's matrix, with the signs that docs/api.md derives from the seed. */
 static double hadamard_entry(size_t row, size_t col, fp4_rotation rotation)
 {
     rng r = {rotation.sign_seed};

@@ -17,3 +17,18 @@ def test_the_snippets_run(workspace, tmp_path, monkeypatch):
     )
     assert checks > 5
     exec(compile(code, PAGE, "exec"), {})
+
+
+def anchors_of(page):
+    prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
+    return [re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_every_link_has_one_target():
+    root = PAGE.parents[1]
+    for page in [*root.glob("*.md"), *root.glob("docs/*.md"), root / "tests/data/README.md"]:
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), (page, path)
+            assert not anchor or anchors_of(target).count(anchor) == 1, (page, path, anchor)

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Writes the table of docs/readers.md from the verdicts that the other scripts left in WORK.
+"""Writes the table of docs/command.md from the verdicts that the other scripts left in WORK.
 
 With --check it writes nothing, and fails if a family that was tried is not in the row where its
 verdicts belong. That catches a new refusal, which the other scripts do not count as a failure.
@@ -11,7 +11,7 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
-PAGE = Path(__file__).resolve().parents[2] / "docs/readers.md"
+PAGE = Path(__file__).resolve().parents[2] / "docs/command.md"
 START, END = "<!-- Written by tests/readers/table.py. -->\n", "<!-- End of the table. -->\n"
 HEADING = "| Kind | Families | transformers | vLLM | llama.cpp |\n|---|---|---|---|---|\n"
 KINDS = {"dense": "Dense", "experts": "MoE", "multimodal": "Multimodal"}

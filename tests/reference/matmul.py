@@ -1,4 +1,4 @@
-"""The order of operations of docs/products.md, for the formats whose blocks are small integers."""
+"""The order of operations of docs/matmul.md, for the formats whose blocks are small integers."""
 
 from fractions import Fraction
 

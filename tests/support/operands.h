@@ -1,4 +1,4 @@
-/* Operands for products, and what docs/products.md says their product is. */
+/* Operands for products, and what docs/matmul.md says their product is. */
 #ifndef TESTS_OPERANDS_H
 #define TESTS_OPERANDS_H
 

@@ -1,4 +1,4 @@
-/* The definition of each arithmetic. docs/products.md has the same in prose. */
+/* The definition of each arithmetic. docs/matmul.md has the same in prose. */
 #include "kernel/gemm/reference.h"
 
 #include "base/exact_sum.h"
