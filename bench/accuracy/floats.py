@@ -32,16 +32,15 @@ def linear_layers(model: Any) -> dict[str, Any]:
     }
 
 
-@torch.inference_mode()
 def gather_statistics(model: Any, windows: Any) -> Tensors:
     """Returns the arrays of a calibration file."""
     statistics: Tensors = {}
 
     def observe(name: str, _layer: Any, inputs: Any) -> None:
         x = inputs[0].flatten(0, -2)
-        hessian = statistics.setdefault(f"{name}.hessian", x.new_zeros(x.shape[1], x.shape[1]))
-        hessian.addmm_(x.T, x, alpha=1 / windows.numel())
-        statistics.setdefault(f"{name}.input_amax", x.new_zeros(1)).clamp_(min=x.abs().max())
+        hessian, amax = f"{name}.hessian", f"{name}.input_amax"
+        statistics[hessian] = statistics.get(hessian, 0) + x.T @ x / windows.numel()
+        statistics[amax] = statistics.get(amax, x.new_zeros(1)).clamp(min=x.abs().max())
 
     for name, layer in linear_layers(model).items():
         layer.register_forward_pre_hook(partial(observe, name))

@@ -167,8 +167,8 @@ const command study_command = {
     "j",
     "Recompute, with this library, each published figure about FP4 that needs no\n"
     "model, and print the two side by side. The exit status is 1 if any is out of\n"
-    "tolerance. ROBERTA is the file of weights that docs/choosing.md describes; it adds\n"
-    "the figures for those.\n",
+    "tolerance. ROBERTA is the file of weights that docs/choosing.md describes; it\n"
+    "adds the figures for those.\n",
     "  fp4 study\n"
     "  fp4 study roberta.safetensors --json > study.json\n",
     run_study,

@@ -80,7 +80,7 @@ class _Balancer:
             stored = ((before + offset) / wanted - offset).to(dtype)
             factors = ((before + offset) / (stored.float() + offset)).nan_to_num(1, 1, 1)
             gains.copy_(stored)
-            if self._try(dict.fromkeys(stage.matrices, lambda values, f=factors: values * f)):
+            if self._try(dict.fromkeys(stage.matrices, factors.mul)):
                 self.changed_norms[name] = stored
                 return
         gains.copy_(before)

@@ -4,8 +4,8 @@ import json
 import os
 import re
 import warnings
-from functools import partial
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
