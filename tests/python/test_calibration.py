@@ -114,6 +114,8 @@ def test_w4a4_tames_an_outlier_channel(name, workspace, text, tmp_path):
         )
     entries = [entry for entry in libfp4.Checkpoint(tmp_path / "w4a4").values() if entry.format]
     assert entries and all(entry.input_scale() for entry in entries)
+    gains = libfp4.Checkpoint(tmp_path / "w4a4")["model.layers.0.input_layernorm.weight"].read()
+    assert gains[::16].mean() < 4  # They were about 32.
     assert divergence(source, tmp_path / "w4a4") < divergence(source, tmp_path / "w4", "nvfp4") / 3
 
 
