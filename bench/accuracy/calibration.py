@@ -32,7 +32,7 @@ from transformers import AutoModelForCausalLM
 
 BATCH_WINDOWS = 8
 BEST_OBSERVER = "nvfp4_expanded_imatrix"  # by perplexity.py
-QAD_RATE = 2e-4  # A hundred times the default, which is too small to change a code.
+QAD_RATE = 2e-4  # A hundred times the default, since an epoch here has only some 30 steps.
 
 
 def run_libfp4(args: argparse.Namespace, out: Path) -> None:
