@@ -155,6 +155,11 @@ static bool looks_valid(const float *hessian, size_t cols)
     return fp4_measure_amax(&amax, hessian, FP4_F32, cols, cols, NULL) == FP4_OK;
 }
 
+fp4_status fp4_check_damping(float damping)
+{
+    return damping >= 0 && damping <= MOST_DAMPING ? FP4_OK : FP4_ERROR_BAD_HESSIAN;
+}
+
 fp4_status fp4_factor(fp4_factors *factors, const float *hessian, size_t cols, size_t block_size,
                       const fp4_gptq_options *options)
 {
@@ -164,8 +169,7 @@ fp4_status fp4_factor(fp4_factors *factors, const float *hessian, size_t cols, s
 
     *factors = (fp4_factors){.places = places};
     FP4_TRY(fp4_check_side(cols));
-    if (!(options->damping >= 0 && options->damping <= MOST_DAMPING))
-        return FP4_ERROR_BAD_HESSIAN;
+    FP4_TRY(fp4_check_damping(options->damping));
     if (places == 0)
         return FP4_OK;
     if (!hessian)

@@ -23,7 +23,9 @@ typedef struct fp4_factors {
     double normalizer; /* what the Hessian was multiplied by, to give it a mean energy of 1 */
 } fp4_factors;
 
-/* Free them in any case. */
+fp4_status fp4_check_damping(float damping);
+
+/* The caller must free the factors, even after a failure. */
 fp4_status fp4_factor(fp4_factors *factors, const float *hessian, size_t cols, size_t block_size,
                       const fp4_gptq_options *options);
 

@@ -160,6 +160,7 @@ fp4_status fp4_gptq(fp4_tensor *dst, const void *src, fp4_dtype dtype, const flo
 
     FP4_TRY(fp4_check_reserved(&settings.reserved));
     FP4_TRY(check_request(dst, hessian));
+    FP4_TRY(fp4_check_damping(settings.damping));
     FP4_TRY(prepare(&job.whole.searching, dst, src, dtype, &settings));
     FP4_TRY(fp4_tensor_sizes(&sizes, dst->format, dst->rows, dst->cols));
     if (sizes.code_bytes == 0)

@@ -19,7 +19,7 @@ from libfp4.calibration import Recipe, Settings, calibrate_model, driver
 from libfp4.calibration.text import read_windows
 from safetensors.torch import load_file, save_file
 
-QUICK = ["llama", "gpt2", "granitemoe", "qwen3_moe", "gemma3"]
+QUICK = ["llama", "gpt2", "granitemoe", "qwen3_moe", "gemma3", "rwkv"]
 NOT_CAUSAL = {"t5", "whisper", "bert"}
 EVERY = [name for name in families.FAMILIES if name not in NOT_CAUSAL | {"dbrx", "gpt_oss_mxfp4"}]
 SMALL = {"windows": 12, "length": 64}

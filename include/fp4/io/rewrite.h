@@ -54,6 +54,8 @@ typedef struct fp4_decision {
     bool is_quantized_anew; /* its codes are not carried over from the source */
     bool has_tensor_scale;  /* readers apply one */
     bool blocks_along_outputs;
+    /* The same for all weights that readers fuse, which must share a tensor scale; or NULL. */
+    const fp4_entry *fused_with;
 } fp4_decision;
 
 /* What fp4_model_quantize() would do with a weight. */
@@ -102,7 +104,7 @@ typedef struct fp4_statistics {
     /*
      * NULL, or tensors that you have solved yourself, to write in place of the model's of the same
      * names and sizes. Each is in the format that a dry run decides, or has the model's own type if
-     * it is not quantized. Weights that read the same input must share their tensor scale.
+     * it is not quantized. Those with the same `fused_with` must share their tensor scale.
      * ATTENTION.k_scale and ATTENTION.v_scale, each one F32 value, add the scales of an FP8 KV
      * cache.
      */

@@ -129,6 +129,7 @@ static void join_in_ring(fp4_plan *plan, const member *group, size_t count)
         is_known |= fp4_fused_name(job->weight->name) != NULL;
         is_uneven |= job->weight->format != first->weight->format ||
                      tensor_scale_of(job) != tensor_scale_of(first);
+        fp4_choice_of(plan, &job->item->entry)->fused_with = &fp4_whole_item(first->item)->entry;
         if (i > 0 && job->action == first->action) {
             job->fused = first->fused;
             first->fused = job;

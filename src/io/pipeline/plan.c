@@ -163,7 +163,7 @@ void fp4_plan_report(const fp4_plan *plan)
         const fp4_entry *entry = &plan->model->items[i].entry;
         const fp4_choice *choice = &plan->choices[i];
         fp4_decision decision = {choice->format, entry->type, choice->reason,
-                                 .bytes = choice->bytes};
+                                 .bytes = choice->bytes, .fused_with = choice->fused_with};
 
         if (choice->format) {
             decision.type = fp4_format_describe(choice->format)->name;

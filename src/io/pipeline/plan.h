@@ -31,6 +31,7 @@ typedef struct fp4_choice {
     bool is_skipped;     /* it is not among those that the call is for */
     uint64_t bytes;      /* in the output */
     const char *pattern; /* the option that gave it this format, if one changed it; or NULL */
+    const fp4_entry *fused_with; /* as in fp4_decision */
 } fp4_choice;
 
 #define FP4_PHASE_RULES 2 /* standard, and search */

@@ -115,7 +115,7 @@ note_function = ctypes.CFUNCTYPE(None, c_void_p, c_char_p)
 progress_function = ctypes.CFUNCTYPE(c_bool, c_void_p, c_double)
 decision = struct("fp4_decision",
     format=c_int, type=c_char_p, reason=c_char_p, bytes=c_uint64, is_quantized_anew=c_bool,
-    has_tensor_scale=c_bool, blocks_along_outputs=c_bool)
+    has_tensor_scale=c_bool, blocks_along_outputs=c_bool, fused_with=POINTER(entry))
 planned_function = ctypes.CFUNCTYPE(None, c_void_p, POINTER(entry), POINTER(decision))
 texts = POINTER(c_char_p)
 observer = struct("fp4_observer",

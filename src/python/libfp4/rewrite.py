@@ -6,7 +6,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from . import _native
@@ -49,7 +49,7 @@ def _number(table: Mapping[str, int], name: str | None, what: str) -> int:
 def _rewrite(
     function: Any,
     mapping: _Mapping,
-    destination: Path,
+    destination: Path | None,
     arguments: tuple[int, ...],
     options: Any,
     progress: Progress | None,
@@ -71,7 +71,8 @@ def _rewrite(
     options.observer.note = c.note_function(lambda _context, text: notes.append(text))
     options.observer.progress = c.progress_function(report)
     written = c.written()
-    call = written, encoded(destination), mapping.handle, *arguments, options
+    path = None if destination is None else encoded(destination)
+    call = written, path, mapping.handle, *arguments, options
     with ThreadPoolExecutor(1) as executor:
         try:
             error = executor.submit(call_io, function, *call).exception()
@@ -94,6 +95,8 @@ class Decision:
     format: str
     has_tensor_scale: bool
     blocks_along_outputs: bool
+    fused_with: str = field(compare=False)
+    """A name that is the same for all the weights that must share a tensor scale."""
 
 
 @dataclass(frozen=True)
@@ -126,7 +129,7 @@ class Recipe:
         return options
 
     def write(
-        self, source: Path, destination: Path, options: Any, progress: Progress | None
+        self, source: Path, destination: Path | None, options: Any, progress: Progress | None
     ) -> Written:
         target = find_format(self.format).number, _number(LAYOUTS, self.layout, "layout")
         return _rewrite(
@@ -134,7 +137,7 @@ class Recipe:
         )
 
     def plan(
-        self, source: Path, destination: Path, quantize_activations: bool = False
+        self, source: Path, destination: Path | None = None, quantize_activations: bool = False
     ) -> tuple[dict[str, Decision], Written]:
         """Returns what writing would quantize, by name, or raises what writing would."""
         decisions = {}
@@ -143,7 +146,10 @@ class Recipe:
             found = decision.contents
             if found.is_quantized_anew:
                 facts = found.type.decode(), found.has_tensor_scale, found.blocks_along_outputs
-                decisions[os.fsdecode(entry.contents.name)] = Decision(*facts)
+                name, group = (
+                    os.fsdecode(each.contents.name) for each in (entry, found.fused_with or entry)
+                )
+                decisions[name] = Decision(*facts, group)
 
         options = self.options()
         options.dry_run, options.observer.planned = True, c.planned_function(record)

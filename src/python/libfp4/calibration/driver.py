@@ -80,6 +80,10 @@ def _check_plan(decisions: dict[str, Decision], settings: Settings, layout: str 
         raise ArgumentError(f"the {layout} layout has no place for the scales of a KV cache")
 
 
+def _names_in(stages: list[list[Stage]]) -> set[str]:
+    return {name for layer in stages for stage in layer for name in stage.weight_names}
+
+
 class _Calibration:
     def __init__(
         self, folder: Path, output: Path, recipe: Recipe, settings: Settings, progress: Progress
@@ -116,7 +120,7 @@ class _Calibration:
         """Tells whether the output can hold these in FP8, and keep its layout and its readers."""
         recipe, is_w4a4 = with_wide(self.recipe, names), self.settings.quantize_activations
         try:
-            decisions, written = recipe.plan(self.folder, self.output, is_w4a4)
+            decisions, written = recipe.plan(self.folder, None, is_w4a4)
         except Error:
             return False
         widened = {name for name, d in decisions.items() if d != self.decisions.get(name)}
@@ -180,7 +184,7 @@ class _Calibration:
             work.note(wide=wide)
         if work.record["wide"]:
             self.recipe = with_wide(self.recipe, work.record["wide"])
-            self.decisions, _ = self.recipe.plan(self.folder, self.output)
+            self.decisions, _ = self.recipe.plan(self.folder)
 
     def solve_layer(self, work: Work, index: int, stages: list[Stage], store: Store) -> None:
         run = LayerRun(self.model, index, self.batches_of(self.tokens), store)
@@ -188,9 +192,8 @@ class _Calibration:
             find_format(self.recipe.format).name if self.settings.quantize_activations else None
         )
         curvature = work.load(f"curvature-{index}")
-        solver = Solver(
-            self.decisions, as_rotation(self.recipe.rotation), activations, curvature, {}
-        )
+        rotation = as_rotation(self.recipe.rotation)
+        solver = Solver(stages, self.decisions, rotation, activations, curvature)
         arrays = balance_layer(run, stages, curvature) if activations else {}
         run.round_inputs, run.unsolved = (
             solver.round_inputs,
@@ -260,20 +263,29 @@ class _Calibration:
             self.folder, self.output, options, partial(self.progress, self.phase)
         )
 
-    def run(self) -> Written:
-        planned = set(self.decisions)
+    def find_stages(self) -> list[list[Stage]]:
         sample = (
             self.tokens
             if len(self.tokens)
             else torch.arange(min(self.settings.length, TRACED_TOKENS))[None]
         )
-        stages = find_stages(self.model, sample, planned)
-        solved = {matrix.name for layer in stages for stage in layer for matrix in stage.matrices}
-        if rest := sorted(planned - solved):
+        stages = find_stages(self.model, sample, set(self.decisions))
+        solved = _names_in(stages)
+
+        # A solved weight cannot share its tensor scale with one that is only searched.
+        open_groups = {d.fused_with for name, d in self.decisions.items() if name not in solved}
+        whole = {name for name in solved if self.decisions[name].fused_with not in open_groups}
+        if whole != solved:
+            stages = find_stages(self.model, sample, whole)
+        if rest := sorted(set(self.decisions) - _names_in(stages)):
             problem = f"calibration does not reach {len(rest)} of the weights, such as {rest[0]}"
-            if self.settings.quantize_activations or not solved:
+            if self.settings.quantize_activations or len(rest) == len(self.decisions):
                 raise ArgumentError(f"{problem}; exclude them")
             warnings.warn(f"{problem}, so their scales are only searched", stacklevel=1)
+        return stages
+
+    def run(self) -> Written:
+        stages = self.find_stages()
         if self.settings.bits:
             self.check_budget(stages)
         work = Work(self.output, _fingerprint(self.folder, self.tokens, self.recipe, self.settings))

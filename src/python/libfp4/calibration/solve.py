@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -64,12 +64,32 @@ def _inverse_norms(hidden: Any) -> Any:
 
 @dataclass
 class Solver:
+    stages: list[Stage]
+    """All those of the layer."""
     decisions: Mapping[str, Decision]
     rotation: Rotation | None
     activation_format: str | None
     """For W4A4, the format of the weights whose inputs are quantized too."""
     output_hessians: Mapping[str, Any]
-    maxima: dict[Matrix, float]
+    maxima: dict[Matrix, float] = field(default_factory=dict)
+    """The largest magnitude among each solved matrix's inputs."""
+    tensor_maxima: dict[tuple[str, int], float] = field(default_factory=dict)
+
+    def _fused_group(self, matrix: Matrix) -> tuple[str, int]:
+        return self.decisions[matrix.name].fused_with, matrix.expert
+
+    def _tensor_amax(self, matrix: Matrix, together: list[Matrix], amax: float) -> float:
+        """A fused group can span stages. The first then leaves room for the others' weights."""
+        group = self._fused_group(matrix)
+        if group not in self.tensor_maxima:
+            later = (
+                other
+                for stage in self.stages
+                for other in stage.matrices
+                if other not in together and self._fused_group(other) == group
+            )
+            self.tensor_maxima[group] = max([amax, *(_amax(other.dense()) for other in later)])
+        return self.tensor_maxima[group]
 
     def _quantizes_inputs(self, matrix: Matrix) -> bool:
         return self.decisions[matrix.name].format == self.activation_format
@@ -92,10 +112,10 @@ class Solver:
             decision = self.decisions[matrix.name]
             format = FORMATS[decision.format]
             options: dict[str, Any] = {"rotation": self.rotation}
-            if not format.has_row_scales:
-                options |= (
-                    {"tensor_amax": amax} if decision.has_tensor_scale else {"tensor_scale": 1}
-                )
+            if not format.has_row_scales and decision.has_tensor_scale:
+                options["tensor_amax"] = self._tensor_amax(matrix, matrices, amax)
+            elif not format.has_row_scales:
+                options["tensor_scale"] = 1
             if format.block_rows > 1 or format.has_row_scales:  # GPTQ does not take these.
                 matrix.solution = quantize(target, format.name, rule=format.best_rule, **options)
             else:
