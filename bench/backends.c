@@ -16,7 +16,7 @@ static const fp4_backend backends[] = {
 
 static const struct work {
     const char *name;
-    size_t m; /* 0 for what is no product */
+    size_t m; /* 0 for what is no matmul */
     fp4_format format;
     fp4_scale_rule rule;
     fp4_dtype dtype;

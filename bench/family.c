@@ -40,7 +40,7 @@ static double dequantize_rate(const fp4_tensor *w, const pools *p)
 }
 
 /* In GFLOP/s. */
-static double product_rate(const fp4_tensor *w, size_t m, fp4_activation_kind kind, const pools *p)
+static double matmul_rate(const fp4_tensor *w, size_t m, fp4_activation_kind kind, const pools *p)
 {
     const fp4_matmul_options options = {kind, .backend = chosen_backend()};
     fp4_weights *packed;
@@ -67,9 +67,9 @@ static void time_format(fp4_format format, pools *p)
             rates[1] = fmax(rates[1], quantize_rate(&w, FP4_F32, search, p));
         rates[0] = fmax(rates[0], quantize_rate(&w, FP4_F32, (fp4_quantize_options){0}, p));
         rates[2] = fmax(rates[2], dequantize_rate(&w, p));
-        rates[3] = fmax(rates[3], product_rate(&w, 1, FP4_ACT_INT8, p));
-        rates[4] = fmax(rates[4], product_rate(&w, BATCH, FP4_ACT_INT8, p));
-        rates[5] = fmax(rates[5], product_rate(&w, BATCH, FP4_ACT_FLOAT, p));
+        rates[3] = fmax(rates[3], matmul_rate(&w, 1, FP4_ACT_INT8, p));
+        rates[4] = fmax(rates[4], matmul_rate(&w, BATCH, FP4_ACT_INT8, p));
+        rates[5] = fmax(rates[5], matmul_rate(&w, BATCH, FP4_ACT_FLOAT, p));
     }
     printf("| `%s` | %.2f | ", fp4_format_describe(format)->name, rates[0]);
     if (rates[1] > 0)

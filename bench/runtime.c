@@ -33,7 +33,7 @@ static void multiply_one_by_one(size_t tokens, const fp4_routing *routing,
 
 static void time_mixture(fp4_weights *const *experts, size_t tokens)
 {
-    const fp4_matmul_options options = product_options(FP4_ACT_INT8, FP4_MXFP4);
+    const fp4_matmul_options options = matmul_options(FP4_ACT_INT8, FP4_MXFP4);
     int32_t choices[MAX_TOKENS * PER_TOKEN];
     const fp4_routing routing = {experts, EXPERTS, choices, PER_TOKEN, false, 0, NULL};
     double best[2] = {HUGE_VAL, HUGE_VAL};
@@ -92,7 +92,7 @@ static const struct cache_work {
 static void use_cache(const struct cache_work *work, const fp4_tensor *cache,
                       const fp4_weights *keys)
 {
-    const fp4_matmul_options options = product_options(work->activations, cache->format);
+    const fp4_matmul_options options = matmul_options(work->activations, cache->format);
 
     for (size_t row = 0; work->operation == APPEND && row < CACHED; row++)
         check(fp4_quantize_rows(cache, row, 1, x + row % 16 * HEAD, FP4_F32,

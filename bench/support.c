@@ -109,7 +109,7 @@ void choose_backend(fp4_backend other)
     backend = other;
 }
 
-fp4_matmul_options product_options(fp4_activation_kind activations, fp4_format format)
+fp4_matmul_options matmul_options(fp4_activation_kind activations, fp4_format format)
 {
     static char workspace[32 << 20];
 

@@ -36,6 +36,6 @@ void choose_backend(fp4_backend other);
 fp4_backend backend_named(const char *name); /* FP4_BACKEND_AUTO if no backend has that name */
 
 /* With that backend and a workspace. FP4_ACT_QUANTIZED is to `format`. */
-fp4_matmul_options product_options(fp4_activation_kind activations, fp4_format format);
+fp4_matmul_options matmul_options(fp4_activation_kind activations, fp4_format format);
 
 #endif

@@ -1,4 +1,5 @@
-/* A runtime's linear layer: NVFP4 weights, the runtime's own threads, and no allocation per call.
+/*
+ * A runtime's linear layer: NVFP4 weights, the runtime's own threads, and no allocation per call.
  */
 #include <fp4/fp4.h>
 
@@ -61,7 +62,8 @@ static void parallel_for(void *argument, fp4_task *task, void *job, size_t count
     pthread_mutex_unlock(&p->lock);
 }
 
-/* It holds a workspace, so it serves one call at a time. Layers that run in turn could share one.
+/*
+ * It holds a workspace, so it serves one call at a time. Layers that run in turn could share one.
  */
 typedef struct linear {
     fp4_weights *weights;

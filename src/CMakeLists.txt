@@ -87,8 +87,8 @@ add_library(fp4
     matmul/handle.c
     matmul/matmul.c
     matmul/pack.c
-    matmul/product.c
-    matmul/tile.c
+    matmul/gemm.c
+    matmul/macrokernel.c
     matmul/unpack.c
     matmul/weighted_sum.c
     matmul/weights.c

@@ -15,7 +15,8 @@ static float weights[ROWS * COLS];
 static float inputs[TOKENS * COLS];
 static float hessian[COLS * COLS];
 
-/* Neighbouring inputs are alike and sizes differ, as in a network. Rows of inputs stay COLS apart.
+/*
+ * Neighbouring inputs are alike and sizes differ, as in a network. Rows of inputs stay COLS apart.
  */
 static void make_layer(size_t tokens, size_t cols)
 {
@@ -162,8 +163,10 @@ static double excess(const fp4_tensor *w, size_t row, size_t col, double target,
     return (fabs(target - chosen) - least) / (unit * (double)g.max);
 }
 
-/* Frantar et al., equations 2 and 3, in double. Each code must be the nearest to its updated
- * weight. */
+/*
+ * Frantar et al., equations 2 and 3, in double. Each code must be the nearest to its updated
+ * weight.
+ */
 static void assert_follows_the_paper(const fp4_tensor *w)
 {
     static double inverse[COLS][COLS];

@@ -1,4 +1,4 @@
-/* What follows a product's sums: the bias, a GLU, accumulating, and rounding to y's type. */
+/* What follows a matmul's sums: the bias, a GLU, accumulating, and rounding to y's type. */
 #include "support/harness.h"
 #include "support/host_mode.h"
 #include "support/inputs.h"
@@ -168,7 +168,7 @@ static void multiply(void *y, const trial *t, rng *r)
     assert_runs_on(t->options.backend, status);
 }
 
-/* Turns one token's products into its outputs, up to the GLU. */
+/* Turns one token's matmuls into its outputs, up to the GLU. */
 static void add_bias_and_gate(float *values, const trial *t, size_t expert)
 {
     const fp4_glu glu = t->options.glu;
@@ -382,7 +382,8 @@ TEST(up_projections_and_tensor_scales_may_come_apart)
     free(x);
 }
 
-/* Ties, the ends of each type's range, and NaN with a payload, in a whole panel and in part of one.
+/*
+ * Ties, the ends of each type's range, and NaN with a payload, in a whole panel and in part of one.
  */
 TEST(outputs_round_to_even_and_overflow)
 {

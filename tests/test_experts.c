@@ -1,4 +1,4 @@
-/* A mixture of experts gives, for each choice, what the product is defined to be. */
+/* A mixture of experts gives, for each choice, what the matmul is defined to be. */
 #include "support/harness.h"
 #include "support/host_mode.h"
 #include "support/operands.h"
@@ -32,7 +32,7 @@ static void check_outputs(const float *y, const float *x, mixture shape, const r
             const operand weights = operand_of_weights(&w[expert].tensor, row);
 
             assert_same_float(y[i * shape.rows + row],
-                              defined_product(weights, token) +
+                              defined_output(weights, token) +
                                   options->bias[expert * shape.rows + row]);
             operand_free(weights);
         }
@@ -143,7 +143,7 @@ static void check_mixture(mixture shape, rng *r)
     free(w);
 }
 
-TEST(each_choice_is_a_product_and_each_token_their_weighted_sum)
+TEST(each_choice_is_a_matmul_and_each_token_their_weighted_sum)
 {
     static const mixture shapes[] = {
         {8, 1, 4, 70, 200},  {8, 4, 2, 33, 96},    {1, 5, 3, 32, 64}, {3, 150, 2, 34, 40},
@@ -259,7 +259,7 @@ TEST(an_expert_without_tokens_is_never_read)
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(each_choice_is_a_product_and_each_token_their_weighted_sum),
+        cmocka_unit_test(each_choice_is_a_matmul_and_each_token_their_weighted_sum),
         cmocka_unit_test(a_weighted_sum_goes_by_the_experts_indexes),
         cmocka_unit_test(a_weighted_sum_shares_its_columns_among_threads),
         cmocka_unit_test(choices_may_lie_apart),

@@ -54,7 +54,7 @@ static void check_halves(const fp4_tensor *w, const way *how, fp4_dtype dtype, c
     assert_hash(how, name, hash);
 }
 
-static void check_products(const fp4_tensor *w, const way *how)
+static void check_matmuls(const fp4_tensor *w, const way *how)
 {
     static const char *const names[] = {"floats", "int8", "quantized", "int8_fast"};
     fp4_weights *packed;
@@ -103,7 +103,7 @@ TEST(every_way_has_its_hashes)
         assert_hash(how, "weighted", hash_floats(NO_BYTES, results, 2 * COLS));
         check_halves(&w, how, FP4_BF16, "bf16");
         check_halves(&w, how, FP4_F16, "f16");
-        check_products(&w, how);
+        check_matmuls(&w, how);
         fp4_tensor_free(&w);
     }
     free(expected);

@@ -316,7 +316,7 @@ static strided random_float_rows(fp4_dtype dtype, size_t rows, size_t cols, rng 
     return w;
 }
 
-static void check_float_products(const fp4_weights *weights, strided w, fp4_dtype dtype, rng *r)
+static void check_float_matmuls(const fp4_weights *weights, strided w, fp4_dtype dtype, rng *r)
 {
     const size_t cols = fp4_weights_describe(weights)->cols;
     const fp4_matmul_options options = activation_kinds[random_below(r, KIND_COUNT)];
@@ -331,7 +331,7 @@ static void check_float_products(const fp4_weights *weights, strided w, fp4_dtyp
             for (size_t col = 0; col < cols; col++)
                 widened.numbers[col] = float_at(row_of(w, row), dtype, col);
             assert_int_equal(bits_of(y[i * w.rows + row]),
-                             output_bits(defined_product(widened, token), FP4_F32));
+                             output_bits(defined_output(widened, token), FP4_F32));
         }
         operand_free(token);
     }
@@ -379,7 +379,7 @@ static void check_floats(fp4_dtype dtype, size_t rows, size_t cols, rng *r)
 
     for (size_t i = 0; i < 2; i++) {
         assert_int_equal(fp4_weights_describe(weights[i])->format, 0);
-        check_float_products(weights[i], w, dtype, r);
+        check_float_matmuls(weights[i], w, dtype, r);
         check_float_lookup(weights[i], w, dtype, r);
         fp4_weights_free(weights[i]);
     }

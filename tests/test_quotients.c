@@ -1,6 +1,6 @@
 /*
- * NVFP4 is defined by a division, which SIMD backends replace with a product where that gives the
- * same codes. Only a divisor's significand bears on that, so every one can be tried.
+ * NVFP4 is defined by a division, which SIMD backends replace with a multiplication where that
+ * gives the same codes. Only a divisor's significand bears on that, so every one can be tried.
  */
 #include "support/harness.h"
 #include "support/sweep.h"

@@ -136,7 +136,7 @@ TEST(scores_read_only_the_filled_rows)
                        fp4_matmul_rows(scores[0], activations, keys, 0, filled, &options));
         for (size_t row = 0; row < filled; row++) {
             const operand key = operand_of_weights(&w.tensor, row);
-            assert_same_float(scores[1][row], defined_product(key, second));
+            assert_same_float(scores[1][row], defined_output(key, second));
             operand_free(key);
         }
         operand_free(second);

@@ -104,7 +104,7 @@ TEST(bad_rotations_are_refused)
     fp4_tensor_free(&w);
 }
 
-static void assert_same_products(const fp4_tensor *w, fp4_rotation rotation, rng *r)
+static void assert_same_outputs(const fp4_tensor *w, fp4_rotation rotation, rng *r)
 {
     fp4_matmul_options options = {.backend = backend_under_test()};
     float y[2][ROWS * ROWS];
@@ -142,7 +142,7 @@ TEST(fusing_a_rotation_changes_no_bit)
         }
         assert_memory_equal(w[0].codes, w[1].codes, ROWS * w[0].codes_stride);
         assert_true(stats[0].error_energy == stats[1].error_energy);
-        assert_same_products(&w[1], rotation, &r);
+        assert_same_outputs(&w[1], rotation, &r);
         fp4_tensor_free(&w[0]);
         fp4_tensor_free(&w[1]);
     }

@@ -89,9 +89,9 @@ static inline size_t copies_of(const layer *shape, size_t bytes_each)
 
 static inline double operations_in(const problem *p)
 {
-    const size_t products = p->layer.is_mixture ? EXPERTS_PER_TOKEN : 1;
+    const size_t matmuls = p->layer.is_mixture ? EXPERTS_PER_TOKEN : 1;
 
-    return 2 * (double)(products * p->m * p->layer.rows * p->layer.cols);
+    return 2 * (double)(matmuls * p->m * p->layer.rows * p->layer.cols);
 }
 
 #endif

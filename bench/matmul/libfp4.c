@@ -133,7 +133,7 @@ static double run(contender *c, const problem *p)
 {
     weight_copies *copies = c->state;
     int threads = p->threads;
-    fp4_matmul_options options = product_options(c->activations, c->format);
+    fp4_matmul_options options = matmul_options(c->activations, c->format);
 
     options.parallel_for = thread_pool(&threads);
     if (c->backend != FP4_BACKEND_AUTO)

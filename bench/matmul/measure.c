@@ -24,7 +24,7 @@
 /* The data for one table. */
 typedef struct workload {
     problem problem;
-    double *expected; /* [m][DISTINCT_ROWS]: the plain product, before quantizing */
+    double *expected; /* [m][DISTINCT_ROWS]: the plain matmul, before quantizing */
 } workload;
 
 static size_t largest_batch(const table *t)
@@ -53,7 +53,7 @@ static void fill_weights(float *weights, const layer *shape)
         weights[i] = weights[i - period];
 }
 
-static double *plain_product(const problem *p)
+static double *plain_matmul(const problem *p)
 {
     const size_t cols = p->layer.cols;
     double *y = allocate(p->m * DISTINCT_ROWS * sizeof *y);
@@ -70,7 +70,7 @@ static double *plain_product(const problem *p)
     return y;
 }
 
-/* Runs the contender once, and exits unless all its outputs are close to the plain product's. */
+/* Runs the contender once, and exits unless all its outputs are close to the plain matmul's. */
 static void verify(contender *c, const workload *w)
 {
     const problem *p = &w->problem;
@@ -94,7 +94,7 @@ static void verify(contender *c, const workload *w)
     const double error = sqrt(squares / (double)count / (double)p->layer.cols);
     if (!(error <= c->kind->tolerance)) {
         fprintf(stderr, "%s has a relative error of %g at %zu rows\n", c->name, error, p->m);
-        fail("a product is wrong");
+        fail("a matmul is wrong");
     }
 }
 
@@ -132,7 +132,8 @@ static bool is_wanted(const row *r)
     return false;
 }
 
-/* The fastest that is loaded of the rows before `r` from the same library; NULL if there is none.
+/*
+ * The fastest that is loaded of the rows before `r` from the same library; NULL if there is none.
  */
 static row *leader_before(table *t, const row *r, size_t j)
 {
@@ -231,7 +232,7 @@ void measure(table *t)
     fill_weights(weights, &t->layer);
     fill_gaussian(x, FP4_F32, m * t->layer.cols);
     w.problem.y = allocate_aligned(outputs_in(&w.problem) * sizeof(float));
-    w.expected = plain_product(&w.problem);
+    w.expected = plain_matmul(&w.problem);
     time_rows(t, &w);
     free(w.expected);
     free(w.problem.y);

@@ -6,7 +6,8 @@
 
 #define POOL_BYTES ((size_t)320 << 20)
 
-/* About a 4-bit matrix of 4096 x 4096. It splits evenly into 1 to 8 streams on each of 2 threads.
+/*
+ * About a 4-bit matrix of 4096 x 4096. It splits evenly into 1 to 8 streams on each of 2 threads.
  */
 #define READ_BYTES ((size_t)840 * 128 * 2 * 43)
 

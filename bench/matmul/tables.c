@@ -25,7 +25,8 @@ static const fp4_format fp4_formats[] = {FP4_MXFP4, FP4_NVFP4, 0};
 /* The likely winners come first, so that fewer qualify. */
 static const char *const ggml_types[] = {"Q4_K", "Q4_0", "IQ4_NL", "IQ4_XS", "MXFP4", "NVFP4"};
 
-/* In a large batch, the plain types are converted to 8 bits on the fly, which can be the fastest.
+/*
+ * In a large batch, the plain types are converted to 8 bits on the fly, which can be the fastest.
  */
 static const char *const ik_types[] = {"Q4_0_R8",   "IQ4_XS",    "Q4_K_R4", "MXFP4_R8", "IQ4_XS_R8",
                                        "IQ4_NL_R4", "IQ4_KS_R4", "IQ4_KS",  "Q4_K",     "Q4_0"};

@@ -43,30 +43,40 @@ typedef struct fp4_gpu {
     double hertz;
 } fp4_gpu;
 
-/* The built-in tables, in static storage. NULL past the last, or for an unknown name. */
+/*
+ * These look up the built-in tables, in static storage. They return NULL past the last, or for an
+ * unknown name.
+ */
 FP4_API const fp4_architecture *fp4_architecture_at(size_t index);
 FP4_API const fp4_architecture *fp4_architecture_find(const char *name);
 FP4_API const fp4_gpu *fp4_gpu_at(size_t index);
 FP4_API const fp4_gpu *fp4_gpu_find(const char *name);
 
-/* The rate at which it multiplies the format natively, 4 or 8; or 0 if software must decode it. */
+/* Returns the width, 4 or 8, at whose rate the GPU multiplies the format; 0 if it cannot. */
 FP4_API unsigned fp4_native_bits(const fp4_architecture *architecture, fp4_format format);
 
+/* Returns the size of so many parameters. */
 FP4_API double fp4_weight_bytes(double parameters, double bits_per_value);
 
-/* Tokens a second for one sequence, if each takes one read of the weights and nothing else. */
+/*
+ * Returns the tokens a second for one sequence, if each takes one read of the weights and nothing
+ * else.
+ */
 FP4_API double fp4_decode_ceiling(double weight_bytes, double bytes_per_second);
 
-/* The batch above which multiplying takes longer than reading the weights. */
+/* Returns the batch size above which multiplying takes longer than reading the weights. */
 FP4_API double fp4_critical_batch(double bits_per_value, double flops, double bytes_per_second);
 
-/* The time to quantize a layer's activations, over that of its product with `outputs` rows. */
+/*
+ * Returns the time to quantize a layer's activations, over that of its matmul with `outputs` rows.
+ */
 FP4_API double fp4_quantizing_cost(double instructions, double outputs, double flops,
                                    const fp4_gpu *gpu);
 
 /*
- * An empirical law for models whose weights and activations are both quantized:
- * ln(perplexity ratio) = k * noise / signal. k differs between models by a factor of three or more.
+ * These convert between SQNR and the rise in perplexity, by an empirical law for models whose
+ * weights and activations are both quantized: ln(perplexity ratio) = k * noise / signal. k differs
+ * between models by a factor of three or more.
  */
 #define FP4_PUBLISHED_K 8.25
 FP4_API double fp4_perplexity_ratio(double sqnr_db, double k);

@@ -55,7 +55,7 @@ FP4_API fp4_status fp4_measure_error(fp4_error_stats *stats, const fp4_tensor *q
                                      const void *original, fp4_dtype dtype,
                                      const fp4_error_options *options);
 
-/* Makes *pool, which starts zeroed, describe `more` as well: another tensor, or more rows. */
+/* Adds the statistics of another tensor, or of more rows, to *pool, which starts zeroed. */
 FP4_API void fp4_pool_errors(fp4_error_stats *pool, const fp4_error_stats *more);
 
 FP4_END_DECLS

@@ -42,7 +42,10 @@ typedef struct fp4_attention_options {
     fp4_reserved reserved;
 } fp4_attention_options;
 
-/* The workspace for calls on this cache, or one like it, with up to `tokens` queries in all. */
+/*
+ * Computes the workspace for calls on this cache, or one like it, with up to `tokens` queries in
+ * all.
+ */
 FP4_API fp4_status fp4_attention_workspace_size(size_t *bytes, size_t tokens, size_t heads,
                                                 const fp4_kv_cache *cache);
 
@@ -60,9 +63,9 @@ FP4_API fp4_status fp4_append_and_attend(void *output, const void *queries, cons
                                          const fp4_attention_options *options);
 
 /*
- * The same for tokens that the cache already holds, with the same bits. A sequence's queries must
- * start at its last token, or within the cache's rewind_tokens of the longest that it has been; if
- * not, this may give FP4_ERROR_KV_REWIND.
+ * Attends to tokens that the cache already holds, with the bits of fp4_append_and_attend(). A
+ * sequence's queries must start at its last token, or within the cache's rewind_tokens of the
+ * longest that it has been; if not, this may give FP4_ERROR_KV_REWIND.
  */
 FP4_API fp4_status fp4_attend(void *output, const void *queries, size_t heads,
                               const fp4_kv_cache *cache, const fp4_kv_sequence *sequences,

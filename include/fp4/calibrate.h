@@ -40,10 +40,9 @@ FP4_API fp4_status fp4_drift_add(float *drift, const float *miss, size_t miss_co
 
 typedef struct fp4_refit_options {
     /* Each is NULL, or from fp4_drift_add() over the same inputs x as the Hessian. */
-    const float *input_drift; /* [cols][cols]; a miss is the original model's input, less x */
-    const float
-        *output_drift; /* [rows][cols]; a miss is the output that is wanted, less weights x */
-    float damping;     /* as for GPTQ; more keeps the weights nearer to what they were */
+    const float *input_drift;  /* [cols][cols]; a miss is the original model's input, less x */
+    const float *output_drift; /* [rows][cols]; a miss is the wanted output, less weights x */
+    float damping;             /* as for GPTQ; more keeps the weights nearer to what they were */
     fp4_parallel_for parallel_for;
     fp4_reserved reserved;
 } fp4_refit_options;
@@ -79,9 +78,9 @@ typedef struct fp4_gptq_options {
 } fp4_gptq_options;
 
 /*
- * As fp4_quantize() under FP4_SCALE_SEARCH, but each column makes up for the errors of those
- * before it, so that the layer's output changes as little as it can. The result is an ordinary
- * tensor. Formats with tiles, and row_scales, give FP4_ERROR_CANNOT_FEED_BACK.
+ * Quantizes as fp4_quantize() does under FP4_SCALE_SEARCH, but each column makes up for the errors
+ * of those before it, so that the layer's output changes as little as it can. The result is an
+ * ordinary tensor. Formats with 2-D blocks, and row_scales, give FP4_ERROR_CANNOT_FEED_BACK.
  *
  * `hessian` has both its triangles, and its magnitude does not matter. It may be singular, or all
  * zeros. After a failure *dst may be partly written.

@@ -42,7 +42,7 @@ typedef enum fp4_rounding {
     FP4_ROUND_UP = 2 /* toward +Inf */
 } fp4_rounding;
 
-/* One value, rounded to nearest unless the name says otherwise. */
+/* These encode one value, rounded to nearest unless the name says otherwise. */
 FP4_API uint8_t fp4_e2m1_encode(float value);
 FP4_API uint8_t fp4_e2m1_encode_toward_zero(float value);
 FP4_API uint8_t fp4_e2m3_encode(float value);
@@ -55,6 +55,7 @@ FP4_API uint8_t fp4_e8m0_encode(float value);
 FP4_API uint8_t fp4_e8m0_encode_toward_zero(float value);
 FP4_API uint8_t fp4_e8m0_encode_up(float value);
 
+/* These decode one code, exactly. */
 FP4_API float fp4_e2m1_decode(uint8_t code);
 FP4_API float fp4_e2m3_decode(uint8_t code);
 FP4_API float fp4_e3m2_decode(uint8_t code);

@@ -24,19 +24,25 @@ typedef enum fp4_backend {
     FP4_BACKEND_PORTABLE = 8
 } fp4_backend;
 
-/* What FP4_BACKEND_AUTO stands for on this machine. */
+/* Returns the backend that FP4_BACKEND_AUTO stands for on this machine. */
 FP4_API fp4_backend fp4_backend_default(void);
 
 /*
- * Whether this build has the backend and this machine can run it. A call that asks for any other
- * returns FP4_ERROR_BACKEND_UNAVAILABLE; it never falls back.
+ * Tells whether this build has the backend and this machine can run it. A call that asks for any
+ * other returns FP4_ERROR_BACKEND_UNAVAILABLE; it never falls back.
  */
 FP4_API bool fp4_backend_available(fp4_backend backend);
 
-/* In lower case, such as "avx2" or "avx2-base"; NULL for a number that is no backend. */
+/*
+ * Returns a backend's name in lower case, such as "avx2" or "avx2-base"; NULL for a number that is
+ * no backend.
+ */
 FP4_API const char *fp4_backend_name(fp4_backend backend);
 
-/* The extension that the backend's products use here: "vnni", "dotprod", "i8mm", or "" for none. */
+/*
+ * Returns the dot-product extension that the backend's GEMM uses here: "vnni", "dotprod", "i8mm",
+ * or "" for none.
+ */
 FP4_API const char *fp4_backend_extension(fp4_backend backend);
 
 /* One piece of a call's work. */

@@ -58,15 +58,16 @@ typedef struct fp4_kv_config {
 
 typedef struct fp4_kv_cache fp4_kv_cache;
 
+/* Computes the memory that a cache needs. */
 FP4_API fp4_status fp4_kv_size(size_t *bytes, const fp4_kv_config *config);
 
 /* Makes an empty cache, and touches little of its memory. On failure *cache is NULL. */
 FP4_API fp4_status fp4_kv_create(fp4_kv_cache **cache, const fp4_kv_config *config);
 
-/* `cache` may be NULL. For a cache in your own memory, it does nothing. */
+/* Releases a cache. `cache` may be NULL. For a cache in your own memory, it does nothing. */
 FP4_API void fp4_kv_free(fp4_kv_cache *cache);
 
-/* How many tokens the sequence with this index holds; 0 if the cache has no such index. */
+/* Returns how many tokens the sequence with this index holds; 0 if the cache has no such index. */
 FP4_API size_t fp4_kv_length(const fp4_kv_cache *cache, size_t index);
 
 /* In a block table: a page that has been given up, as those behind a sliding window can be. */
@@ -122,11 +123,11 @@ FP4_API fp4_status fp4_kv_append(fp4_kv_cache *cache, const fp4_kv_sequence *seq
                                  const fp4_kv_options *options);
 
 /*
- * These three use a sequence's index and block table alone.
- *
- * Truncating keeps the first `length` tokens; with 0 it frees the index for a new sequence. Within
+ * Truncates a sequence to its first `length` tokens; 0 frees the index for a new sequence. Within
  * rewind_tokens of the longest that the sequence has been, it is as if the rest had never been
  * appended. Further back, the latest tokens that are left keep the error of their quantization.
+ *
+ * This call and the next two use only a sequence's index and block table.
  */
 FP4_API fp4_status fp4_kv_truncate(fp4_kv_cache *cache, const fp4_kv_sequence *sequence,
                                    size_t length);

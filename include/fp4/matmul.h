@@ -1,5 +1,5 @@
 /*
- * Products with quantized matrices.
+ * Matmul with quantized weights: GEMM, GEMV, fused GLUs and mixtures of experts (MoE).
  *
  * An output depends on its own row of activations and its own row of weights alone, so its bits are
  * the same in any batch. NaN or Inf among the activations gives FP4_ERROR_NOT_FINITE. An invalid
@@ -21,11 +21,11 @@
 
 FP4_BEGIN_DECLS
 
-/* What a product makes of its activations. */
+/* What a matmul converts its activations to. */
 typedef enum fp4_activation_kind {
     FP4_ACT_FLOAT = 0,     /* float32: no quantization error */
     FP4_ACT_INT8 = 1,      /* int8, with a float32 scale for each 32 values */
-    FP4_ACT_QUANTIZED = 2, /* activation_format, each row as fp4_quantize() stores it; no tiles */
+    FP4_ACT_QUANTIZED = 2, /* activation_format, as fp4_quantize() stores a row; not 2-D */
     FP4_ACT_INT8_FAST = 3  /* int8, with a scale for each 128 values: the fastest, and coarser */
 } fp4_activation_kind;
 
@@ -38,15 +38,17 @@ typedef enum fp4_glu_function {
 } fp4_glu_function;
 
 /*
- * Fuses a GLU into the product. The weights and any bias have a row for each gate and one for each
+ * Fuses a GLU into the matmul. The weights and any bias have a row for each gate and one for each
  * up projection, and y has half as many columns. Tensors that were packed as one are not
  * interleaved, and the gates must end where one of them does.
  */
 typedef struct fp4_glu {
     fp4_glu_function function;
     bool is_interleaved; /* gates and up projections take turns; otherwise all gates come first */
-    /* A finite g is first held to at most this, and u to within it. 0 means no limit, or gpt-oss's
-     * own 7. */
+    /*
+     * A finite g is first held to at most this, and u to within it. 0 means no limit, or gpt-oss's
+     * own 7.
+     */
     float limit;
 } fp4_glu;
 
@@ -75,7 +77,7 @@ typedef struct fp4_matmul_options {
 
     /* The result. */
     size_t y_stride;   /* bytes from one row of y to the next; 0 means dense */
-    const float *bias; /* NULL, or one value for each row of the weights, added to the product */
+    const float *bias; /* NULL, or one value for each row of the weights, added to the matmul */
     bool accumulate;   /* add all that to what y holds */
 
     /* Memory for this call alone; fp4_workspace_size() says how much. With NULL, it allocates. */
@@ -89,17 +91,25 @@ typedef struct fp4_matmul_options {
     fp4_dtype y_dtype; /* a float32 result is rounded to this, last of all */
     fp4_glu glu;       /* after the bias, and before accumulating */
     fp4_up_projection up;
-    /* NULL, or a factor on the weights' tensor scale: one, or one for each expert. NaN and Inf
-     * reach the outputs. */
+    /*
+     * NULL, or a factor on the weights' tensor scale: one, or one for each expert. NaN and Inf
+     * reach the outputs.
+     */
     const float *scales;
     fp4_reserved reserved;
 } fp4_matmul_options;
 
-/* The workspace for up to m rows of up to `cols` activations, of the kind that the options name. */
+/*
+ * Computes the workspace for up to m rows of up to `cols` activations, of the kind that the options
+ * name.
+ */
 FP4_API fp4_status fp4_workspace_size(size_t *bytes, size_t m, size_t cols,
                                       const fp4_matmul_options *options);
 
-/* y[m][rows] = x[m][cols] times the transpose of weights[rows][cols]. */
+/*
+ * Multiplies activations by weights: y[m][rows] = x[m][cols] times the transpose of
+ * weights[rows][cols].
+ */
 FP4_API fp4_status fp4_matmul(void *y, const void *x, size_t m, const fp4_weights *weights,
                               const fp4_matmul_options *options);
 
@@ -127,7 +137,7 @@ FP4_API fp4_status fp4_activations_prepare(const fp4_activations **activations, 
 
 /*
  * Writes the columns of y that belong to a range of the weights' rows. y and the bias are those of
- * the whole product, so threads pass the same ones; a given y_stride need only cover the range.
+ * the whole matmul, so threads pass the same ones; a given y_stride need only cover the range.
  * Ranges that start at a multiple of FP4_MATMUL_ROW_STEP waste no work. The options for the
  * activations and the workspace are not used. With a GLU, the range counts the columns of y.
  */
@@ -154,10 +164,10 @@ typedef struct fp4_routing {
 } fp4_routing;
 
 /*
- * y[m][choices_per_token][rows]: each of m tokens times each expert that it chose, with the bits
- * that fp4_matmul() gives. x is [m][cols], or [m][choices_per_token][cols] with input_per_choice.
- * A bias is [expert_count][rows]. The workspace is that for m * choices_per_token rows. The weights
- * of an expert that no token chose are not read.
+ * Multiplies each of m tokens by each expert that it chose, into y[m][choices_per_token][rows],
+ * with the bits that fp4_matmul() gives. x is [m][cols], or [m][choices_per_token][cols] with
+ * input_per_choice. A bias is [expert_count][rows]. The workspace is that for m * choices_per_token
+ * rows. The weights of an expert that no token chose are not read.
  *
  * With routing->weights, y is [m][rows] in float32: each token's weighted sum over its choices. It
  * starts from 0, or with .accumulate from what y holds, and takes one FMA for each choice, in order
@@ -177,9 +187,9 @@ typedef struct fp4_weighted_sum_options {
 } fp4_weighted_sum_options;
 
 /*
- * y[m][cols] = x[m][rows] times tensor[rows][cols]: m weighted sums of the tensor's rows, as
- * attention takes of its values. Each output is a chain of fused multiply-adds down a column of
- * what fp4_dequantize() gives.
+ * Computes m weighted sums of a tensor's rows, as attention does with its values: y[m][cols] =
+ * x[m][rows] times tensor[rows][cols]. Each output is a chain of fused multiply-adds down a column
+ * of what fp4_dequantize() gives.
  */
 FP4_API fp4_status fp4_weighted_sum(float *y, const float *x, size_t m, const fp4_tensor *tensor,
                                     const fp4_weighted_sum_options *options);

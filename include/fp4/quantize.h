@@ -28,12 +28,13 @@ typedef enum fp4_scale_rule {
     FP4_SCALE_TILED = 6 /* NVFP4: one for 16 x 16 values, so it commutes with transposing */
 } fp4_scale_rule;
 
-/* Such as "standard" or "four-over-six"; NULL for a number past the last rule. */
+/* Returns a rule's name, such as "standard" or "four-over-six"; NULL past the last rule. */
 FP4_API const char *fp4_scale_rule_name(fp4_scale_rule rule);
 
+/* Finds the rule whose name is exactly `name`. */
 FP4_API fp4_status fp4_scale_rule_from_name(fp4_scale_rule *rule, const char *name);
 
-/* Whether fp4_quantize() takes this rule for this format. */
+/* Tells whether fp4_quantize() takes this rule for this format. */
 FP4_API bool fp4_scale_rule_fits(fp4_scale_rule rule, fp4_format format);
 
 /*
@@ -94,39 +95,46 @@ FP4_API fp4_status fp4_quantize(fp4_tensor *dst, const void *src, fp4_dtype dtyp
  * 2. fp4_quantize_prepare(), once. It sets dst->tensor_scale, taking a maximum of 0 at its word.
  * 3. fp4_quantize_rows() on each part, with the same options, on any threads.
  *
- * A tensor with row_scales needs only the last step. Parts must not cut through tiles: those of the
- * format, or of FP4_SCALE_TILED.
+ * A tensor with row_scales needs only the last step. Parts must not cut through 2-D blocks: those
+ * of the format, or of FP4_SCALE_TILED.
  */
 
-/* The largest magnitude among rows x cols values. It uses stride, rotation and the execution. */
+/*
+ * Finds the largest magnitude among rows x cols values. Of the options it uses the stride, the
+ * rotation, the backend and the threads.
+ */
 FP4_API fp4_status fp4_measure_amax(float *amax, const void *src, fp4_dtype dtype, size_t rows,
                                     size_t cols, const fp4_quantize_options *options);
 
 /*
- * Step 1 for FP4_MXFP4_PHASE. It adds each phase's squared error to `errors`, which start at zero.
- * fp4_best_phase() of the totals goes into options.tensor_scale.
+ * Adds each phase's squared error to `errors`, which start at zero. This is step 1 for
+ * FP4_MXFP4_PHASE. fp4_best_phase() of the totals goes into options.tensor_scale.
  */
 #define FP4_PHASES 16
 FP4_API fp4_status fp4_measure_phases(double errors[FP4_PHASES], const void *src, fp4_dtype dtype,
                                       size_t rows, size_t cols,
                                       const fp4_quantize_options *options);
+
+/* Returns the tensor scale of the phase with the least error. */
 FP4_API float fp4_best_phase(const double errors[FP4_PHASES]);
 
 /*
- * Step 1 for a whole matrix with one tensor scale. If `options` leave the tensor scale open, it
- * sets their tensor_amax or, for a phase, their tensor_scale, as fp4_quantize() would. Either way,
- * NaN or Inf gives FP4_ERROR_NOT_FINITE.
+ * Measures a whole matrix with one tensor scale, as step 1. If `options` leave the tensor scale
+ * open, it sets their tensor_amax or, for a phase, their tensor_scale, as fp4_quantize() would.
+ * Either way, NaN or Inf gives FP4_ERROR_NOT_FINITE.
  */
 FP4_API fp4_status fp4_measure_tensor_scale(fp4_quantize_options *options, fp4_format format,
                                             const void *src, fp4_dtype dtype, size_t rows,
                                             size_t cols);
 
+/* Sets dst->tensor_scale from the options, which is step 2. It writes no codes. */
 FP4_API fp4_status fp4_quantize_prepare(fp4_tensor *dst, const fp4_quantize_options *options);
 
 /*
- * `src` points at the values for `first_row`, not at the whole matrix. Only those rows' codes and
- * scales are written; NaN and Inf are treated as in fp4_quantize(). Options that leave the tensor
- * scale open, or imply another than dst has, are an error.
+ * Quantizes a range of rows, which is step 3. `src` points at the values for `first_row`, not at
+ * the whole matrix. Only those rows' codes and scales are written; NaN and Inf are treated as in
+ * fp4_quantize(). Options that leave the tensor scale open, or imply another than dst has, are an
+ * error.
  */
 FP4_API fp4_status fp4_quantize_rows(const fp4_tensor *dst, size_t first_row, size_t row_count,
                                      const void *src, fp4_dtype dtype,
@@ -140,19 +148,19 @@ typedef struct fp4_dequantize_options {
 } fp4_dequantize_options;
 
 /*
- * Writes src->rows x src->cols values. Each is computed in float32 and then rounded to nearest in
- * `dtype`, where it may overflow to Inf. A block whose scale fp4_tensor_validate() would refuse
+ * Dequantizes src->rows x src->cols values. Each is computed in float32 and then rounded to nearest
+ * in `dtype`, where it may overflow to Inf. A block whose scale fp4_tensor_validate() would refuse
  * comes out as NaN.
  */
 FP4_API fp4_status fp4_dequantize(void *dst, fp4_dtype dtype, const fp4_tensor *src,
                                   const fp4_dequantize_options *options);
 
-/* The same for some of the rows. `first_row` goes to the start of `dst`. */
+/* Dequantizes a range of rows. `first_row` goes to the start of `dst`. */
 FP4_API fp4_status fp4_dequantize_rows(void *dst, fp4_dtype dtype, const fp4_tensor *src,
                                        size_t first_row, size_t row_count,
                                        const fp4_dequantize_options *options);
 
-/* The same for `count` chosen rows, in any order and with any repeats: an embedding lookup. */
+/* Dequantizes `count` chosen rows, in any order and with any repeats: an embedding lookup. */
 FP4_API fp4_status fp4_dequantize_chosen(void *dst, fp4_dtype dtype, const fp4_tensor *src,
                                          const int32_t *rows, size_t count,
                                          const fp4_dequantize_options *options);

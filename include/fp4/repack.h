@@ -19,14 +19,17 @@ typedef enum fp4_packing {
      * columns must be a multiple of 32, and for NVFP4 of 64.
      */
     FP4_PACKING_GGML = 17,
-    /* The scales alone, in Blackwell's tiles of 128 rows by 4 blocks. Padding is zero. */
+    /*
+     * The scales alone, swizzled for Blackwell, in atoms of 128 rows by 4 blocks. Padding is zero.
+     */
     FP4_PACKING_TILED_SCALES = 18
 } fp4_packing;
 
+/* Computes the size of a tensor in a packing. */
 FP4_API fp4_status fp4_export_size(size_t *bytes, fp4_packing packing, fp4_format format,
                                    size_t rows, size_t cols);
 
-/* Writes fp4_export_size() bytes. */
+/* Writes a tensor's codes, scales or both in a packing, as fp4_export_size() bytes. */
 FP4_API fp4_status fp4_export(void *dst, fp4_packing packing, const fp4_tensor *src);
 
 /*
@@ -60,17 +63,20 @@ FP4_API fp4_status fp4_restate_scale(float *result, fp4_scale_meaning to, float 
  */
 FP4_API fp4_status fp4_mxfp4_to_nvfp4(fp4_tensor *dst, const fp4_tensor *src, float tensor_scale);
 
-/* The least tensor scale that leaves room in E4M3 for the largest of an MXFP4 tensor's scales. */
+/*
+ * Finds the least tensor scale that leaves room in E4M3 for the largest of an MXFP4 tensor's
+ * scales.
+ */
 FP4_API fp4_status fp4_mxfp4_tensor_scale(float *tensor_scale, const fp4_tensor *src);
 
-/* The most by which the scale exponents of one FP8 tile can differ, with every value kept. */
+/* The most by which the scale exponents of one FP8 block can differ, with every value kept. */
 #define FP4_MAX_FP8_SPAN 14
 
 /*
  * Rewrites MXFP4 as FP4_FP8_128X128 or FP4_FP8_1X128 of the same shape, with scales that are powers
- * of two. `spans` is NULL, or gets each tile's span, row by row; blocks of zeros do not count. If
- * any is too wide the result is FP4_ERROR_INEXACT, with everything written: such a tile's smallest
- * values are rounded.
+ * of two. `spans` is NULL, or gets each FP8 block's span, row by row; MXFP4 blocks of zeros do not
+ * count. If any is too wide the result is FP4_ERROR_INEXACT, with everything written: such a
+ * block's smallest values are rounded.
  */
 FP4_API fp4_status fp4_mxfp4_to_fp8(fp4_tensor *dst, const fp4_tensor *src, uint8_t *spans);
 

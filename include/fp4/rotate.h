@@ -1,6 +1,6 @@
 /*
  * Block Hadamard rotation, which spreads outliers over their neighbours. It is orthonormal, so a
- * product is unchanged if both operands get the same one.
+ * matmul is unchanged if both operands get the same one.
  */
 #ifndef FP4_ROTATE_H
 #define FP4_ROTATE_H
@@ -32,7 +32,7 @@ typedef struct fp4_rotate_options {
 } fp4_rotate_options;
 
 /*
- * With no rotation, this only widens to float32.
+ * Rotates each row of a matrix, into float32. With no rotation, it only widens to float32.
  *
  * `dst` may be `src` itself, if that is float32 with the same stride. NaN or Inf, in the input or
  * by overflow, gives FP4_ERROR_NOT_FINITE once everything is written.

@@ -78,7 +78,7 @@ typedef enum fp4_status {
     FP4_ERROR_UNKNOWN_OPTION = 62
 } fp4_status;
 
-/* One line of English with no final period, in static storage. Never NULL. */
+/* Describes a status in one line of English with no final period, in static storage. Never NULL. */
 FP4_API const char *fp4_status_message(fp4_status status);
 
 FP4_END_DECLS

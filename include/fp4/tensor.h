@@ -73,17 +73,17 @@ typedef struct fp4_format_info {
     double bits_per_value; /* with the block's scale counted */
     bool has_tensor_scale;
     bool has_row_scales; /* each row has its own, so fp4_tensor.row_scales is required */
-    size_t block_rows;   /* 1, unless a block is a tile of several rows */
+    size_t block_rows;   /* 1, unless the format has 2-D blocks */
     size_t scale_bytes;  /* of a block's scale or table; may be 0 */
 } fp4_format_info;
 
-/* In static storage; NULL for a number that is no format. */
+/* Describes a format, in static storage. Returns NULL for a number that is no format. */
 FP4_API const fp4_format_info *fp4_format_describe(fp4_format format);
 
-/* For listing the formats: the first after `format`, starting from 0, and 0 after the last. */
+/* Returns the format after `format`, for listing them. Start from 0; the list ends with 0. */
 FP4_API fp4_format fp4_format_next(fp4_format format);
 
-/* The format whose fp4_format_info.name is exactly `name`. */
+/* Finds the format whose fp4_format_info.name is exactly `name`. */
 FP4_API fp4_status fp4_format_from_name(fp4_format *format, const char *name);
 
 /* The library's own part of an fp4_tensor. Copy it with the rest, or zero it; never change it. */
@@ -141,7 +141,7 @@ typedef struct fp4_sizes {
     size_t scale_rows;
 } fp4_sizes;
 
-/* Any shape is allowed, empty ones too, unless its sizes overflow. */
+/* Computes those sizes. Any shape is allowed, empty ones too, unless its sizes overflow. */
 FP4_API fp4_status fp4_tensor_sizes(fp4_sizes *sizes, fp4_format format, size_t rows, size_t cols);
 
 /*
@@ -156,9 +156,9 @@ FP4_API fp4_status fp4_tensor_alloc(fp4_tensor *tensor, fp4_format format, size_
 FP4_API void fp4_tensor_free(fp4_tensor *tensor);
 
 /*
- * A view of some of a tensor's rows, such as one expert's. It shares their memory and owns none.
- * It must not cut through the format's tiles, at either end. It copies tensor_scale, so slice again
- * after quantizing the whole tensor.
+ * Makes a view of some of a tensor's rows, such as one expert's. It shares their memory and owns
+ * none. It must not cut through the format's 2-D blocks, at either end. It copies tensor_scale, so
+ * slice again after quantizing the whole tensor.
  */
 FP4_API fp4_status fp4_tensor_slice(fp4_tensor *slice, const fp4_tensor *tensor, size_t first_row,
                                     size_t row_count);

@@ -1,4 +1,6 @@
-/* A quantized matrix, made ready for products. Packed or borrowed, it gives the same results. */
+/*
+ * A quantized matrix, made ready for GEMM and GEMV. Packed or borrowed, it gives the same results.
+ */
 #ifndef FP4_WEIGHTS_H
 #define FP4_WEIGHTS_H
 
@@ -13,7 +15,7 @@
 
 FP4_BEGIN_DECLS
 
-/* Products only read it, so threads may share one. Its layout is no file format. */
+/* A matmul only reads it, so threads may share one. Its layout is no file format. */
 typedef struct fp4_weights fp4_weights;
 
 typedef struct fp4_pack_options {
@@ -24,7 +26,10 @@ typedef struct fp4_pack_options {
     fp4_reserved reserved;
 } fp4_pack_options;
 
-/* Enough to pack any tensor of this one's format and shape, with row_scales if it has them. */
+/*
+ * Computes the memory needed to pack any tensor of this one's format and shape, with row_scales if
+ * it has them.
+ */
 FP4_API fp4_status fp4_weights_size(size_t *bytes, const fp4_tensor *tensor);
 
 /*
@@ -38,12 +43,15 @@ FP4_API fp4_status fp4_weights_pack(fp4_weights **weights, const fp4_tensor *ten
 /*
  * Packs `count` tensors as one, with the rows of each after those of the one before: Q, K and V, or
  * a gate and its up projection. Each keeps its own tensor scale, so the outputs have the bits that
- * they have apart. The tensors have one format and as many columns. In a format with tiles, each
- * but the last is a whole number of tiles high. Tensor scales then take 4 more bytes for each row.
+ * they have apart. The tensors have one format and as many columns. In a format with 2-D blocks,
+ * each but the last is a whole number of 2-D blocks high. Tensor scales then take 4 more bytes for
+ * each row.
  */
-FP4_API fp4_status fp4_weights_concat_size(size_t *bytes, const fp4_tensor *tensors, size_t count);
 FP4_API fp4_status fp4_weights_pack_concat(fp4_weights **weights, const fp4_tensor *tensors,
                                            size_t count, const fp4_pack_options *options);
+
+/* Computes the memory that fp4_weights_pack_concat() needs. */
+FP4_API fp4_status fp4_weights_concat_size(size_t *bytes, const fp4_tensor *tensors, size_t count);
 
 /* Weights that are not quantized, such as a router or an output head in bf16. */
 typedef struct fp4_float_matrix {
@@ -54,7 +62,9 @@ typedef struct fp4_float_matrix {
     size_t stride; /* bytes from one row to the next; 0 means dense */
 } fp4_float_matrix;
 
-/* These do for such a matrix what their namesakes do for a tensor. NaN and Inf reach the outputs.
+/*
+ * These size, pack and borrow such a matrix, as the calls for tensors do. NaN and Inf reach the
+ * outputs.
  */
 FP4_API fp4_status fp4_weights_floats_size(size_t *bytes, const fp4_float_matrix *matrix);
 FP4_API fp4_status fp4_weights_pack_floats(fp4_weights **weights, const fp4_float_matrix *matrix,
@@ -62,9 +72,9 @@ FP4_API fp4_status fp4_weights_pack_floats(fp4_weights **weights, const fp4_floa
 FP4_API fp4_status fp4_weights_borrow_floats(fp4_weights **weights, const fp4_float_matrix *matrix);
 
 /*
- * Uses a tensor's memory in place, which must outlive *weights and may be read-only. The struct
- * itself may be a temporary. A matmul reads no rows but those that it is asked for. On failure
- * *weights is NULL.
+ * Makes weights that use a tensor's memory in place. That memory must outlive *weights and may be
+ * read-only. The struct itself may be a temporary. A matmul reads no rows but those that it is
+ * asked for. On failure *weights is NULL.
  *
  * This copies tensor->tensor_scale. Rows may be filled in later wherever that stays right: in a
  * format without a tensor scale, with row_scales, or after fp4_quantize_prepare(). In any other
@@ -82,20 +92,20 @@ FP4_API fp4_status fp4_weights_borrow_floats(fp4_weights **weights, const fp4_fl
 FP4_API fp4_status fp4_weights_borrow(fp4_weights **weights, const fp4_tensor *tensor);
 
 /*
- * Gives back the tensor. `dst` has its format and shape. It has row_scales if that had them, or if
- * several tensors with tensor scales were packed as one.
+ * Copies the weights back into a tensor. `dst` has its format and shape. It has row_scales if that
+ * had them, or if several tensors with tensor scales were packed as one.
  */
 FP4_API fp4_status fp4_weights_unpack(fp4_tensor *dst, const fp4_weights *weights);
 
 /*
- * Writes `count` chosen rows as fp4_dequantize_chosen() does, so that an output head can serve as
- * the embeddings that are tied to it.
+ * Dequantizes `count` chosen rows as fp4_dequantize_chosen() does, so that an output head can serve
+ * as the embeddings that are tied to it.
  */
 FP4_API fp4_status fp4_weights_lookup(void *dst, fp4_dtype dtype, const fp4_weights *weights,
                                       const int32_t *rows, size_t count,
                                       const fp4_dequantize_options *options);
 
-/* `weights` may be NULL. For weights in your own memory, it does nothing. */
+/* Releases weights. `weights` may be NULL. For weights in your own memory, it does nothing. */
 FP4_API void fp4_weights_free(fp4_weights *weights);
 
 typedef struct fp4_weights_info {
@@ -103,15 +113,16 @@ typedef struct fp4_weights_info {
     size_t rows;
     size_t cols;
     /*
-     * The other rows multiply at the speed of borrowed ones. Packing leaves over rows % 32 of them,
-     * or rows % 128 under tiles that high; or all, if fp4_tensor_validate() would refuse them, or
-     * if padding rows to a multiple of 32 values would add more than 2%.
+     * How many rows are packed. The others are packed during each matmul, as borrowed ones are,
+     * which is slower. Those are the last rows % 32, or rows % 128 in fp8_128x128. No row is packed
+     * if fp4_tensor_validate() would refuse the tensor, or if padding its rows to a multiple of 32
+     * values would add more than 2%.
      */
     size_t packed_rows;
     size_t bytes; /* that it takes */
 } fp4_weights_info;
 
-/* Valid as long as `weights` is; NULL if that is NULL. */
+/* Describes the weights, for as long as they live. Returns NULL if `weights` is NULL. */
 FP4_API const fp4_weights_info *fp4_weights_describe(const fp4_weights *weights);
 
 FP4_END_DECLS

@@ -113,7 +113,7 @@ static void derive_ratios(fp4_error_stats *stats)
     stats->sqnr_db = is_exact ? HUGE_VAL : 10 * log10(stats->signal_energy / stats->error_energy);
 }
 
-static void compare(void *argument)
+static void compare_tensors(void *argument)
 {
     comparison *job = argument;
     const size_t cols = job->quantized.cols;
@@ -143,7 +143,7 @@ fp4_status fp4_measure_error(fp4_error_stats *stats, const fp4_tensor *quantized
     FP4_TRY(fp4_tensor_validate(quantized, NULL));
     FP4_TRY(fp4_check_history(quantized, 0, quantized->rows));
 
-    fp4_with_default_fpmode(compare, &job);
+    fp4_with_default_fpmode(compare_tensors, &job);
     if (!job.is_finite)
         return FP4_ERROR_NOT_FINITE;
     *stats = job.stats;

@@ -65,18 +65,18 @@ static fp4_status check_position(const fp4_attention_call *call, const fp4_kv_se
 }
 
 /* Checks the pages and the mask that a sequence's queries will read. */
-static fp4_status check_sight(const fp4_attention_call *call, const fp4_kv_sequence *sequence)
+static fp4_status check_visible(const fp4_attention_call *call, const fp4_kv_sequence *sequence)
 {
     const fp4_range positions = {sequence->position, sequence->position + sequence->count};
-    const fp4_sight sight =
-        fp4_sight_of(call->options, positions, fp4_attended_length(call, sequence));
-    const size_t end = fp4_min_size(fp4_tiles_of(sight.end),
+    const fp4_visible_tokens visible =
+        fp4_visible_tokens_of(call->options, positions, fp4_attended_length(call, sequence));
+    const size_t end = fp4_min_size(fp4_tiles_of(visible.end),
                                     call->cache->sequences[sequence->index].length / FP4_TILE);
     fp4_heads mask = fp4_mask_of(call, sequence);
 
     FP4_TRY(fp4_check_sealed(call->cache, sequence,
-                             (fp4_range){0, fp4_min_size(fp4_tiles_of(sight.gap.first), end)}));
-    FP4_TRY(fp4_check_sealed(call->cache, sequence, (fp4_range){sight.gap.end / FP4_TILE, end}));
+                             (fp4_range){0, fp4_min_size(fp4_tiles_of(visible.gap.first), end)}));
+    FP4_TRY(fp4_check_sealed(call->cache, sequence, (fp4_range){visible.gap.end / FP4_TILE, end}));
     if (!sequence->mask)
         return FP4_OK;
     FP4_TRY(fp4_resolve_heads(&mask));
@@ -101,7 +101,7 @@ static fp4_status prepare_call(fp4_attention_call *call, const void *queries, si
         if (!call->appends)
             FP4_TRY(check_position(call, sequence));
         if (sequence->count > 0)
-            FP4_TRY(check_sight(call, sequence));
+            FP4_TRY(check_visible(call, sequence));
         FP4_TRY(fp4_add_sizes(&tokens, tokens, sequence->count));
     }
 

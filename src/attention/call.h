@@ -40,14 +40,14 @@ static inline fp4_heads fp4_mask_of(const fp4_attention_call *call, const fp4_kv
 }
 
 /* The tokens that queries see by their positions: those before `end`, less a gap. */
-typedef struct fp4_sight {
+typedef struct fp4_visible_tokens {
     fp4_range gap;
     size_t end;
-} fp4_sight;
+} fp4_visible_tokens;
 
 /* The tokens that some query sees, of those at these positions. There must be at least one. */
-static inline fp4_sight fp4_sight_of(const fp4_attention_options *options, fp4_range positions,
-                                     size_t length)
+static inline fp4_visible_tokens fp4_visible_tokens_of(const fp4_attention_options *options,
+                                                       fp4_range positions, size_t length)
 {
     const size_t window = options->window;
     const size_t start = window ? fp4_subtract_or_zero(positions.first + 1, window) : 0;
@@ -57,8 +57,8 @@ static inline fp4_sight fp4_sight_of(const fp4_attention_options *options, fp4_r
         end = window && window < length
                   ? fp4_max_size(positions.end - 1 + window, options->sink_tokens)
                   : length;
-    return (fp4_sight){{fp4_min_size(options->sink_tokens, start), start},
-                       fp4_min_size(end, length)};
+    return (fp4_visible_tokens){{fp4_min_size(options->sink_tokens, start), start},
+                                fp4_min_size(end, length)};
 }
 
 /*

@@ -31,7 +31,8 @@ static void start_group(fp4_group_state *state, const fp4_query_group *group)
         }
     }
     state->first_exact = fp4_first_exact_tile(call->cache, fp4_min_size(first, state->length));
-    state->sight = fp4_sight_of(call->options, (fp4_range){first, last + 1}, state->length);
+    state->visible =
+        fp4_visible_tokens_of(call->options, (fp4_range){first, last + 1}, state->length);
 
     for (size_t row = group->rows; (row & (row - 1)) != 0; row++) {
         memset(state->queries.values[row], 0, sizeof state->queries.values[row]);
@@ -185,7 +186,7 @@ void fp4_attend_group(const fp4_query_group *group, const fp4_partial *sealed)
             fp4_rotate_back(totals[row].values, FP4_VALUES, state.cache, state.kernels);
 
     load_queries(&state, FP4_KV_BF16);
-    for (size_t first = state.first_exact; first < fp4_tiles_of(state.sight.end);
+    for (size_t first = state.first_exact; first < fp4_tiles_of(state.visible.end);
          first += FP4_SEGMENT_TILES) {
         fp4_find_exact(&part, &state, first);
         fp4_attend_segment(&state, &part, NULL);

@@ -113,7 +113,7 @@ static size_t segments_to_split(const fp4_attention_call *call, const fp4_kv_seq
     return segments > TASK_SEGMENTS ? segments : 0;
 }
 
-static size_t staged_tiles(const fp4_attention_call *call, const fp4_kv_sequence *sequence)
+static size_t count_staged_tiles(const fp4_attention_call *call, const fp4_kv_sequence *sequence)
 {
     return call->appends ? fp4_staged_tiles(call->cache, sequence) : 0;
 }
@@ -134,7 +134,7 @@ void fp4_start_plan(fp4_attention_plan *plan, const fp4_attention_call *call)
         work += rows * queries->channels * fp4_attended_length(call, sequence);
         partials += rows * segments_to_split(call, sequence);
         plan->needs.sequences++;
-        plan->needs.staged_tiles += staged_tiles(call, sequence);
+        plan->needs.staged_tiles += count_staged_tiles(call, sequence);
     }
     if (work >= MIN_SHARED_WORK)
         plan->parallel_for = call->options->parallel_for;
@@ -166,7 +166,7 @@ void fp4_place_plan(fp4_attention_plan *plan, void *workspace)
         if (sequence->count == 0)
             continue;
 
-        const fp4_ring staged = {staging, staged_tiles(call, sequence)};
+        const fp4_ring staged = {staging, count_staged_tiles(call, sequence)};
         *planned = (fp4_planned_sequence){
             .sequence = sequence,
             .first_task = {plan->split_tasks, plan->group_tasks},

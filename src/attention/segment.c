@@ -30,24 +30,24 @@ static uint32_t bits_before(fp4_range tiles, size_t end)
     return (1U << fp4_subtract_or_zero(fp4_min_size(end, tiles.end), tiles.first)) - 1;
 }
 
-static uint32_t visible_tiles(const fp4_group_state *state, fp4_range tiles)
+static uint32_t find_visible_tiles(const fp4_group_state *state, fp4_range tiles)
 {
-    const fp4_range gap = state->sight.gap;
+    const fp4_range gap = state->visible.gap;
     const uint32_t in_gap =
         bits_before(tiles, gap.end / FP4_TILE) & ~bits_before(tiles, fp4_tiles_of(gap.first));
-    const uint32_t in_sight = bits_before(tiles, fp4_tiles_of(state->sight.end)) & ~in_gap;
+    const uint32_t is_visible = bits_before(tiles, fp4_tiles_of(state->visible.end)) & ~in_gap;
     _Alignas(FP4_CACHE_LINE) float mask[FP4_SEGMENT];
     uint32_t unmasked = 0;
 
-    if (!state->mask.data || in_sight == 0)
-        return in_sight;
-    for (size_t row = 0; row < state->group->rows && (in_sight & ~unmasked); row++) {
+    if (!state->mask.data || is_visible == 0)
+        return is_visible;
+    for (size_t row = 0; row < state->group->rows && (is_visible & ~unmasked); row++) {
         if (starts_token(state, row)) {
             read_mask(mask, state, row, tiles);
             unmasked |= state->kernels->tiles.plain->visible_tiles(mask, tiles.end - tiles.first);
         }
     }
-    return in_sight & unmasked;
+    return is_visible & unmasked;
 }
 
 /* Takes up to a segment's worth of tiles from `first`, and stops before the tile `end`. */
@@ -55,7 +55,7 @@ static void list_tiles(fp4_segment *part, const fp4_group_state *state, size_t f
 {
     part->tiles = (fp4_range){first, fp4_min_size(first + FP4_SEGMENT_TILES, end)};
     part->count = 0;
-    for (uint32_t bits = visible_tiles(state, part->tiles); bits != 0; bits >>= 1, first++)
+    for (uint32_t bits = find_visible_tiles(state, part->tiles); bits != 0; bits >>= 1, first++)
         if (bits & 1)
             part->indexes[part->count++] = first;
     part->sides[FP4_KEYS].count = part->count;
@@ -89,7 +89,7 @@ void fp4_find_exact(fp4_segment *part, const fp4_group_state *state, size_t firs
 {
     const fp4_query_group *group = state->group;
 
-    list_tiles(part, state, first, fp4_tiles_of(state->sight.end));
+    list_tiles(part, state, first, fp4_tiles_of(state->visible.end));
     for (size_t side = 0; side < FP4_SIDES; side++) {
         const fp4_side_layout *layout = &state->cache->sides[side];
 
@@ -124,7 +124,7 @@ static void score(fp4_group_state *state, const fp4_segment *part)
     if (has_centres)
         kernels->softmax->offsets(scores, &state->queries, part->centres,
                                   part->count + has_first_key, keys->format.size);
-    kernels->products->scores(scores, &state->queries, keys);
+    kernels->gemms->scores(scores, &state->queries, keys);
     for (size_t row = 0; has_first_key && row < state->group->rows; row++)
         scores->values[row][0] += scores->offsets[part->count][row] - scores->offsets[0][row];
 }
@@ -151,8 +151,8 @@ static void cap_and_mask(fp4_group_state *state, const fp4_segment *part)
 
     for (size_t row = 0; row < state->group->rows; row++) {
         const size_t position = state->group->sequence->position + state->tokens[row];
-        const fp4_sight sight =
-            fp4_sight_of(options, (fp4_range){position, position + 1}, state->length);
+        const fp4_visible_tokens visible =
+            fp4_visible_tokens_of(options, (fp4_range){position, position + 1}, state->length);
         float *scores = state->scores.values[row];
 
         if (options->soft_cap != 0)
@@ -162,8 +162,8 @@ static void cap_and_mask(fp4_group_state *state, const fp4_segment *part)
         for (size_t i = 0; state->mask.data && i < part->count; i++)
             kernels->plain->add_mask(scores + i * FP4_TILE,
                                      mask + (part->indexes[i] - part->tiles.first) * FP4_TILE);
-        hide(scores, part, sight.gap);
-        hide(scores, part, (fp4_range){sight.end, SIZE_MAX});
+        hide(scores, part, visible.gap);
+        hide(scores, part, (fp4_range){visible.end, SIZE_MAX});
     }
 }
 
@@ -182,5 +182,5 @@ void fp4_attend_segment(fp4_group_state *state, fp4_segment *part, const fp4_seg
     score(state, part);
     cap_and_mask(state, part);
     kernels->softmax->softmax(state->partials, &state->scores, rows, values);
-    kernels->products->weigh_values(state->partials, &state->scores, rows, values);
+    kernels->gemms->weigh_values(state->partials, &state->scores, rows, values);
 }

@@ -15,7 +15,7 @@ typedef struct fp4_group_state {
     fp4_heads mask;
     size_t length;
     size_t first_exact;
-    fp4_sight sight;
+    fp4_visible_tokens visible;
     size_t tokens[FP4_GROUP_ROWS]; /* of each row, counted from the sequence's first query */
     size_t heads[FP4_GROUP_ROWS];
 } fp4_group_state;

@@ -65,18 +65,13 @@ _Static_assert(sizeof 0.1 == sizeof(double), "compile libfp4 without -fsingle-pr
 #define FP4_INLINE static inline
 #endif
 
-/* For a function that its callers should share. */
-#ifdef _MSC_VER
+/* One copy for all callers. gcc's clones for constant arguments would only take room. */
+#if defined(_MSC_VER)
 #define FP4_NOINLINE static __declspec(noinline)
-#else
+#elif defined(__clang__)
 #define FP4_NOINLINE static __attribute__((noinline))
-#endif
-
-/* The same, where gcc's copies for constant arguments would only take room. */
-#if defined(__GNUC__) && !defined(__clang__)
-#define FP4_SHARED FP4_NOINLINE __attribute__((noclone))
 #else
-#define FP4_SHARED FP4_NOINLINE
+#define FP4_NOINLINE static __attribute__((noinline, noclone))
 #endif
 
 #ifdef __GNUC__

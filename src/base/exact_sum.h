@@ -31,7 +31,8 @@ static inline float fp4_round_pair(double sum, double lost)
     return (float)sum;
 }
 
-/* The exact sum of terms that cannot overflow, as a float. A zero is +0. It overwrites the terms.
+/*
+ * The exact sum of terms that cannot overflow, as a float. A zero is +0. It overwrites the terms.
  */
 static inline float fp4_round_exact_sum(double *terms, size_t count)
 {

@@ -4,7 +4,8 @@
 
 #include "base/fma.h"
 
-/* Below the first, the result is taken as 0; above the second, as Inf. Between them it is normal.
+/*
+ * Below the first, the result is taken as 0; above the second, as Inf. Between them it is normal.
  */
 #define FP4_EXP_LEAST    (-87.0F)
 #define FP4_EXP_GREATEST 88.0F

@@ -80,14 +80,14 @@ static void multiply_columns(const void *job, size_t first, size_t count)
 }
 
 /* Each band packs all of the other operand, so the longer side is the one to cut. */
-void fp4_add_product(fp4_sgemm product, fp4_parallel_for threads)
+void fp4_add_gemm(fp4_sgemm gemm, fp4_parallel_for threads)
 {
-    if (product.rows == 0 || product.cols == 0 || product.depth == 0)
+    if (gemm.rows == 0 || gemm.cols == 0 || gemm.depth == 0)
         return;
-    if (product.rows >= product.cols)
-        fp4_for_each_band(threads, multiply_band, &product, product.rows);
+    if (gemm.rows >= gemm.cols)
+        fp4_for_each_band(threads, multiply_band, &gemm, gemm.rows);
     else
-        fp4_for_each_band(threads, multiply_columns, &product, product.cols);
+        fp4_for_each_band(threads, multiply_columns, &gemm, gemm.cols);
 }
 
 static void square_band(const void *job, size_t first, size_t count)
@@ -102,10 +102,10 @@ static void square_band(const void *job, size_t first, size_t count)
                 p.sum + first * p.stride + first, (blasint)p.stride);
 }
 
-void fp4_add_square(fp4_sgemm product, fp4_parallel_for threads)
+void fp4_add_square(fp4_sgemm gemm, fp4_parallel_for threads)
 {
-    product.b = (fp4_operand){product.a.values, product.a.stride, !product.a.is_transposed};
-    fp4_for_each_band(threads, square_band, &product, product.rows);
+    gemm.b = (fp4_operand){gemm.a.values, gemm.a.stride, !gemm.a.is_transposed};
+    fp4_for_each_band(threads, square_band, &gemm, gemm.rows);
 }
 
 static void divide_band(const void *job, size_t first, size_t count)

@@ -46,14 +46,18 @@ typedef struct fp4_sgemm {
     fp4_operand b;
 } fp4_sgemm;
 
-void fp4_add_product(fp4_sgemm product, fp4_parallel_for threads);
+void fp4_add_gemm(fp4_sgemm gemm, fp4_parallel_for threads);
 
-/* The same where b is the transpose of a, so `b` and `cols` are not read. It writes only the lower
- * triangle. */
-void fp4_add_square(fp4_sgemm product, fp4_parallel_for threads);
+/*
+ * The same where b is the transpose of a, so `b` and `cols` are not read. It writes only the lower
+ * triangle.
+ */
+void fp4_add_square(fp4_sgemm gemm, fp4_parallel_for threads);
 
-/* Replaces a lower triangle with L, where it was L L'. Returns false unless it is positive
- * definite. */
+/*
+ * Replaces a lower triangle with L, where it was L L'. Returns false unless it is positive
+ * definite.
+ */
 bool fp4_cholesky(float *matrix, size_t side, fp4_parallel_for threads);
 
 /* x[rows][side] is multiplied by the inverse of a lower triangle, or of its transpose. */

@@ -16,19 +16,21 @@ typedef struct fp4_gptq_band {
     fp4_tensor dst;                 /* with both strides */
     float *weights;                 /* rotated */
     size_t weights_stride; /* in floats; padded, so that rows do not share a set of the cache */
-    /* [places][rows]: a share of earlier errors until the place is quantized, then its own. */
+    /*
+     * [positions][rows]: a share of earlier errors until the position is quantized, then its own.
+     */
     float *errors;
 
     /*
      * NULL, or the factors of the output Hessian. The band then has all rows, and `weights` and
-     * `errors` hold them in the order of these places.
+     * `errors` hold them in the order of these positions.
      */
     const fp4_factors *row_factors;
-    float *misses; /* [block size][rows]: a block's errors, with all that other columns added */
-    fp4_parallel_for threads; /* for its products, if it is the only band */
+    float *residuals; /* [block size][rows]: a block's errors, with all that other columns added */
+    fp4_parallel_for threads; /* for its GEMMs, if it is the only band */
 } fp4_gptq_band;
 
-/* Quantizes the block at place `first`, once all later places' errors have reached it. */
+/* Quantizes the block at position `first`, once all later positions' errors have reached it. */
 fp4_status fp4_gptq_block(const fp4_gptq_band *band, size_t first);
 
 #endif

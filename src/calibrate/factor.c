@@ -40,14 +40,14 @@ static fp4_status order_columns(fp4_factors *f, const float *hessian, size_t col
                                 size_t block_size)
 {
     if (block_size == FP4_KEEP_ORDER) {
-        for (size_t place = 0; place < f->places; place++)
-            f->columns[place] = place;
+        for (size_t position = 0; position < f->positions; position++)
+            f->columns[position] = position;
         return FP4_OK;
     }
 
-    rank *ranks = calloc(f->places, sizeof *ranks);
+    rank *ranks = calloc(f->positions, sizeof *ranks);
     FP4_NEED(ranks);
-    for (size_t first = 0; first < f->places; first += block_size) {
+    for (size_t first = 0; first < f->positions; first += block_size) {
         double sum = 0;
 
         for (size_t col = first; col < fp4_min_size(first + block_size, cols); col++)
@@ -55,9 +55,9 @@ static fp4_status order_columns(fp4_factors *f, const float *hessian, size_t col
         for (size_t col = first; col < first + block_size; col++)
             ranks[col] = (rank){sum, first, col < cols ? hessian[col * cols + col] : 0, col};
     }
-    qsort(ranks, f->places, sizeof *ranks, by_energy);
-    for (size_t place = 0; place < f->places; place++)
-        f->columns[place] = ranks[place].column;
+    qsort(ranks, f->positions, sizeof *ranks, by_energy);
+    for (size_t position = 0; position < f->positions; position++)
+        f->columns[position] = ranks[position].column;
     free(ranks);
     return FP4_OK;
 }
@@ -85,7 +85,7 @@ typedef struct gathering {
     float damping;
 } gathering;
 
-/* Fills rows of `lower` with the Hessian, in the order of the places and damped. */
+/* Fills rows of `lower` with the Hessian, in the order of the positions and damped. */
 static void gather_band(const void *job, size_t first, size_t count)
 {
     const gathering *g = job;
@@ -93,7 +93,7 @@ static void gather_band(const void *job, size_t first, size_t count)
     const size_t cols = g->cols;
 
     for (size_t i = first; i < first + count; i++) {
-        float *row = f->lower + i * f->places;
+        float *row = f->lower + i * f->positions;
 
         for (size_t j = 0; j <= i; j++)
             row[j] = f->columns[i] < cols && f->columns[j] < cols
@@ -107,8 +107,8 @@ static void gather_band(const void *job, size_t first, size_t count)
 /* Returns whether it was positive definite. */
 static bool try_cholesky(const gathering *g, fp4_parallel_for threads)
 {
-    fp4_for_each_band(threads, gather_band, g, g->factors->places);
-    return fp4_cholesky(g->factors->lower, g->factors->places, threads);
+    fp4_for_each_band(threads, gather_band, g, g->factors->positions);
+    return fp4_cholesky(g->factors->lower, g->factors->positions, threads);
 }
 
 static fp4_status factor_as_given(gathering g, fp4_factors *f, size_t block_size,
@@ -124,15 +124,15 @@ static fp4_status factor_as_given(gathering g, fp4_factors *f, size_t block_size
     }
 
     /* `lower` is now L times the root of D. */
-    for (size_t i = 0; i < f->places; i++) {
-        float *row = f->lower + i * f->places;
+    for (size_t i = 0; i < f->positions; i++) {
+        float *row = f->lower + i * f->positions;
 
         f->weights[i] = 1 / row[i]; /* for now, what turns column i into that of L */
         for (size_t j = 0; j < i; j++)
             row[j] *= f->weights[j];
     }
-    for (size_t i = 0; i < f->places; i++)
-        f->weights[i] = f->lower[i * f->places + i] * f->lower[i * f->places + i];
+    for (size_t i = 0; i < f->positions; i++)
+        f->weights[i] = f->lower[i * f->positions + i] * f->lower[i * f->positions + i];
     return FP4_OK;
 }
 
@@ -163,22 +163,22 @@ fp4_status fp4_check_damping(float damping)
 fp4_status fp4_factor(fp4_factors *factors, const float *hessian, size_t cols, size_t block_size,
                       const fp4_gptq_options *options)
 {
-    const size_t places =
+    const size_t positions =
         block_size == FP4_KEEP_ORDER ? cols : fp4_divide_up(cols, block_size) * block_size;
     const float damping = options->damping > 0 ? options->damping : USUAL_DAMPING;
 
-    *factors = (fp4_factors){.places = places};
+    *factors = (fp4_factors){.positions = positions};
     FP4_TRY(fp4_check_side(cols));
     FP4_TRY(fp4_check_damping(options->damping));
-    if (places == 0)
+    if (positions == 0)
         return FP4_OK;
     if (!hessian)
         return FP4_ERROR_NULL_POINTER;
     if (!looks_valid(hessian, cols))
         return FP4_ERROR_BAD_HESSIAN;
-    FP4_NEED(factors->columns = calloc(places, sizeof(size_t)));
-    FP4_NEED(factors->weights = calloc(places, sizeof(float)));
-    FP4_NEED(factors->lower = calloc(places, places * sizeof(float)));
+    FP4_NEED(factors->columns = calloc(positions, sizeof(size_t)));
+    FP4_NEED(factors->weights = calloc(positions, sizeof(float)));
+    FP4_NEED(factors->lower = calloc(positions, positions * sizeof(float)));
     if (!options->rotation.points)
         return factor_as_given((gathering){factors, hessian, cols, damping}, factors, block_size,
                                options->parallel_for);
@@ -204,19 +204,21 @@ fp4_status fp4_factor(fp4_factors *factors, const float *hessian, size_t cols, s
 
 void fp4_group_factors(fp4_factors *factors, size_t size)
 {
-    const size_t places = factors->places;
+    const size_t positions = factors->positions;
 
-    /* Groups are counted from the last place, where quantizing starts. No rows lie below that one.
+    /*
+     * Groups are counted from the last position, where quantizing starts. No rows lie below that
+     * one.
      */
-    for (size_t end = places - fp4_min_size(size, places); end > 0;
+    for (size_t end = positions - fp4_min_size(size, positions); end > 0;
          end -= fp4_min_size(size, end)) {
         const size_t width = fp4_min_size(size, end);
-        float *corner = factors->lower + (end - width) * (places + 1);
-        const fp4_strsm below = {.x = corner + width * places,
-                                 .stride = places,
-                                 .rows = places - end,
+        float *corner = factors->lower + (end - width) * (positions + 1);
+        const fp4_strsm below = {.x = corner + width * positions,
+                                 .stride = positions,
+                                 .rows = positions - end,
                                  .side = width,
-                                 .lower = {corner, .stride = places},
+                                 .lower = {corner, .stride = positions},
                                  .has_unit_diagonal = true};
 
         fp4_divide_by_triangle(below, (fp4_parallel_for){0});

@@ -19,18 +19,18 @@ typedef struct gptq_job {
     atomic_int *failure;
 } gptq_job;
 
-/* Halving puts nearly all of the feedback into a few large products. */
+/* Halving puts nearly all of the feedback into a few large GEMMs. */
 /* NOLINTNEXTLINE(misc-no-recursion): as deep as the logarithm of the blocks */
-static fp4_status quantize_places(const fp4_gptq_band *band, size_t first, size_t end)
+static fp4_status quantize_columns(const fp4_gptq_band *band, size_t first, size_t end)
 {
     const size_t size = band->format->info.block_size;
     const size_t middle = first + (end - first) / size / 2 * size;
-    const size_t places = band->factors->places;
+    const size_t positions = band->factors->positions;
     const size_t rows = band->dst.rows;
 
     if (middle == first)
         return fp4_gptq_block(band, first);
-    FP4_TRY(quantize_places(band, middle, end));
+    FP4_TRY(quantize_columns(band, middle, end));
 
     const fp4_sgemm feedback = {
         .sum = band->errors + first * rows,
@@ -38,11 +38,11 @@ static fp4_status quantize_places(const fp4_gptq_band *band, size_t first, size_
         .rows = middle - first,
         .cols = rows,
         .depth = end - middle,
-        .a = {band->factors->lower + middle * places + first, places, .is_transposed = true},
+        .a = {band->factors->lower + middle * positions + first, positions, .is_transposed = true},
         .b = {band->errors + middle * rows, .stride = rows},
     };
-    fp4_add_product(feedback, band->threads);
-    return quantize_places(band, first, middle);
+    fp4_add_gemm(feedback, band->threads);
+    return quantize_columns(band, first, middle);
 }
 
 static fp4_status read_rows(const fp4_gptq_band *band, const gptq_job *job, size_t first)
@@ -65,19 +65,19 @@ static fp4_status read_rows(const fp4_gptq_band *band, const gptq_job *job, size
 static fp4_status quantize_rows(fp4_gptq_band *band, const gptq_job *job, size_t first,
                                 size_t count)
 {
-    const size_t places = band->factors->places;
+    const size_t positions = band->factors->positions;
     const size_t height = band->row_factors ? count : fp4_min_size(count, BAND_ROWS);
 
     band->weights_stride = band->dst.cols | 16;
     FP4_NEED(band->weights = calloc(height, band->weights_stride * sizeof(float)));
-    FP4_NEED(band->errors = calloc(height, places * sizeof(float)));
-    FP4_NEED(band->misses = calloc(height, FP4_MAX_BLOCK_SIZE * sizeof(float)));
+    FP4_NEED(band->errors = calloc(height, positions * sizeof(float)));
+    FP4_NEED(band->residuals = calloc(height, FP4_MAX_BLOCK_SIZE * sizeof(float)));
     for (size_t row = first; row < first + count; row += height) {
         FP4_TRY(fp4_tensor_slice(&band->dst, &job->whole.dst, row,
                                  fp4_min_size(height, first + count - row)));
         FP4_TRY(read_rows(band, job, row));
-        memset(band->errors, 0, places * band->dst.rows * sizeof(float));
-        FP4_TRY(quantize_places(band, 0, places));
+        memset(band->errors, 0, positions * band->dst.rows * sizeof(float));
+        FP4_TRY(quantize_columns(band, 0, positions));
     }
     return FP4_OK;
 }
@@ -90,7 +90,7 @@ static void quantize_band(const void *argument, size_t first, size_t count)
 
     free(band.weights);
     free(band.errors);
-    free(band.misses);
+    free(band.residuals);
     if (status != FP4_OK)
         *job->failure = (int)status;
 }

@@ -9,9 +9,9 @@
 #include <float.h>
 #include <stdlib.h>
 
-#define MAX_SIDE   (SIZE_MAX > UINT32_MAX ? (size_t)1 << 24 : (size_t)1 << 14)
-#define BATCH_ROWS ((size_t)1024)
-#define TILE       ((size_t)8) /* rows a power of two apart share a set of the cache */
+#define MAX_SIDE    (SIZE_MAX > UINT32_MAX ? (size_t)1 << 24 : (size_t)1 << 14)
+#define BATCH_ROWS  ((size_t)1024)
+#define CACHE_BLOCK ((size_t)8) /* rows a power of two apart share a set of the cache */
 
 fp4_status fp4_check_side(size_t side)
 {
@@ -21,9 +21,9 @@ fp4_status fp4_check_side(size_t side)
 /* Copies the lower triangle over the upper; or with `swaps`, transposes. */
 static void reflect(float *matrix, size_t side, bool swaps)
 {
-    for (size_t top = 0; top < side; top += TILE) {
-        for (size_t col = 0; col < fp4_min_size(top + TILE, side); col++) {
-            for (size_t row = top; row < fp4_min_size(top + TILE, side); row++) {
+    for (size_t top = 0; top < side; top += CACHE_BLOCK) {
+        for (size_t col = 0; col < fp4_min_size(top + CACHE_BLOCK, side); col++) {
+            for (size_t row = top; row < fp4_min_size(top + CACHE_BLOCK, side); row++) {
                 const float lower = matrix[row * side + col];
 
                 if (row > col && swaps)
@@ -99,14 +99,14 @@ fp4_status fp4_drift_add(float *drift, const float *miss, size_t miss_cols, cons
     if (!drift && miss_cols > 0 && cols > 0)
         return FP4_ERROR_NULL_POINTER;
     FP4_TRY(fp4_check_blas_memory());
-    fp4_add_product((fp4_sgemm){.sum = drift,
-                                .stride = cols,
-                                .rows = miss_cols,
-                                .cols = cols,
-                                .depth = rows,
-                                .a = {miss, miss_cols, .is_transposed = true},
-                                .b = {x, .stride = cols}},
-                    settings.parallel_for);
+    fp4_add_gemm((fp4_sgemm){.sum = drift,
+                             .stride = cols,
+                             .rows = miss_cols,
+                             .cols = cols,
+                             .depth = rows,
+                             .a = {miss, miss_cols, .is_transposed = true},
+                             .b = {x, .stride = cols}},
+                 settings.parallel_for);
     return FP4_OK;
 }
 

@@ -58,7 +58,7 @@ static fp4_status refit(float *weights, float *change, size_t rows, size_t cols,
     if (options->output_drift)
         memcpy(change, options->output_drift, rows * cols * sizeof *change);
     if (options->input_drift)
-        fp4_add_product(drift, options->parallel_for);
+        fp4_add_gemm(drift, options->parallel_for);
     FP4_TRY(solve(change, rows, cols, hessian, options));
     for (size_t i = 0; i < rows * cols; i++)
         change[i] += weights[i];

@@ -4,8 +4,9 @@ if(NOT OpenMP_C_FOUND)
     return()
 endif()
 
-add_executable(fp4_cli advise.c compare.c host.c inspect.c main.c options.c print.c report.c resources.c
-               rewrite.c samples.c study/arithmetic.c study/formats.c study/scales.c study/study.c)
+add_executable(fp4_cli advise.c compare.c host.c inspect.c main.c option_table.c options.c
+               print.c report.c resources.c rewrite.c samples.c
+               study/arithmetic.c study/formats.c study/scales.c study/study.c)
 target_compile_definitions(fp4_cli PRIVATE _GNU_SOURCE)
 find_package(Threads REQUIRED)
 target_link_libraries(fp4_cli PRIVATE fp4::io PkgConfig::JANSSON OpenMP::OpenMP_C Threads::Threads

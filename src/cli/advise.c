@@ -177,15 +177,17 @@ static int run_advise(const request *r)
 }
 
 const command advise_command = {
-    "advise",
-    "estimate each format's size, speed and accuracy on a GPU",
-    "--params COUNT",
-    "NGOWCUKF",
-    "For a model of COUNT parameters, give each format's bytes, its ceiling on\n"
-    "decoding, its critical batch, whether it runs natively, the cost of quantizing\n"
-    "activations, and an estimate of its perplexity. Numbers may end in K, M, B or G,\n"
-    "T or P. --format may be repeated.\n",
-    "  fp4 advise --params 70B --gpu gb200\n"
-    "  fp4 advise --params 8B --flops 500T --bandwidth 273G --arch sm_121a\n",
-    run_advise,
+    .name = "advise",
+    .summary = "estimate each format's size, speed and accuracy on a GPU",
+    .operands = "--params COUNT",
+    .options = OPTIONS(OPTION_PARAMS, OPTION_GPU, OPTION_FLOPS, OPTION_BANDWIDTH, OPTION_ARCH,
+                       OPTION_OUTPUTS, OPTION_K, OPTION_FORMAT),
+    .description =
+        "For a model of COUNT parameters, give each format's bytes, its ceiling on\n"
+        "decoding, its critical batch, whether it runs natively, the cost of quantizing\n"
+        "activations, and an estimate of its perplexity. Numbers may end in K, M, B or G,\n"
+        "T or P. --format may be repeated.\n",
+    .examples = "  fp4 advise --params 70B --gpu gb200\n"
+                "  fp4 advise --params 8B --flops 500T --bandwidth 273G --arch sm_121a\n",
+    .run = run_advise,
 };

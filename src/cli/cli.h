@@ -44,11 +44,51 @@ typedef struct request {
     const char **lists; /* the memory behind `formats` and the lists of `options` */
 } request;
 
+/* In the order of the help. */
+typedef enum option_id {
+    OPTION_NONE,
+    OPTION_PARAMS,
+    OPTION_GPU,
+    OPTION_FLOPS,
+    OPTION_BANDWIDTH,
+    OPTION_ARCH,
+    OPTION_OUTPUTS,
+    OPTION_K,
+    OPTION_FORMAT,
+    OPTION_SCALE_RULE,
+    OPTION_IMATRIX,
+    OPTION_CALIBRATION,
+    OPTION_QUANTIZE_ACTIVATIONS,
+    OPTION_WEIGHTS_ONLY,
+    OPTION_NO_GPTQ,
+    OPTION_ROTATE,
+    OPTION_FOR,
+    OPTION_LAYOUT,
+    OPTION_DTYPE,
+    OPTION_INCLUDE,
+    OPTION_EXCLUDE,
+    OPTION_ALSO,
+    OPTION_MIX,
+    OPTION_DRY_RUN,
+    OPTION_COPY,
+    OPTION_PART,
+    OPTION_FORCE,
+    OPTION_THREADS,
+    OPTION_VERBOSE,
+    OPTION_SUMMARY,
+    OPTION_QUIET,
+    OPTION_JSON,
+    OPTION_HELP,
+    OPTION_COUNT
+} option_id;
+
+#define OPTIONS(...) ((const option_id[]){__VA_ARGS__, OPTION_NONE})
+
 typedef struct command {
     const char *name;
     const char *summary;
-    const char *operands; /* as the usage line has them: IN, then OUT, or one in [brackets] */
-    const char *options;  /* the keys of those it takes, beyond the common ones */
+    const char *operands;     /* as the usage line has them: IN, then OUT, or one in [brackets] */
+    const option_id *options; /* those that it takes, besides --json and --help */
     const char *description;
     const char *examples;
     int (*run)(const request *r); /* returns the exit status */

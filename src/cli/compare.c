@@ -233,17 +233,19 @@ static int run_compare(const request *r)
 }
 
 const command compare_command = {
-    "compare",
-    "measure the error of each format and rule on a model's weights",
-    "IN",
-    "FRLIXAsj",
-    "Quantize the linear weights of IN in memory, and print the signal-to-noise ratio\n"
-    "of each tensor and of all together. Higher is better; 6 dB is worth about one\n"
-    "bit. IN may also be a .npy file. Every format is tried. The main four, or those\n"
-    "that --format names, get every rule and a column for each tensor. Naming some is\n"
-    "much faster. A weight that quantize would refuse, as the format would destroy\n"
-    "it, is marked !, and one that it would leave in floats is marked *.\n",
-    "  fp4 compare my-model --summary\n"
-    "  fp4 compare activations.npy --format mxfp4 --format nvfp4 --json\n",
-    run_compare,
+    .name = "compare",
+    .summary = "measure the error of each format and rule on a model's weights",
+    .operands = "IN",
+    .options = OPTIONS(OPTION_FORMAT, OPTION_SCALE_RULE, OPTION_LAYOUT, OPTION_INCLUDE,
+                       OPTION_EXCLUDE, OPTION_ALSO, OPTION_SUMMARY, OPTION_THREADS),
+    .description =
+        "Quantize the linear weights of IN in memory, and print the signal-to-noise ratio\n"
+        "of each tensor and of all together. Higher is better; 6 dB is worth about one\n"
+        "bit. IN may also be a .npy file. Every format is tried. The main four, or those\n"
+        "that --format names, get every rule and a column for each tensor. Naming some is\n"
+        "much faster. A weight that quantize would refuse, as the format would destroy\n"
+        "it, is marked !, and one that it would leave in floats is marked *.\n",
+    .examples = "  fp4 compare my-model --summary\n"
+                "  fp4 compare activations.npy --format mxfp4 --format nvfp4 --json\n",
+    .run = run_compare,
 };

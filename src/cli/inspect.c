@@ -167,13 +167,14 @@ static int run_inspect(const request *r)
 }
 
 const command inspect_command = {
-    "inspect",
-    "list a model's tensors, and check its scales",
-    "IN",
-    "sj",
-    "List the tensors of IN with their types, sizes and shapes, then totals for each\n"
-    "type. Every scale is checked; the exit status is 1 if any is invalid.\n",
-    "  fp4 inspect my-model-nvfp4\n"
-    "  fp4 inspect model.gguf --json | jq '.tensors[] | select(.problem)'\n",
-    run_inspect,
+    .name = "inspect",
+    .summary = "list a model's tensors, and check its scales",
+    .operands = "IN",
+    .options = OPTIONS(OPTION_SUMMARY, OPTION_THREADS),
+    .description =
+        "List the tensors of IN with their types, sizes and shapes, then totals for each\n"
+        "type. Every scale is checked; the exit status is 1 if any is invalid.\n",
+    .examples = "  fp4 inspect my-model-nvfp4\n"
+                "  fp4 inspect model.gguf --json | jq '.tensors[] | select(.problem)'\n",
+    .run = run_inspect,
 };

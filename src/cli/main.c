@@ -9,7 +9,7 @@ static const command *const commands[] = {&quantize_command, &dequantize_command
                                           &inspect_command,  &compare_command,    &advise_command,
                                           &study_command};
 
-static void print_help(FILE *stream)
+static void print_overview(FILE *stream)
 {
     fputs("Usage: fp4 COMMAND [OPTION]... OPERAND...\n"
           "Quantize, convert and examine models in 4-bit block formats.\n\nCommands:\n",
@@ -44,13 +44,13 @@ static int dispatch(int argc, char **argv)
     request r;
 
     if (argc < 2) {
-        print_help(stderr);
+        print_overview(stderr);
         return EXIT_USAGE;
     }
     if (is(argv[1], "help") && argc > 2)
         parse_request(&r, find_command(argv[2]), 2, (char *[]){argv[2], "--help", NULL});
     if (is(argv[1], "--help") || is(argv[1], "-h") || is(argv[1], "help")) {
-        print_help(stdout);
+        print_overview(stdout);
         return EXIT_SUCCESS;
     }
     if (is(argv[1], "--version") || is(argv[1], "-V")) {

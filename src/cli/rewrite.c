@@ -91,23 +91,28 @@ static int run_quantize(const request *r)
 }
 
 const command quantize_command = {
-    "quantize",
-    "write a model with its linear weights in a block format",
-    "IN OUT --format FORMAT",
-    "FRMHawgTrLIXAmnYPfjvq",
-    "Quantize the linear weights of IN's language model, and write the model to OUT:\n"
-    "a folder for a folder, a file for a file, GGUF for GGUF. IN may be in FP8 or\n"
-    "Q8_0. Embeddings, routers, towers and the head stay in floats; in GGUF the\n"
-    "embeddings and head get int8_g32. The layout is one that no reader gets wrong,\n"
-    "or the one that --for needs, and the summary says what loads it. The scale rule\n"
-    "is 'search' by default, which every reader decodes; 'standard' is faster.\n",
-    "  fp4 quantize my-model my-model-nvfp4 --format nvfp4\n"
-    "  fp4 quantize moe out --format nvfp4 --for vllm --mix self_attn=fp8_128x128\n"
-    "  fp4 quantize my-model --format nvfp4 --exclude 'layers.[01]' --dry-run\n"
-    "  fp4 quantize model-bf16.gguf model-mxfp4.gguf --format mxfp4 --imatrix i.gguf\n"
-    "  fp4 quantize in out --format nvfp4 --calibration inputs.safetensors\n"
-    "  parallel fp4 quantize in out --format nvfp4 --part {}/4 ::: 1 2 3 4\n",
-    run_quantize,
+    .name = "quantize",
+    .summary = "write a model with its linear weights in a block format",
+    .operands = "IN OUT --format FORMAT",
+    .options = OPTIONS(OPTION_FORMAT, OPTION_SCALE_RULE, OPTION_IMATRIX, OPTION_CALIBRATION,
+                       OPTION_QUANTIZE_ACTIVATIONS, OPTION_WEIGHTS_ONLY, OPTION_NO_GPTQ,
+                       OPTION_ROTATE, OPTION_FOR, OPTION_LAYOUT, OPTION_INCLUDE, OPTION_EXCLUDE,
+                       OPTION_ALSO, OPTION_MIX, OPTION_DRY_RUN, OPTION_COPY, OPTION_PART,
+                       OPTION_FORCE, OPTION_THREADS, OPTION_VERBOSE, OPTION_QUIET),
+    .description =
+        "Quantize the linear weights of IN's language model, and write the model to OUT:\n"
+        "a folder for a folder, a file for a file, GGUF for GGUF. IN may be in FP8 or\n"
+        "Q8_0. Embeddings, routers, towers and the head stay in floats; in GGUF the\n"
+        "embeddings and head get int8_g32. The layout is one that no reader gets wrong,\n"
+        "or the one that --for needs, and the summary says what loads it. The scale rule\n"
+        "is 'search' by default, which every reader decodes; 'standard' is faster.\n",
+    .examples = "  fp4 quantize my-model my-model-nvfp4 --format nvfp4\n"
+                "  fp4 quantize moe out --format nvfp4 --for vllm --mix self_attn=fp8_128x128\n"
+                "  fp4 quantize my-model --format nvfp4 --exclude 'layers.[01]' --dry-run\n"
+                "  fp4 quantize model-bf16.gguf model-mxfp4.gguf --format mxfp4 --imatrix i.gguf\n"
+                "  fp4 quantize in out --format nvfp4 --calibration inputs.safetensors\n"
+                "  parallel fp4 quantize in out --format nvfp4 --part {}/4 ::: 1 2 3 4\n",
+    .run = run_quantize,
 };
 
 static fp4_status write_dequantized(outcome *o, const fp4_model *model,
@@ -126,16 +131,17 @@ static int run_dequantize(const request *r)
 }
 
 const command dequantize_command = {
-    "dequantize",
-    "write a quantized model as ordinary floats",
-    "IN OUT",
-    "DnYPfjvq",
-    "Decode the quantized weights of IN, and write the model to OUT under its\n"
-    "original tensor names. Other tensors stay as they are. Only f32 holds every\n"
-    "decoded value without rounding.\n",
-    "  fp4 dequantize my-model-nvfp4 my-model-restored\n"
-    "  fp4 dequantize model-mxfp4.gguf model-f32.gguf --dtype f32\n",
-    run_dequantize,
+    .name = "dequantize",
+    .summary = "write a quantized model as ordinary floats",
+    .operands = "IN OUT",
+    .options = OPTIONS(OPTION_DTYPE, OPTION_DRY_RUN, OPTION_COPY, OPTION_PART, OPTION_FORCE,
+                       OPTION_THREADS, OPTION_VERBOSE, OPTION_QUIET),
+    .description = "Decode the quantized weights of IN, and write the model to OUT under its\n"
+                   "original tensor names. Other tensors stay as they are. Only f32 holds every\n"
+                   "decoded value without rounding.\n",
+    .examples = "  fp4 dequantize my-model-nvfp4 my-model-restored\n"
+                "  fp4 dequantize model-mxfp4.gguf model-f32.gguf --dtype f32\n",
+    .run = run_dequantize,
 };
 
 static fp4_status write_converted(outcome *o, const fp4_model *model,
@@ -153,15 +159,16 @@ static int run_convert(const request *r)
 }
 
 const command convert_command = {
-    "convert",
-    "move a quantized model to another layout, without loss",
-    "IN OUT --layout LAYOUT",
-    "rLFnYPfjvq",
-    "Move the codes and scales of IN into another layout, never requantizing. It\n"
-    "refuses to lose anything but the rounding of an inverted tensor scale. With\n"
-    "--format nvfp4 (implied by modelopt), fp8_128x128 or fp8_1x128, MXFP4 becomes\n"
-    "that, if no value changes.\n",
-    "  fp4 convert model-modelopt model-ct --layout compressed-tensors\n"
-    "  fp4 convert mxfp4.gguf nvfp4.gguf --layout gguf --format nvfp4\n",
-    run_convert,
+    .name = "convert",
+    .summary = "move a quantized model to another layout, without loss",
+    .operands = "IN OUT --layout LAYOUT",
+    .options = OPTIONS(OPTION_FOR, OPTION_LAYOUT, OPTION_FORMAT, OPTION_DRY_RUN, OPTION_COPY,
+                       OPTION_PART, OPTION_FORCE, OPTION_THREADS, OPTION_VERBOSE, OPTION_QUIET),
+    .description = "Move the codes and scales of IN into another layout, never requantizing. It\n"
+                   "refuses to lose anything but the rounding of an inverted tensor scale. With\n"
+                   "--format nvfp4 (implied by modelopt), fp8_128x128 or fp8_1x128, MXFP4 becomes\n"
+                   "that, if no value changes.\n",
+    .examples = "  fp4 convert model-modelopt model-ct --layout compressed-tensors\n"
+                "  fp4 convert mxfp4.gguf nvfp4.gguf --layout gguf --format nvfp4\n",
+    .run = run_convert,
 };

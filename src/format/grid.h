@@ -16,15 +16,18 @@ typedef enum fp4_grid {
     FP4_GRID_E4M3,
     FP4_GRID_E5M2,
     FP4_GRID_INT8, /* two's complement; encoders stop at -127 */
-    FP4_GRID_TABLE /* eight E4M3 values, which each tile chooses */
+    FP4_GRID_TABLE /* eight E4M3 values, which each 2-D block chooses */
 } fp4_grid;
 
 typedef struct fp4_grid_row {
     const fp4_minifloat *type;
     float max;
     bool is_integer; /* and so without a negative zero */
-    /* What the integer 1 stands for in a product; 0 if the grid is too fine for that. */
+    /* What the integer 1 stands for in a matmul; 0 if the grid is too fine for that. */
     float unit;
+    /* How far scale search goes from the standard scale, in eighths of a binade. */
+    int8_t search_down;
+    int8_t search_up;
 } fp4_grid_row;
 
 /* clang-format off */
@@ -37,17 +40,17 @@ static const fp4_minifloat fp4_int8_type = {0x80, 7, 1U - 7, 0x7F, 0x7F, 0x7F, f
 static const fp4_minifloat fp4_e2m0_type = {0x04, 0, 1,      0x03, 0x03, 0x03, false};
 
 static const fp4_grid_row fp4_grids[] = {
-    [FP4_GRID_E2M1]  = {&fp4_minifloats[FP4_E2M1], 6,     false, 0.5F},
-    [FP4_GRID_INT4]  = {&fp4_int4_type,            7,     true,  1},
-    [FP4_GRID_E2M0]  = {&fp4_e2m0_type,            4,     false, 1},
-    [FP4_GRID_INT3]  = {&fp4_int3_type,            3,     true,  1},
-    [FP4_GRID_E2M3]  = {&fp4_minifloats[FP4_E2M3], 7.5F,  false, 0},
-    [FP4_GRID_E3M2]  = {&fp4_minifloats[FP4_E3M2], 28,    false, 0},
-    [FP4_GRID_INT6]  = {&fp4_int6_type,            31,    true,  0},
-    [FP4_GRID_E4M3]  = {&fp4_minifloats[FP4_E4M3], 448,   false, 0},
-    [FP4_GRID_E5M2]  = {&fp4_minifloats[FP4_E5M2], 57344, false, 0},
-    [FP4_GRID_INT8]  = {&fp4_int8_type,            127,   true,  0},
-    [FP4_GRID_TABLE] = {&fp4_minifloats[FP4_E4M3], 448,   false, 0},
+    [FP4_GRID_E2M1]  = {&fp4_minifloats[FP4_E2M1], 6,     false, 0.5F, 2, 6},
+    [FP4_GRID_INT4]  = {&fp4_int4_type,            7,     true,  1,    2, 3},
+    [FP4_GRID_E2M0]  = {&fp4_e2m0_type,            4,     false, 1,    4, 8},
+    [FP4_GRID_INT3]  = {&fp4_int3_type,            3,     true,  1,    4, 5},
+    [FP4_GRID_E2M3]  = {&fp4_minifloats[FP4_E2M3], 7.5F,  false, 0,    1, 10},
+    [FP4_GRID_E3M2]  = {&fp4_minifloats[FP4_E3M2], 28,    false, 0,    1, 10},
+    [FP4_GRID_INT6]  = {&fp4_int6_type,            31,    true,  0,    1, 5},
+    [FP4_GRID_E4M3]  = {&fp4_minifloats[FP4_E4M3], 448,   false, 0,    0, 0},
+    [FP4_GRID_E5M2]  = {&fp4_minifloats[FP4_E5M2], 57344, false, 0,    0, 0},
+    [FP4_GRID_INT8]  = {&fp4_int8_type,            127,   true,  0,    0, 0},
+    [FP4_GRID_TABLE] = {&fp4_minifloats[FP4_E4M3], 448,   false, 0,    0, 0},
 };
 
 /* Scales of more than a byte. bfloat16 stops short of 2^125, so that eight times one is finite. */

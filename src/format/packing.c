@@ -7,8 +7,8 @@
 #include "format/history.h"
 #include "format/view.h"
 
-#define TILE_ROWS   ((size_t)128)
-#define TILE_BLOCKS ((size_t)4)
+#define SWIZZLE_ROWS   ((size_t)128)
+#define SWIZZLE_BLOCKS ((size_t)4)
 
 #define Q8_SCALE_BYTES ((size_t)2)
 #define Q8_CODE_BYTES  ((size_t)32)
@@ -45,9 +45,9 @@ fp4_status fp4_export_size(size_t *bytes, fp4_packing packing, fp4_format format
     case FP4_PACKING_TILED_SCALES:
         if (row->info.scale_bytes != 1)
             return FP4_ERROR_PACKING_MISMATCH;
-        return fp4_multiply_sizes(bytes, TILE_ROWS * TILE_BLOCKS,
-                                  fp4_divide_up(rows, TILE_ROWS) *
-                                      fp4_divide_up(sizes.row_scale_bytes, TILE_BLOCKS));
+        return fp4_multiply_sizes(bytes, SWIZZLE_ROWS * SWIZZLE_BLOCKS,
+                                  fp4_divide_up(rows, SWIZZLE_ROWS) *
+                                      fp4_divide_up(sizes.row_scale_bytes, SWIZZLE_BLOCKS));
     }
     return FP4_ERROR_UNKNOWN_PACKING;
 }
@@ -130,11 +130,11 @@ FP4_INLINE void move_q8_row(uint8_t *packed, fp4_blocks row, size_t blocks, bool
 
 static size_t tiled_offset(size_t row, size_t block, size_t row_blocks)
 {
-    const size_t tile =
-        row / TILE_ROWS * fp4_divide_up(row_blocks, TILE_BLOCKS) + block / TILE_BLOCKS;
+    const size_t atom =
+        row / SWIZZLE_ROWS * fp4_divide_up(row_blocks, SWIZZLE_BLOCKS) + block / SWIZZLE_BLOCKS;
 
-    return tile * TILE_ROWS * TILE_BLOCKS + row % 32 * 16 + row % TILE_ROWS / 32 * TILE_BLOCKS +
-           block % TILE_BLOCKS;
+    return atom * SWIZZLE_ROWS * SWIZZLE_BLOCKS + row % 32 * 16 +
+           row % SWIZZLE_ROWS / 32 * SWIZZLE_BLOCKS + block % SWIZZLE_BLOCKS;
 }
 
 FP4_INLINE void move_row(uint8_t *packed, fp4_packing packing, const fp4_view *view, size_t row,

@@ -7,7 +7,7 @@ static const fp4_format_row rows[] = {FP4_TUNED_FORMATS(FP4_FORMAT_ROW)
 
 /* What the kernels assume of a row. Their arrays have room for no more. */
 #define IS_POWER_OF_TWO(n) ((n) > 0 && ((n) & ((n)-1)) == 0)
-#define CHECK_ROW(format, name, rows, cols, bits, grid, second, scale, above, method)              \
+#define CHECK_ROW(format, name, rows, cols, bits, grid, second, scale, outer, method)              \
     CHECK_FIELDS(name, rows, cols, bits, FP4_GRID_##grid, FP4_GRID_##second, FP4_METHOD_##method,  \
                  FP4_SCALED_BY_##scale)
 #define CHECK_FIELDS(...) CHECK_LIMITS(__VA_ARGS__)

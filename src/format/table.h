@@ -32,14 +32,16 @@ typedef struct fp4_format_row {
     fp4_method method;               /* of the standard rule */
 } fp4_format_row;
 
-/* A tile's table, then in lut3_e8m0 an E8M0 scale for each FP4_TABLE_SPAN values, row by row. */
+/*
+ * A 2-D block's table, then in lut3_e8m0 an E8M0 scale for each FP4_TABLE_SPAN values, row by row.
+ */
 #define FP4_TABLE_ENTRIES ((size_t)8)
 #define FP4_TABLE_SPAN    ((size_t)32)
 
 /* clang-format off */
 /* The SIMD kernels have a copy for each of these, in which its row is a constant. */
 #define FP4_TUNED_FORMATS(X)                                                                       \
-    /* format            name           tile      bits grid  second  scale   above   method */     \
+    /* format            name           block     bits grid  second  scale   outer   method */     \
     X(FP4_MXFP4,        "mxfp4",        1,   32,  4,   E2M1,  NONE,  E8M0,   NONE,   POWER_OF_TWO) \
     X(FP4_NVFP4,        "nvfp4",        1,   16,  4,   E2M1,  NONE,  E4M3,   TENSOR, DIVISION)     \
     X(FP4_NVINT4,       "nvint4",       1,   16,  4,   INT4,  NONE,  E4M3,   TENSOR, RECIPROCAL)   \
@@ -91,14 +93,14 @@ typedef struct fp4_format_row {
 #define FP4_SCALED_BY_TABLE  8,  NULL
 #define FP4_SCALED_BY_TABLES 24, NULL
 
-/* The "above" column: has_tensor_scale and has_row_scales. */
-#define FP4_ABOVE_NONE   false, false
-#define FP4_ABOVE_TENSOR true,  false
-#define FP4_ABOVE_ROW    true,  true
+/* The "outer" column, for the scale over the block scales: has_tensor_scale and has_row_scales. */
+#define FP4_OUTER_NONE   false, false
+#define FP4_OUTER_TENSOR true,  false
+#define FP4_OUTER_ROW    true,  true
 
-#define FP4_FORMAT_ROW(format, name, rows, cols, bits, grid, second, scale, above, method)         \
+#define FP4_FORMAT_ROW(format, name, rows, cols, bits, grid, second, scale, outer, method)         \
     FP4_EXPANDED_ROW(format, name, rows, cols, bits, FP4_GRID_##grid, FP4_GRID_##second,           \
-                     FP4_METHOD_##method, FP4_SCALED_BY_##scale, FP4_ABOVE_##above)
+                     FP4_METHOD_##method, FP4_SCALED_BY_##scale, FP4_OUTER_##outer)
 #define FP4_EXPANDED_ROW(...) FP4_ROW_OF_FIELDS(__VA_ARGS__)
 #define FP4_ROW_OF_FIELDS(format, name, rows, cols, bits, grid, second, method, bytes, type, ...)  \
     [(format) - FP4_MXFP4] = {{name, cols, bits, (bits) + 8.0 * (bytes) / ((rows) * (cols)),       \
@@ -126,9 +128,17 @@ FP4_INLINE size_t fp4_format_index(const fp4_format_row *format)
     return (size_t)format->format - FP4_MXFP4;
 }
 
+/* The tuned formats that this build has kernels for. The others take the general kernels. */
+#ifdef FP4_TUNE_NVFP4_ONLY
+#define FP4_COMPILED_FORMATS(X) X(FP4_NVFP4, "nvfp4")
+#else
+#define FP4_COMPILED_FORMATS FP4_TUNED_FORMATS
+#endif
+
 FP4_INLINE bool fp4_is_tuned(const fp4_format_row *format)
 {
-    return fp4_format_index(format) < FP4_COUNT_OF(fp4_tuned_rows);
+#define FP4_OR_IS(number, ...) || format->format == (number)
+    return false FP4_COMPILED_FORMATS(FP4_OR_IS);
 }
 
 FP4_INLINE size_t fp4_block_bytes(const fp4_format_row *format)
@@ -272,7 +282,7 @@ FP4_INLINE float fp4_scale_value(const fp4_format_row *format, uint32_t scale)
     return fp4_minifloat_decode(type, code | (scale & fp4_scale_sign(format)));
 }
 
-/* Where the scale of a tile's value lies among its bytes, in lut3_e8m0. */
+/* Where the scale of a 2-D block's value lies among its bytes, in lut3_e8m0. */
 FP4_INLINE size_t fp4_table_scale_offset(const fp4_format_row *format, size_t row, size_t col)
 {
     return FP4_TABLE_ENTRIES + (row * format->info.block_size + col) / FP4_TABLE_SPAN;
@@ -283,14 +293,14 @@ FP4_INLINE bool fp4_table_is_scaled(const fp4_format_row *format)
     return format->info.scale_bytes > FP4_TABLE_ENTRIES;
 }
 
-/* The scale of the value at `row` and `col` of a tile with a table. */
-FP4_INLINE float fp4_table_scale(const fp4_format_row *format, const uint8_t *tile, size_t row,
+/* The scale of the value at `row` and `col` of a 2-D block with a table. */
+FP4_INLINE float fp4_table_scale(const fp4_format_row *format, const uint8_t *table, size_t row,
                                  size_t col)
 {
     if (!fp4_table_is_scaled(format))
         return 1;
     return fp4_minifloat_decode(&fp4_minifloats[FP4_E8M0],
-                                tile[fp4_table_scale_offset(format, row, col)]);
+                                table[fp4_table_scale_offset(format, row, col)]);
 }
 
 #endif

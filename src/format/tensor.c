@@ -87,7 +87,7 @@ fp4_status fp4_tensor_slice(fp4_tensor *slice, const fp4_tensor *tensor, size_t 
         return FP4_ERROR_NULL_POINTER;
     FP4_TRY(fp4_view_tensor(&view, tensor));
     FP4_TRY(fp4_view_select_rows(&view, first_row, row_count));
-    if (view.tile_row != 0 ||
+    if (view.row_in_block != 0 ||
         (row_count % view.format->info.block_rows != 0 && first_row + row_count < tensor->rows))
         return FP4_ERROR_SPLIT_TILE;
 

@@ -4,12 +4,12 @@
 #include "base/try.h"
 #include "format/view.h"
 
-static fp4_status check_table(const fp4_format_row *format, const uint8_t *tile)
+static fp4_status check_table(const fp4_format_row *format, const uint8_t *table)
 {
     for (size_t i = 0; i < format->info.scale_bytes; i++) {
         const fp4_minifloat *type = &fp4_minifloats[i < FP4_TABLE_ENTRIES ? FP4_E4M3 : FP4_E8M0];
 
-        if ((tile[i] & ~type->sign_bit) > type->max_code)
+        if ((table[i] & ~type->sign_bit) > type->max_code)
             return FP4_ERROR_NAN_BLOCK_SCALE;
     }
     return FP4_OK;
@@ -32,8 +32,10 @@ static uint8_t larger_byte(uint8_t a, uint8_t b)
     return a > b ? a : b;
 }
 
-/* Compilers vectorize this. In a long run, a line of maxima keeps several vectors under way at
- * once. */
+/*
+ * Compilers vectorize this. In a long run, a line of maxima keeps several vectors under way at
+ * once.
+ */
 static uint8_t largest_byte(const uint8_t *bytes, size_t count, uint8_t mask)
 {
     uint8_t largest = 0;

@@ -42,7 +42,7 @@ fp4_view fp4_view_rows(fp4_view view, size_t first_row, size_t row_count)
         view.codes = first.codes;
         view.scales = first.scales;
     }
-    view.tile_row = fp4_view_tile_row(&view, first_row);
+    view.row_in_block = fp4_view_row_in_block(&view, first_row);
     return view;
 }
 

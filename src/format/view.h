@@ -17,7 +17,7 @@ typedef struct fp4_view {
     size_t rows;
     size_t cols;
     size_t row_blocks;
-    size_t tile_row; /* of the first row, where a block has several */
+    size_t row_in_block; /* of the first row, where a block has several */
     uint8_t *codes;
     uint8_t *scales;
     size_t codes_stride;
@@ -75,17 +75,17 @@ static inline void fp4_copy_blocks(fp4_blocks dst, fp4_blocks src, size_t count,
     memcpy(dst.scales, src.scales, count * format->info.scale_bytes);
 }
 
-/* Which row of its tile a row is. A tile's height is a power of two. */
-static inline size_t fp4_view_tile_row(const fp4_view *view, size_t row)
+/* Which row of its 2-D block a row is. A 2-D block's height is a power of two. */
+static inline size_t fp4_view_row_in_block(const fp4_view *view, size_t row)
 {
-    return (view->tile_row + row) & (view->format->info.block_rows - 1);
+    return (view->row_in_block + row) & (view->format->info.block_rows - 1);
 }
 
 /* `col` starts a block. */
 static inline fp4_blocks fp4_view_blocks(const fp4_view *view, size_t row, size_t col)
 {
     const size_t block_rows = view->format->info.block_rows;
-    const size_t scale_row = block_rows == 1 ? row : (view->tile_row + row) / block_rows;
+    const size_t scale_row = block_rows == 1 ? row : (view->row_in_block + row) / block_rows;
     const fp4_blocks first = {view->codes + row * view->codes_stride,
                               view->scales + scale_row * view->scales_stride};
 

@@ -15,8 +15,10 @@ typedef struct projection {
     const tensor *bias;
 } projection;
 
-/* result = residual + the sum over experts of router_weights * glu(main, up). All but main are
- * optional. */
+/*
+ * result = residual + the sum over experts of router_weights * glu(main, up). All but main are
+ * optional.
+ */
 typedef struct fused_matmul {
     projection main;
     projection up; /* a GLU without this finds both its halves in `main` */

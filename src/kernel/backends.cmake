@@ -40,7 +40,7 @@ endif()
 
 fp4_check_target(FP4_CAN_DETECT_AVX_VNNI "defined(FP4_AVX_VNNI)")
 if(NOT FP4_CAN_DETECT_AVX_VNNI)
-    fp4_report_missing("the AVX-VNNI products" "gcc 11 or clang 19, which can detect it")
+    fp4_report_missing("the AVX-VNNI kernels" "gcc 11 or clang 19, which can detect it")
 endif()
 
 if((WIN32 OR CYGWIN) AND CMAKE_C_COMPILER_ID STREQUAL "GNU") # kernel/vec/target.h says why.

@@ -1,4 +1,5 @@
-/* A file in kernel/isa/ defines KERNEL_ISA, and the kernels that it includes are named after that.
+/*
+ * A file in kernel/isa/ defines KERNEL_ISA, and the kernels that it includes are named after that.
  */
 #ifndef FP4_KERNEL_ISA_H
 #define FP4_KERNEL_ISA_H

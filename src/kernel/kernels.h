@@ -22,13 +22,13 @@ typedef struct fp4_decoding {
     const fp4_format_row *format;
     float tensor_scale;
     bool bypass_cache; /* a hint: the output is too large to stay there */
-    size_t tile_row;
+    size_t row_in_block;
 } fp4_decoding;
 
 static inline fp4_decoding fp4_row_decoding(const fp4_view *view, size_t row)
 {
     return (fp4_decoding){view->format, fp4_view_tensor_scale(view, row), false,
-                          fp4_view_tile_row(view, row)};
+                          fp4_view_row_in_block(view, row)};
 }
 
 typedef struct fp4_encoding {

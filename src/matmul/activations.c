@@ -17,10 +17,10 @@ typedef struct layout {
     size_t workspace_bytes;
 } layout;
 
-/* Checks the options that say what activations become, and gives fp4_batch.integer_block. */
+/* Checks the options that say what activations become, and gives fp4_mc_block.integer_block. */
 static fp4_status check_kind(size_t *integer_block, const fp4_matmul_options *options)
 {
-    static const size_t blocks[] = {[FP4_ACT_INT8] = FP4_STEP, [FP4_ACT_INT8_FAST] = FP4_SPAN};
+    static const size_t blocks[] = {[FP4_ACT_INT8] = FP4_KR, [FP4_ACT_INT8_FAST] = FP4_SPAN};
 
     if ((size_t)options->activations >= FP4_COUNT_OF(blocks))
         return FP4_ERROR_UNKNOWN_ACTIVATIONS;
@@ -53,7 +53,7 @@ static fp4_status measure(layout *sizes, size_t rows, size_t cols,
                                fp4_span_bytes(sizes->integer_block)));
 
     /* At worst each row is a group of its own. The header and the data are aligned. */
-    FP4_TRY(fp4_add_sizes(&bytes, sizes->row_bytes, 3 * sizeof(size_t) + sizeof(fp4_slot_group)));
+    FP4_TRY(fp4_add_sizes(&bytes, sizes->row_bytes, 3 * sizeof(size_t) + sizeof(fp4_row_group)));
     FP4_TRY(fp4_multiply_sizes(&bytes, rows, bytes));
     return fp4_add_sizes(&sizes->workspace_bytes, bytes,
                          FP4_CHECKPOINT_BYTES + sizeof(fp4_packed_activations) + FP4_CACHE_LINE);
@@ -96,13 +96,13 @@ fp4_status fp4_activations_place(fp4_packed_activations **activations, size_t ro
     fp4_packed_activations *placed = fp4_first_checkpoint(options->workspace);
     placed->rows = rows;
     placed->cols = cols;
-    placed->slot_count = 0;
+    placed->sorted_count = 0;
     placed->group_count = 0;
     placed->integer_block = sizes.integer_block;
-    placed->slot_rows = (void *)(placed + 1);
-    placed->row_slots = placed->slot_rows + rows;
-    placed->slot_groups = placed->row_slots + rows;
-    placed->groups = (void *)(placed->slot_groups + rows);
+    placed->row_of_sorted = (void *)(placed + 1);
+    placed->sorted_of_row = placed->row_of_sorted + rows;
+    placed->group_of_sorted = placed->sorted_of_row + rows;
+    placed->groups = (void *)(placed->group_of_sorted + rows);
     placed->data = fp4_align(placed->groups + rows);
 
     const uint8_t *end = placed->data + rows * sizes.row_bytes;
@@ -114,14 +114,14 @@ fp4_status fp4_activations_place(fp4_packed_activations **activations, size_t ro
 void fp4_activations_group(fp4_packed_activations *activations, size_t count, size_t expert)
 {
     /* Batches of even size, since each one pays for decoding all the weights. */
-    for (size_t left = fp4_divide_up(count, fp4_batch_rows(activations->integer_block)); left > 0;
+    for (size_t left = fp4_divide_up(count, fp4_mc_for(activations->integer_block)); left > 0;
          left--) {
         const size_t rows = fp4_divide_up(count, left);
 
         activations->groups[activations->group_count] =
-            (fp4_slot_group){activations->slot_count, rows, expert};
+            (fp4_row_group){activations->sorted_count, rows, expert};
         for (size_t i = 0; i < rows; i++)
-            activations->slot_groups[activations->slot_count++] = activations->group_count;
+            activations->group_of_sorted[activations->sorted_count++] = activations->group_count;
         activations->group_count++;
         count -= rows;
     }

@@ -1,33 +1,36 @@
-/* Activations, sorted into batches within a workspace. */
+/* Activations, sorted into MC blocks within a workspace. */
 #ifndef FP4_MATMUL_ACTIVATIONS_H
 #define FP4_MATMUL_ACTIVATIONS_H
 
 #include <fp4/matmul.h>
 
 #include "base/size.h"
-#include "kernel/gemm/batch.h"
+#include "kernel/gemm/mc_block.h"
 #include "matmul/handle.h"
 
-/* A slot is one row of activations on its way to one row of y. Consecutive ones make a batch. */
-typedef struct fp4_slot_group {
-    size_t first_slot;
+/*
+ * Rows of activations are sorted by expert, with a copy for each choice. A group is a run of up to
+ * MC sorted rows for one expert.
+ */
+typedef struct fp4_row_group {
+    size_t first_sorted;
     size_t rows;
     size_t expert; /* 0 if there is only one matrix */
-} fp4_slot_group;
+} fp4_row_group;
 
-#define FP4_NO_SLOT SIZE_MAX
+#define FP4_NOT_ROUTED SIZE_MAX
 
 /* The header of a workspace. The public fp4_activations is only a handle to one. */
 typedef struct fp4_packed_activations {
     fp4_seal seal; /* first, so that its address is that of the whole */
     size_t rows;   /* of x; or for experts, the number of choices */
     size_t cols;
-    size_t slot_count;    /* fewer, if some choices went to no expert */
-    size_t integer_block; /* as in fp4_batch */
-    size_t *slot_rows;    /* for each slot, which of those rows it is */
-    size_t *row_slots;    /* the other way round, or FP4_NO_SLOT */
-    size_t *slot_groups;
-    fp4_slot_group *groups;
+    size_t sorted_count;   /* fewer, if some choices went to no expert */
+    size_t integer_block;  /* as in fp4_mc_block */
+    size_t *row_of_sorted; /* for each sorted row, which of those rows it is */
+    size_t *sorted_of_row; /* the other way round, or FP4_NOT_ROUTED */
+    size_t *group_of_sorted;
+    fp4_row_group *groups;
     size_t group_count;
     uint8_t *data;
 } fp4_packed_activations;
@@ -36,23 +39,23 @@ typedef struct fp4_packed_activations {
 fp4_status fp4_ensure_workspace(fp4_matmul_options *settings, void **allocation, size_t rows,
                                 size_t cols, const fp4_matmul_options *options);
 
-/* Checks the options and the workspace, and sets up *activations in it, with no slots yet. */
+/* Checks the options and the workspace, and sets up *activations in it, with no sorted rows yet. */
 fp4_status fp4_activations_place(fp4_packed_activations **activations, size_t rows, size_t cols,
                                  const fp4_matmul_options *options);
 
-/* Groups the next `count` slots, for one expert. */
+/* Groups the next `count` sorted rows, for one expert. */
 void fp4_activations_group(fp4_packed_activations *activations, size_t count, size_t expert);
 
-/* A group's batch, from a span on. */
-static inline fp4_batch fp4_activations_batch(const fp4_packed_activations *activations,
-                                              const fp4_slot_group *group, size_t span)
+/* A group's MC block, from a span on. */
+static inline fp4_mc_block fp4_activations_block(const fp4_packed_activations *activations,
+                                                 const fp4_row_group *group, size_t span)
 {
     const size_t row_bytes =
         fp4_divide_up(activations->cols, FP4_SPAN) * fp4_span_bytes(activations->integer_block);
 
-    return fp4_batch_after((fp4_batch){activations->data + group->first_slot * row_bytes,
-                                       group->rows, activations->integer_block},
-                           span);
+    return fp4_mc_block_after((fp4_mc_block){activations->data + group->first_sorted * row_bytes,
+                                             group->rows, activations->integer_block},
+                              span);
 }
 
 /* The options with which FP4_ACT_QUANTIZED quantizes a row. */

@@ -20,7 +20,7 @@ typedef struct conversion {
 typedef struct chunk {
     _Alignas(FP4_CACHE_LINE) float floats[FP4_CHUNK_VALUES];
     int8_t integers[FP4_CHUNK_VALUES];
-    float scales[FP4_CHUNK_VALUES / FP4_HALF_STEP];
+    float scales[FP4_CHUNK_VALUES / FP4_HALF_KR];
     fp4_run run;
     size_t spans;
 } chunk;
@@ -62,7 +62,7 @@ static uint32_t read_chunk(chunk *c, const conversion *job)
 FP4_INLINE void look_up_half(int8_t *dst, const uint8_t *codes, const int8_t grid[16], size_t bits)
 {
     FP4_UNROLL
-    for (size_t first = 0; first < FP4_HALF_STEP; first += 8, codes += bits) {
+    for (size_t first = 0; first < FP4_HALF_KR; first += 8, codes += bits) {
         const uint32_t word = fp4_load_le32(codes);
 
         FP4_UNROLL
@@ -77,14 +77,14 @@ static void take_integers(chunk *c, fp4_blocks blocks, const fp4_format_row *for
     const size_t bits = format->info.element_bits;
 
     for (size_t half = 0; half < c->spans * FP4_SPAN_HALVES; half++) {
-        const size_t block = format->info.block_size == FP4_STEP ? half / 2 : half;
+        const size_t block = format->info.block_size == FP4_KR ? half / 2 : half;
         const uint32_t scale = fp4_load_scale(format, blocks.scales, block);
-        const uint8_t *codes = blocks.codes + half * FP4_HALF_STEP / 8 * bits;
-        int8_t *integers = c->integers + half * FP4_HALF_STEP;
+        const uint8_t *codes = blocks.codes + half * FP4_HALF_KR / 8 * bits;
+        int8_t *integers = c->integers + half * FP4_HALF_KR;
 
         c->scales[half] = fp4_integer_scale(format, scale) * tensor_scale;
         if (bits == 8)
-            memcpy(integers, codes, FP4_HALF_STEP);
+            memcpy(integers, codes, FP4_HALF_KR);
         else if (bits == 4)
             look_up_half(integers, codes, fp4_grid_integers[fp4_block_grid(format, scale)], 4);
         else
@@ -108,32 +108,32 @@ static void quantize_chunk(chunk *c, const conversion *job, const fp4_recipe *re
     pad(c);
 }
 
-static void put_chunk(const chunk *c, const conversion *job, size_t slot)
+static void put_chunk(const chunk *c, const conversion *job, size_t sorted)
 {
-    const fp4_slot_group *group = &job->dst->groups[job->dst->slot_groups[slot]];
-    const fp4_batch batch = fp4_activations_batch(job->dst, group, c->run.col / FP4_SPAN);
-    const size_t row = slot - group->first_slot;
+    const fp4_row_group *group = &job->dst->groups[job->dst->group_of_sorted[sorted]];
+    const fp4_mc_block mc_block = fp4_activations_block(job->dst, group, c->run.col / FP4_SPAN);
+    const size_t row = sorted - group->first_sorted;
 
-    if (batch.integer_block) {
-        job->x.kernels->gemm->arrange(batch, row, c->integers, c->scales, c->spans);
+    if (mc_block.integer_block) {
+        job->x.kernels->gemm->arrange(mc_block, row, c->integers, c->scales, c->spans);
         return;
     }
     for (size_t span = 0; span < c->spans; span++)
-        memcpy(fp4_floats_of(fp4_batch_after(batch, span))[row], c->floats + span * FP4_SPAN,
+        memcpy(fp4_floats_of(fp4_mc_block_after(mc_block, span))[row], c->floats + span * FP4_SPAN,
                sizeof(fp4_float_span));
 }
 
 static uint32_t convert_run(const void *context, fp4_run run)
 {
     const conversion *job = context;
-    const size_t *slots = job->dst->row_slots + run.row * job->uses;
+    const size_t *sorted_rows = job->dst->sorted_of_row + run.row * job->uses;
     size_t first_use = 0;
     uint32_t amax = 0;
     fp4_recipe recipe;
     chunk c;
 
     /* A token that goes to no expert may hold anything. */
-    while (first_use < job->uses && slots[first_use] == FP4_NO_SLOT)
+    while (first_use < job->uses && sorted_rows[first_use] == FP4_NOT_ROUTED)
         first_use++;
     if (first_use == job->uses)
         return 0;
@@ -152,8 +152,8 @@ static uint32_t convert_run(const void *context, fp4_run run)
         if (amax >= FP4_F32_INF)
             break;
         for (size_t use = first_use; use < job->uses; use++)
-            if (slots[use] != FP4_NO_SLOT)
-                put_chunk(&c, job, slots[use]);
+            if (sorted_rows[use] != FP4_NOT_ROUTED)
+                put_chunk(&c, job, sorted_rows[use]);
     }
     return amax;
 }

@@ -4,7 +4,10 @@
 
 #include "matmul/activations.h"
 
-/* Fills in the data of all slots. Each row of x is converted once, for `uses` consecutive rows. */
+/*
+ * Fills in the data of all sorted rows. Each row of x is converted once, for `uses` consecutive
+ * rows.
+ */
 fp4_status fp4_convert(const fp4_packed_activations *activations, const void *x, size_t uses,
                        const fp4_matmul_options *options);
 

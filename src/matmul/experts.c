@@ -3,7 +3,7 @@
 
 #include "base/try.h"
 #include "matmul/convert.h"
-#include "matmul/product.h"
+#include "matmul/gemm.h"
 
 #include <stdlib.h>
 
@@ -53,13 +53,13 @@ static void sort_window(fp4_packed_activations *x, const fp4_routing *routing, s
     for (size_t i = 0; i < width; i++) {
         const size_t count = next[i];
 
-        next[i] = x->slot_count;
+        next[i] = x->sorted_count;
         fp4_activations_group(x, count, first_expert + i);
     }
     for (size_t i = 0; i < x->rows; i++) {
         if (choice(routing, i) - first_expert < width) {
-            x->row_slots[i] = next[choice(routing, i) - first_expert]++;
-            x->slot_rows[x->row_slots[i]] = i;
+            x->sorted_of_row[i] = next[choice(routing, i) - first_expert]++;
+            x->row_of_sorted[x->sorted_of_row[i]] = i;
         }
     }
 }
@@ -73,7 +73,7 @@ static fp4_status multiply(void *y, const void *x, size_t m, const fp4_weights_i
 
     FP4_TRY(fp4_activations_place(&activations, choices, shape->cols, options));
     for (size_t i = 0; i < choices; i++) {
-        activations->row_slots[i] = FP4_NO_SLOT;
+        activations->sorted_of_row[i] = FP4_NOT_ROUTED;
         if (choice(routing, i) == (size_t)FP4_NO_EXPERT)
             continue;
         if (choice(routing, i) >= routing->expert_count)
@@ -84,9 +84,10 @@ static fp4_status multiply(void *y, const void *x, size_t m, const fp4_weights_i
     for (size_t first = 0; first < routing->expert_count; first += WINDOW)
         sort_window(activations, routing, first);
     FP4_TRY(fp4_convert(activations, x, shares_inputs ? routing->choices_per_token : 1, options));
-    return fp4_multiply((fp4_product){y, activations, (const fp4_weights *const *)routing->experts,
-                                      shape, 0, fp4_output_count(shape, options), routing->weights,
-                                      routing->choices_per_token, m},
+    return fp4_multiply((fp4_gemm_problem){y, activations,
+                                           (const fp4_weights *const *)routing->experts, shape, 0,
+                                           fp4_output_count(shape, options), routing->weights,
+                                           routing->choices_per_token, m},
                         options);
 }
 

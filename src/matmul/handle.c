@@ -48,7 +48,7 @@ static uint64_t hash_words(const uint8_t *memory, size_t bytes, size_t stride)
     return hash;
 }
 
-static uint64_t checksum(const fp4_seal *seal)
+static uint64_t checksum_of(const fp4_seal *seal)
 {
     return hash_words((const uint8_t *)seal, seal->bytes, FP4_CHECKPOINT_BYTES);
 }
@@ -97,7 +97,7 @@ const fp4_activations *fp4_issue_handle(fp4_seal *seal, const uint8_t *data)
 {
     uint64_t bits = (uintptr_t)seal;
 
-    seal->checksum = checksum(seal);
+    seal->checksum = checksum_of(seal);
     seal->generation = next_generation(seal, data);
     seal->generation_check = mix((uintptr_t)seal, seal->generation);
 
@@ -117,6 +117,6 @@ const fp4_seal *fp4_open_handle(const fp4_activations *handle)
 
     const fp4_seal *seal = (const fp4_seal *)(uintptr_t)(bits - bits % FP4_CHECKPOINT_BYTES);
     const bool is_valid =
-        seal->self == seal && seal->handle == handle && seal->checksum == checksum(seal);
+        seal->self == seal && seal->handle == handle && seal->checksum == checksum_of(seal);
     return is_valid ? seal : NULL;
 }

@@ -1,9 +1,9 @@
-/* Products with one matrix. */
+/* Matmul with one matrix. */
 #include <fp4/matmul.h>
 
 #include "base/try.h"
 #include "matmul/convert.h"
-#include "matmul/product.h"
+#include "matmul/gemm.h"
 
 #include <stdlib.h>
 
@@ -12,7 +12,7 @@ static fp4_status fill(fp4_packed_activations **activations, const void *x, size
 {
     FP4_TRY(fp4_activations_place(activations, m, cols, options));
     for (size_t row = 0; row < m; row++)
-        (*activations)->slot_rows[row] = (*activations)->row_slots[row] = row;
+        (*activations)->row_of_sorted[row] = (*activations)->sorted_of_row[row] = row;
     fp4_activations_group(*activations, m, 0);
     return fp4_convert(*activations, x, 1, options);
 }
@@ -39,9 +39,9 @@ fp4_status fp4_matmul_rows(void *y, const fp4_activations *activations, const fp
     const fp4_packed_activations *x = (const void *)fp4_open_handle(activations);
     if (!x)
         return FP4_ERROR_STALE_ACTIVATIONS;
-    return fp4_multiply(
-        (fp4_product){y, x, &weights, &weights->info, first_row, row_count, .router_weights = NULL},
-        options ? options : &(fp4_matmul_options){0});
+    return fp4_multiply((fp4_gemm_problem){y, x, &weights, &weights->info, first_row, row_count,
+                                           .router_weights = NULL},
+                        options ? options : &(fp4_matmul_options){0});
 }
 
 fp4_status fp4_matmul(void *y, const void *x, size_t m, const fp4_weights *weights,
@@ -57,9 +57,9 @@ fp4_status fp4_matmul(void *y, const void *x, size_t m, const fp4_weights *weigh
 
     fp4_status status = fill(&activations, x, m, weights->info.cols, &settings);
     if (status == FP4_OK)
-        status = fp4_multiply((fp4_product){y, activations, &weights, &weights->info, 0,
-                                            fp4_output_count(&weights->info, &settings),
-                                            .router_weights = NULL},
+        status = fp4_multiply((fp4_gemm_problem){y, activations, &weights, &weights->info, 0,
+                                                 fp4_output_count(&weights->info, &settings),
+                                                 .router_weights = NULL},
                               &settings);
     free(allocation);
     return status;

@@ -5,7 +5,7 @@
 #include "base/try.h"
 #include "base/version.h"
 
-/* Rows are padded to whole steps only where that adds at most one part in this many. */
+/* Rows are padded to whole K steps only where that adds at most one part in this many. */
 #define PADDING_SHARE  50
 #define PREFETCH_BYTES 8192
 
@@ -21,33 +21,33 @@ static size_t stored_cols(const fp4_format_row *format, size_t cols)
     return cols + ((0 - cols) & (block - 1));
 }
 
-static size_t count_steps(const fp4_format_row *format, size_t cols)
+static size_t count_k_steps(const fp4_format_row *format, size_t cols)
 {
-    return fp4_divide_up(stored_cols(format, cols), FP4_STEP);
+    return fp4_divide_up(stored_cols(format, cols), FP4_KR);
 }
 
 fp4_panel fp4_weights_panel(const fp4_weights *weights, size_t row)
 {
     const fp4_format_row *format = weights->plain.format;
     const size_t cols = weights->info.cols;
-    const size_t index = row / FP4_PANEL_ROWS;
-    uint8_t *codes = weights->panel_codes + index * count_steps(format, cols) * weights->step_bytes;
+    const size_t index = row / FP4_NR;
+    uint8_t *codes = weights->panel_codes + index * count_k_steps(format, cols) * weights->kr_bytes;
     uint8_t *scales = weights->panel_scales + index * fp4_panel_scale_bytes(format, cols);
 
     return (fp4_panel){.format = format,
                        .codes = codes,
                        .scales = scales,
                        .cols = cols,
-                       .step_bytes = weights->step_bytes,
+                       .kr_bytes = weights->kr_bytes,
                        .next_codes = (uintptr_t)codes + PREFETCH_BYTES,
-                       .next_step_bytes = weights->step_bytes,
+                       .next_kr_bytes = weights->kr_bytes,
                        .next_scales = (uintptr_t)scales + PREFETCH_BYTES / 8,
                        .is_valid = true};
 }
 
 void fp4_clear_panel(const fp4_panel *panel)
 {
-    memset(panel->codes, 0, count_steps(panel->format, panel->cols) * panel->step_bytes);
+    memset(panel->codes, 0, count_k_steps(panel->format, panel->cols) * panel->kr_bytes);
     memset(panel->scales, 0, fp4_panel_scale_bytes(panel->format, panel->cols));
 }
 
@@ -59,15 +59,16 @@ static fp4_byte_rows part_of_rows(const uint8_t *data, size_t stride, size_t row
                                   size_t bytes)
 {
     return (fp4_byte_rows){data + offset, stride, rows, bytes,
-                           (uintptr_t)data + FP4_PANEL_ROWS * (stride + offset)};
+                           (uintptr_t)data + FP4_NR * (stride + offset)};
 }
 
-/* Each row of tiles gives its scales once. */
-static void pack_tile_scales(const fp4_panel *panel, size_t lane, const fp4_view *rows, size_t col)
+/* Each row of 2-D blocks gives its scales once. */
+static void pack_2d_scales(const fp4_panel *panel, size_t lane, const fp4_view *rows, size_t col)
 {
     const fp4_format_info *info = &rows->format->info;
 
-    for (size_t row = 0; row < rows->rows; row += info->block_rows - fp4_view_tile_row(rows, row)) {
+    for (size_t row = 0; row < rows->rows;
+         row += info->block_rows - fp4_view_row_in_block(rows, row)) {
         const uint8_t *src = fp4_view_blocks(rows, row, col).scales;
         uint8_t *dst = fp4_panel_scale(panel, lane + row, 0);
 
@@ -94,11 +95,11 @@ void fp4_pack_rows(fp4_panel *panel, size_t lane, const fp4_view *rows, size_t c
 
     packer->pack(panel, lane, codes, stages->interleave);
     if (format->info.block_rows > 1)
-        pack_tile_scales(panel, lane, rows, col);
+        pack_2d_scales(panel, lane, rows, col);
     else if (scale_bytes > 0)
         stages->interleave(panel->scales + lane * scale_bytes, scales, (fp4_unit)scale_bytes);
-    panel->next_codes = codes.next + FP4_PANEL_ROWS * codes.bytes / 2;
-    panel->next_step_bytes = panel->step_bytes / 2;
+    panel->next_codes = codes.next + FP4_NR * codes.bytes / 2;
+    panel->next_kr_bytes = panel->kr_bytes / 2;
     panel->next_scales = scales.next;
 }
 
@@ -152,11 +153,11 @@ static size_t count_packable_rows(const fp4_view *whole)
 {
     const fp4_format_info *info = &whole->format->info;
     const size_t cols = stored_cols(whole->format, whole->cols);
-    const size_t padding = (0 - cols) % FP4_STEP;
-    const size_t height = info->block_rows > FP4_PANEL_ROWS ? info->block_rows : FP4_PANEL_ROWS;
+    const size_t padding = (0 - cols) % FP4_KR;
+    const size_t height = info->block_rows > FP4_NR ? info->block_rows : FP4_NR;
 
-    /* Under tall tiles a little more is spent, since each panel repeats their scales. */
-    const size_t share = PADDING_SHARE + (height > FP4_PANEL_ROWS ? 3 : 0);
+    /* Under tall 2-D blocks a little more is spent, since each panel repeats their scales. */
+    const size_t share = PADDING_SHARE + (height > FP4_NR ? 3 : 0);
 
     if (cols == 0 || padding * share > cols)
         return 0;
@@ -176,16 +177,16 @@ static fp4_status measure(size_t *bytes, const sources *s)
 {
     const fp4_view *whole = &s->whole;
     const fp4_format_row *format = whole->format;
-    const size_t panels = count_packable_rows(whole) / FP4_PANEL_ROWS;
-    const size_t plain_rows = whole->rows - panels * FP4_PANEL_ROWS;
+    const size_t panels = count_packable_rows(whole) / FP4_NR;
+    const size_t plain_rows = whole->rows - panels * FP4_NR;
     size_t panel_bytes = 0;
     size_t sum = HEADER_BYTES;
 
     if (!bytes)
         return FP4_ERROR_NULL_POINTER;
     if (panels > 0) {
-        FP4_TRY(add_bytes(&panel_bytes, count_steps(format, whole->cols),
-                          fp4_find_packer(format)->step_bytes(format)));
+        FP4_TRY(add_bytes(&panel_bytes, count_k_steps(format, whole->cols),
+                          fp4_find_packer(format)->kr_bytes(format)));
         FP4_TRY(add_bytes(&panel_bytes, 1, fp4_panel_scale_bytes(format, whole->cols)));
     }
     FP4_TRY(add_bytes(&sum, panels, panel_bytes));
@@ -201,12 +202,12 @@ static fp4_status measure(size_t *bytes, const sources *s)
 static void lay_out(fp4_weights *weights, size_t packed_rows, uint8_t *memory)
 {
     fp4_view *plain = &weights->plain;
-    const size_t panels = packed_rows / FP4_PANEL_ROWS;
+    const size_t panels = packed_rows / FP4_NR;
 
     weights->info.packed_rows = packed_rows;
     weights->panel_codes = memory;
     weights->panel_scales =
-        memory + panels * count_steps(plain->format, plain->cols) * weights->step_bytes;
+        memory + panels * count_k_steps(plain->format, plain->cols) * weights->kr_bytes;
     plain->rows -= packed_rows;
     plain->codes_stride = fp4_row_code_bytes(plain->format, plain->cols);
     plain->scales_stride = fp4_row_scale_bytes(plain);
@@ -223,12 +224,12 @@ static void take_rows(const fp4_weights *weights, size_t first, const fp4_view *
     size_t row = 0;
 
     while (row < src->rows && first + row < packed_rows) {
-        const size_t lane = (first + row) % FP4_PANEL_ROWS;
+        const size_t lane = (first + row) % FP4_NR;
         const fp4_view rows =
-            fp4_view_rows(*src, row, fp4_min_size(FP4_PANEL_ROWS - lane, src->rows - row));
+            fp4_view_rows(*src, row, fp4_min_size(FP4_NR - lane, src->rows - row));
         fp4_panel panel = fp4_weights_panel(weights, first + row);
 
-        if (lane == 0 && src->cols % FP4_STEP != 0)
+        if (lane == 0 && src->cols % FP4_KR != 0)
             fp4_clear_panel(&panel);
         fp4_pack_rows(&panel, lane, &rows, 0, weights->packer, stages);
         row += rows.rows;
@@ -237,7 +238,8 @@ static void take_rows(const fp4_weights *weights, size_t first, const fp4_view *
         fp4_copy_row(&weights->plain, first + row - packed_rows, src, row);
 }
 
-static fp4_status pack(fp4_weights **weights, const sources *s, const fp4_pack_options *options)
+static fp4_status pack_views(fp4_weights **weights, const sources *s,
+                             const fp4_pack_options *options)
 {
     const fp4_pack_options settings = options ? *options : (fp4_pack_options){0};
     size_t packed_rows = count_packable_rows(&s->whole);
@@ -293,7 +295,7 @@ fp4_status fp4_weights_pack_concat(fp4_weights **weights, const fp4_tensor *tens
         FP4_TRY(fp4_view_check_scales(&view));
         FP4_TRY(fp4_check_history(tensor, 0, view.rows));
     }
-    return pack(weights, &s, options);
+    return pack_views(weights, &s, options);
 }
 
 fp4_status fp4_weights_size(size_t *bytes, const fp4_tensor *tensor)
@@ -329,5 +331,5 @@ fp4_status fp4_weights_pack_floats(fp4_weights **weights, const fp4_float_matrix
         return FP4_ERROR_NULL_POINTER;
     *weights = NULL;
     FP4_TRY(fp4_view_floats(&s.whole, matrix));
-    return pack(weights, &s, options);
+    return pack_views(weights, &s, options);
 }

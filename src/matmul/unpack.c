@@ -41,7 +41,7 @@ fp4_status fp4_weights_unpack(fp4_tensor *dst, const fp4_weights *weights)
     for (size_t row = 0; row < packed_rows; row++) {
         const fp4_panel panel = fp4_weights_panel(weights, row);
 
-        unpack_row(fp4_view_blocks(&view, row, 0), &panel, row % FP4_PANEL_ROWS, weights->packer);
+        unpack_row(fp4_view_blocks(&view, row, 0), &panel, row % FP4_NR, weights->packer);
     }
     for (size_t row = packed_rows; dst->cols > 0 && row < dst->rows; row++)
         fp4_copy_row(&view, row, &weights->plain, row - packed_rows);
@@ -89,7 +89,7 @@ static void look_up_chunk(const lookup *job, fp4_run chunk)
         const fp4_panel panel =
             fp4_panel_columns(fp4_weights_panel(weights, row), chunk.col, chunk.count);
 
-        unpack_row(blocks, &panel, row % FP4_PANEL_ROWS, weights->packer);
+        unpack_row(blocks, &panel, row % FP4_NR, weights->packer);
     } else {
         blocks = fp4_view_blocks(&weights->plain, row - weights->info.packed_rows, chunk.col);
     }

@@ -11,7 +11,7 @@
 #define TASK_SUMS ((size_t)8) /* that share the decoding of a row */
 
 /* Less is not worth waking a thread for. */
-#define MIN_SHARED_PRODUCTS ((size_t)1 << 21)
+#define MIN_SHARED_FMAS ((size_t)1 << 21)
 
 typedef struct summing {
     uint8_t *y;
@@ -67,7 +67,7 @@ fp4_status fp4_weighted_sum(float *y, const float *x, size_t m, const fp4_tensor
     FP4_TRY(fp4_measure_amax(&amax, x, FP4_F32, m, tensor->rows, &measuring)); /* to find NaN */
     FP4_TRY(fp4_select_kernels(&job.kernels, settings.backend));
 
-    const bool is_shared = m > 0 && tensor->rows * tensor->cols >= MIN_SHARED_PRODUCTS / m;
+    const bool is_shared = m > 0 && tensor->rows * tensor->cols >= MIN_SHARED_FMAS / m;
     fp4_run_tasks(is_shared ? settings.parallel_for : (fp4_parallel_for){0}, run_task, &job,
                   fp4_divide_up(m, TASK_SUMS) * fp4_divide_up(tensor->cols, FP4_SUM_COLS));
     return FP4_OK;

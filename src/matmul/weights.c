@@ -23,7 +23,7 @@ fp4_status fp4_new_weights(fp4_weights **weights, const fp4_view *view, size_t b
         .info = {view->format->format, view->rows, view->cols, 0, bytes},
         .allocation = allocation,
         .packer = packer,
-        .step_bytes = packer->step_bytes(view->format),
+        .kr_bytes = packer->kr_bytes(view->format),
         .plain = *view,
         .row_scales = view->row_scales,
     };
@@ -43,7 +43,7 @@ fp4_status fp4_view_floats(fp4_view *view, const fp4_float_matrix *matrix)
     *view = (fp4_view){.format = &fp4_float_formats[matrix->dtype],
                        .rows = matrix->rows,
                        .cols = matrix->cols,
-                       .row_blocks = fp4_divide_up(matrix->cols, FP4_STEP),
+                       .row_blocks = fp4_divide_up(matrix->cols, FP4_KR),
                        .codes = values,
                        .scales = values,
                        .codes_stride = layout.stride,

@@ -8,7 +8,7 @@
 #include "kernel/kernels.h"
 
 /*
- * The first info.packed_rows rows are whole panels. The others are stored plainly, and each product
+ * The first info.packed_rows rows are whole panels. The others are stored plainly, and each matmul
  * packs them as it goes: all rows of borrowed weights, and the last few of packed ones.
  */
 struct fp4_weights {
@@ -17,7 +17,7 @@ struct fp4_weights {
     const fp4_packer *packer;
     uint8_t *panel_codes;
     uint8_t *panel_scales;
-    size_t step_bytes;
+    size_t kr_bytes;
     fp4_view plain;          /* it has row_scales only if they are borrowed */
     const float *row_scales; /* NULL, or those of all rows; otherwise plain.tensor_scale applies */
     /* NULL, or the entries of borrowed rows. A copy of them as they were follows this struct. */
@@ -46,7 +46,7 @@ static inline fp4_status fp4_weights_check_history(const fp4_weights *weights, s
 /* The same, and checks borrowed row scales, which may have changed too. */
 fp4_status fp4_weights_check_scales(const fp4_weights *weights, size_t first, size_t count);
 
-/* Of one row's plain scales, or of those of a row of tiles. */
+/* Of one row's plain scales, or of those of a row of 2-D blocks. */
 static inline size_t fp4_row_scale_bytes(const fp4_view *view)
 {
     return view->row_blocks * view->format->info.scale_bytes;

@@ -24,14 +24,14 @@ typedef struct decode_job {
     const fp4_minifloat *type;
 } decode_job;
 
-static void encode(void *argument)
+static void run_encode(void *argument)
 {
     encode_job *job = argument;
 
     job->amax = job->kernels->encode(job->codes, job->values, job->count, &job->encoding);
 }
 
-static void decode(void *argument)
+static void run_decode(void *argument)
 {
     const decode_job *job = argument;
 
@@ -64,7 +64,7 @@ fp4_status fp4_encode(uint8_t *codes, fp4_codec codec, const float *values, size
                                    !settings.no_saturation};
     encode_job job = {kernels, codes, values, count, encoding, 0};
     if (count > 0)
-        fp4_with_default_fpmode(encode, &job);
+        fp4_with_default_fpmode(run_encode, &job);
     return fp4_finite_or_error(job.amax);
 }
 
@@ -79,6 +79,6 @@ fp4_status fp4_decode(float *values, const uint8_t *codes, fp4_codec codec, size
     FP4_TRY(fp4_select_kernels(&kernels, settings.backend));
     if (count > 0)
         fp4_with_default_fpmode(
-            decode, &(decode_job){kernels, values, codes, count, &fp4_minifloats[codec]});
+            run_decode, &(decode_job){kernels, values, codes, count, &fp4_minifloats[codec]});
     return FP4_OK;
 }

@@ -8,14 +8,15 @@ size_t fp4_band_rows(const fp4_format_row *format, fp4_scale_rule rule)
 /* The columns whose maxima are gathered at a time. Long runs are what the CPU prefetches best. */
 #define BAND_COLS ((size_t)4096)
 
-/* What is rotated at a time: as much as the quantizing kernels take through each of their stages.
+/*
+ * What is rotated at a time: as much as the quantizing kernels take through each of their stages.
  */
 #define ROTATED_VALUES ((size_t)2048)
 
 /* How many bytes ahead kernels prefetch along a row: enough to cover the latency of memory. */
 #define LOOKAHEAD ((size_t)12288)
 
-/* The largest magnitude of each tile. */
+/* The largest magnitude of each 2-D block. */
 static void find_maxima(uint32_t *maxima, const fp4_band *band, fp4_run chunk, size_t block_size,
                         float *room)
 {

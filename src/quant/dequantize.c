@@ -29,8 +29,8 @@ static uint32_t dequantize_run(const void *context, fp4_run run)
 }
 
 /* The job has its source, already checked, and its `dst`. */
-static fp4_status dequantize(dequantizing job, fp4_dtype dtype, size_t rows,
-                             const fp4_dequantize_options *options)
+static fp4_status dequantize_view(dequantizing job, fp4_dtype dtype, size_t rows,
+                                  const fp4_dequantize_options *options)
 {
     const fp4_dequantize_options settings = options ? *options : (fp4_dequantize_options){0};
     const size_t cols = job.src.cols;
@@ -57,7 +57,7 @@ fp4_status fp4_dequantize_rows(void *dst, fp4_dtype dtype, const fp4_tensor *src
     FP4_TRY(fp4_view_select_rows(&job.src, first_row, row_count));
     FP4_TRY(fp4_view_check_scales(&job.src));
     FP4_TRY(fp4_check_history(src, first_row, row_count));
-    return dequantize(job, dtype, row_count, options);
+    return dequantize_view(job, dtype, row_count, options);
 }
 
 fp4_status fp4_dequantize_chosen(void *dst, fp4_dtype dtype, const fp4_tensor *src,
@@ -76,7 +76,7 @@ fp4_status fp4_dequantize_chosen(void *dst, fp4_dtype dtype, const fp4_tensor *s
                                        fp4_view_tensor_scale(&job.src, (size_t)rows[i])));
         FP4_TRY(fp4_check_history(src, (size_t)rows[i], 1));
     }
-    return dequantize(job, dtype, count, options);
+    return dequantize_view(job, dtype, count, options);
 }
 
 fp4_status fp4_dequantize(void *dst, fp4_dtype dtype, const fp4_tensor *src,

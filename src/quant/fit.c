@@ -8,8 +8,8 @@
 typedef struct tally {
     const fp4_sample *samples;
     size_t count;
-    double weights[FP4_TILE_VALUES + 1];
-    double moments[FP4_TILE_VALUES + 1];
+    double weights[FP4_TABLE_BLOCK_VALUES + 1];
+    double moments[FP4_TABLE_BLOCK_VALUES + 1];
 } tally;
 
 /* Orders as the value does. */
@@ -34,7 +34,7 @@ static void sort_by_byte(fp4_sample *dst, const fp4_sample *src, size_t count, u
 
 static void take_tally(tally *t, fp4_sample *samples, size_t count)
 {
-    fp4_sample spare[FP4_TILE_VALUES];
+    fp4_sample spare[FP4_TABLE_BLOCK_VALUES];
 
     for (unsigned shift = 0; shift < 32; shift += 16) {
         sort_by_byte(spare, samples, count, shift);

@@ -1,10 +1,10 @@
-/* Fits a table of eight E4M3 values to a tile. All backends share this code. */
+/* Fits a table of eight E4M3 values to a 2-D block. All backends share this code. */
 #ifndef FP4_QUANT_FIT_H
 #define FP4_QUANT_FIT_H
 
 #include "format/table.h"
 
-#define FP4_TILE_VALUES ((size_t)512)
+#define FP4_TABLE_BLOCK_VALUES ((size_t)512)
 
 typedef struct fp4_sample {
     float value; /* finite */

@@ -36,7 +36,7 @@ static fp4_status check_importance(const float *importance, size_t cols)
     return has_weight ? FP4_OK : FP4_ERROR_BAD_IMPORTANCE;
 }
 
-static size_t band_rows(const quantizing *job)
+static size_t rows_of_band(const quantizing *job)
 {
     return fp4_band_rows(job->dst.format, job->options.scale_rule);
 }
@@ -52,7 +52,7 @@ static fp4_status begin(quantizing *job, const fp4_tensor *dst, size_t first_row
     FP4_TRY(fp4_check_recipe_options(job->dst.format, &job->options));
     FP4_TRY(check_importance(job->options.importance, job->dst.cols));
 
-    const size_t band = band_rows(job);
+    const size_t band = rows_of_band(job);
     const bool is_cut =
         first_row % band != 0 || (row_count % band != 0 && first_row + row_count < all_rows);
     if ((is_cut && row_count > 0) || (band > 1 && dst->row_scales))
@@ -66,7 +66,7 @@ static uint32_t quantize_with(const fp4_recipe *recipe, const quantizing *job, f
     const fp4_band band = {
         .src = &job->src,
         .run = run,
-        .rows = fp4_min_size(band_rows(job), dst->rows - run.row),
+        .rows = fp4_min_size(rows_of_band(job), dst->rows - run.row),
         .row_number = job->first_row + run.row,
         .dst = fp4_view_blocks(dst, run.row, run.col),
         .codes_stride = dst->codes_stride,
@@ -86,10 +86,10 @@ static uint32_t quantize_run(const void *context, fp4_run run)
 static fp4_status quantize(const quantizing *job)
 {
     const bool knows_columns = job->options.importance || job->options.stochastic;
-    const bool is_contiguous = band_rows(job) == 1 && !knows_columns &&
+    const bool is_contiguous = rows_of_band(job) == 1 && !knows_columns &&
                                job->src.layout.is_contiguous && fp4_view_is_contiguous(&job->dst);
     const fp4_run_loop loop = {job->src.rows, job->src.cols, is_contiguous,
-                               quantize_run,  job,           .band_rows = band_rows(job)};
+                               quantize_run,  job,           .band_rows = rows_of_band(job)};
 
     return fp4_finite_or_error(fp4_for_each_run(loop, job->options.parallel_for));
 }

@@ -5,7 +5,7 @@
 #include "kernel/kernels.h"
 #include "quant/runs.h"
 
-/* What is read at a time, onto the stack. It is whole blocks, tiles and rotations. */
+/* What is read at a time, onto the stack. It is whole blocks, 2-D blocks and rotations. */
 #define FP4_CHUNK_VALUES ((size_t)1024)
 
 typedef struct fp4_source {

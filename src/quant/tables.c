@@ -1,32 +1,35 @@
-/* Quantizing to lookup tables: each tile is scaled, gets a table, and takes its nearest entries. */
+/*
+ * Quantizing to lookup tables: each 2-D block is scaled, gets a table, and takes its nearest
+ * entries.
+ */
 #include "quant/bands.h"
 #include "quant/fit.h"
 
 #include "kernel/quant/reference/reference.h"
 
-#define TILE_ROWS ((size_t)8)
-#define TILE_COLS (FP4_TILE_VALUES / TILE_ROWS)
+#define BLOCK_ROWS ((size_t)8)
+#define BLOCK_COLS (FP4_TABLE_BLOCK_VALUES / BLOCK_ROWS)
 
 /* Too far beyond E4M3 to change a table, and near enough for sums to keep their precision. */
 #define FARTHEST 0x1p20F
 
-/* The part of a tile that lies within the matrix. */
-typedef struct tile {
+/* The part of a 2-D block that lies within the matrix. */
+typedef struct table_block {
     float (*values)[FP4_MAX_POINTS];
     size_t first_col; /* in `values` */
     size_t rows;
     size_t cols;
     const float *importance; /* or NULL */
     uint8_t *stored;         /* its table and scales */
-} tile;
+} table_block;
 
-static float *tile_row(const tile *t, size_t row)
+static float *block_row(const table_block *t, size_t row)
 {
     return t->values[row] + t->first_col;
 }
 
 /* Stores the power of two at or below each span's maximum. Returns the largest magnitude. */
-static uint32_t measure_spans(const tile *t, const fp4_format_row *format,
+static uint32_t measure_spans(const table_block *t, const fp4_format_row *format,
                               const fp4_kernels *kernels)
 {
     uint32_t largest = 0;
@@ -36,7 +39,7 @@ static uint32_t measure_spans(const tile *t, const fp4_format_row *format,
     for (size_t row = 0; row < t->rows; row++) {
         FP4_ROLLED
         for (size_t col = 0; col < t->cols; col += FP4_TABLE_SPAN) {
-            const uint32_t amax = kernels->amax((const uint8_t *)(tile_row(t, row) + col), FP4_F32,
+            const uint32_t amax = kernels->amax((const uint8_t *)(block_row(t, row) + col), FP4_F32,
                                                 fp4_min_size(FP4_TABLE_SPAN, t->cols - col));
 
             if (fp4_table_is_scaled(format))
@@ -54,7 +57,7 @@ static float within_reach(float y)
 }
 
 /* Scales the values in place. A search weighs each by what its error will be multiplied by. */
-static void take_samples(fp4_sample *samples, const tile *t, uint32_t amax,
+static void take_samples(fp4_sample *samples, const table_block *t, uint32_t amax,
                          const fp4_recipe *recipe)
 {
     const fp4_format_row *format = recipe->format;
@@ -63,7 +66,7 @@ static void take_samples(fp4_sample *samples, const tile *t, uint32_t amax,
 
     FP4_ROLLED
     for (size_t row = 0; row < t->rows; row++) {
-        float *values = tile_row(t, row);
+        float *values = block_row(t, row);
 
         FP4_ROLLED
         for (size_t first = 0; first < t->cols; first += FP4_TABLE_SPAN) {
@@ -80,7 +83,7 @@ static void take_samples(fp4_sample *samples, const tile *t, uint32_t amax,
 }
 
 /* A tie goes to the lower entry. */
-static void assign(uint8_t codes[TILE_COLS], const float *values, size_t count,
+static void assign(uint8_t codes[BLOCK_COLS], const float *values, size_t count,
                    const uint8_t *table)
 {
     float below = fp4_e4m3_decode(table[0]);
@@ -96,11 +99,11 @@ static void assign(uint8_t codes[TILE_COLS], const float *values, size_t count,
     }
 }
 
-static uint32_t quantize_tile(uint8_t *codes, const tile *t, const fp4_band *band,
-                              const fp4_recipe *recipe)
+static uint32_t quantize_block(uint8_t *codes, const table_block *t, const fp4_band *band,
+                               const fp4_recipe *recipe)
 {
     const uint32_t amax = measure_spans(t, recipe->format, band->src->kernels);
-    fp4_sample samples[FP4_TILE_VALUES];
+    fp4_sample samples[FP4_TABLE_BLOCK_VALUES];
 
     if (amax < FP4_F32_INF) {
         take_samples(samples, t, amax, recipe);
@@ -111,17 +114,17 @@ static uint32_t quantize_tile(uint8_t *codes, const tile *t, const fp4_band *ban
     }
     FP4_ROLLED
     for (size_t row = 0; row < t->rows; row++) {
-        uint8_t indexes[TILE_COLS] = {0};
+        uint8_t indexes[BLOCK_COLS] = {0};
 
-        assign(indexes, tile_row(t, row), t->cols, t->stored);
-        fp4_pack_codes(codes + row * band->codes_stride, indexes, TILE_COLS, recipe->format);
+        assign(indexes, block_row(t, row), t->cols, t->stored);
+        fp4_pack_codes(codes + row * band->codes_stride, indexes, BLOCK_COLS, recipe->format);
     }
     return amax;
 }
 
 uint32_t fp4_quantize_to_tables(const fp4_band *band, const fp4_recipe *recipe)
 {
-    float values[TILE_ROWS][FP4_MAX_POINTS];
+    float values[BLOCK_ROWS][FP4_MAX_POINTS];
     fp4_blocks dst = band->dst;
     uint32_t amax = 0;
 
@@ -131,15 +134,15 @@ uint32_t fp4_quantize_to_tables(const fp4_band *band, const fp4_recipe *recipe)
             fp4_source_read(values[row], band->src,
                             (fp4_run){chunk.row + row, chunk.col, chunk.count});
         FP4_ROLLED
-        for (size_t col = 0; col < chunk.count; col += TILE_COLS) {
-            const tile t = {values,
-                            col,
-                            band->rows,
-                            fp4_min_size(TILE_COLS, chunk.count - col),
-                            recipe->importance ? recipe->importance + chunk.col + col : NULL,
-                            dst.scales};
+        for (size_t col = 0; col < chunk.count; col += BLOCK_COLS) {
+            const table_block t = {values,
+                                   col,
+                                   band->rows,
+                                   fp4_min_size(BLOCK_COLS, chunk.count - col),
+                                   recipe->importance ? recipe->importance + chunk.col + col : NULL,
+                                   dst.scales};
 
-            amax = fp4_max_u32(amax, quantize_tile(dst.codes, &t, band, recipe));
+            amax = fp4_max_u32(amax, quantize_block(dst.codes, &t, band, recipe));
             dst = fp4_blocks_after(dst, 1, recipe->format);
         }
     }

@@ -1,16 +1,6 @@
 /* Which scales a search tries. tests/test_search.c holds each window to trying them all. */
 #include "quant/recipe.h"
 
-/* In eighths of a binade from the standard scale. */
-static const struct reach {
-    int8_t down;
-    int8_t up;
-} reaches[] = {
-    [FP4_GRID_E2M1] = {2, 6}, [FP4_GRID_INT4] = {2, 3},  [FP4_GRID_E2M0] = {4, 8},
-    [FP4_GRID_INT3] = {4, 5}, [FP4_GRID_E2M3] = {1, 10}, [FP4_GRID_E3M2] = {1, 10},
-    [FP4_GRID_INT6] = {1, 5}, [FP4_GRID_E4M3] = {0, 0},  [FP4_GRID_E5M2] = {0, 0},
-};
-
 /*
  * On a grid this fine the error is no smooth function of the scale: every few codes give a fresh
  * draw, from a spread that widens with the scale. The best of these 23 has most of the gain.
@@ -23,8 +13,9 @@ fp4_window fp4_search_window(const fp4_format_row *format, fp4_grid grid, bool i
         return int8_window;
 
     const uint32_t mantissa_bits = format->scale_type->mantissa_bits;
-    const int32_t down = reaches[grid].down + (is_weighted ? 4 : 0);
-    const int32_t up = reaches[grid].up + (format->info.block_size == 8 || is_weighted ? 3 : 0);
+    const int32_t down = fp4_grids[grid].search_down + (is_weighted ? 4 : 0);
+    const int32_t up =
+        fp4_grids[grid].search_up + (format->info.block_size == 8 || is_weighted ? 3 : 0);
 
     if (mantissa_bits == 0)
         return (fp4_window){is_weighted ? -1 : 0, 1, 1, 1};

@@ -61,11 +61,11 @@ static void widen_block(uint8_t *restrict dst, const uint8_t *codes, size_t coun
 }
 
 /* Returns the span of its exponents. */
-static int widen_tile(widening *job, size_t first_row, size_t first_col)
+static int widen_fp8_block(widening *job, size_t first_row, size_t first_col)
 {
-    const fp4_format_info *tile = &job->to.format->info;
-    const size_t rows = fp4_min_size(tile->block_rows, job->to.rows - first_row);
-    const size_t cols = fp4_min_size(tile->block_size, job->to.cols - first_col);
+    const fp4_format_info *shape = &job->to.format->info;
+    const size_t rows = fp4_min_size(shape->block_rows, job->to.rows - first_row);
+    const size_t cols = fp4_min_size(shape->block_size, job->to.cols - first_col);
     const fp4_span span = fp4_measure_span(&job->from, first_row, rows, first_col, cols);
     const bool has_values = span.least <= span.top;
     const int exponent = has_values ? span.top - TOP_SHIFT : 0;
@@ -83,14 +83,14 @@ static int widen_tile(widening *job, size_t first_row, size_t first_col)
     return has_values ? span.top - span.least : 0;
 }
 
-static void widen_tiles(void *argument)
+static void widen_fp8_blocks(void *argument)
 {
     widening *job = argument;
-    const fp4_format_info *tile = &job->to.format->info;
+    const fp4_format_info *shape = &job->to.format->info;
 
-    for (size_t row = 0; job->to.cols > 0 && row < job->to.rows; row += tile->block_rows) {
-        for (size_t col = 0; col < job->to.cols; col += tile->block_size) {
-            const int span = widen_tile(job, row, col);
+    for (size_t row = 0; job->to.cols > 0 && row < job->to.rows; row += shape->block_rows) {
+        for (size_t col = 0; col < job->to.cols; col += shape->block_size) {
+            const int span = widen_fp8_block(job, row, col);
 
             job->widest = span > job->widest ? span : job->widest;
             if (job->spans)
@@ -107,7 +107,7 @@ fp4_status fp4_mxfp4_to_fp8(fp4_tensor *dst, const fp4_tensor *src, uint8_t *spa
     FP4_TRY(view_both(&job.to, &job.from, dst, src));
     if (dst->format != FP4_FP8_128X128 && dst->format != FP4_FP8_1X128)
         return FP4_ERROR_FORMAT_MISMATCH;
-    fp4_with_default_fpmode(widen_tiles, &job);
+    fp4_with_default_fpmode(widen_fp8_blocks, &job);
     fp4_set_tensor_scale(dst, 1);
     return job.widest > FP4_MAX_FP8_SPAN ? FP4_ERROR_INEXACT : FP4_OK;
 }

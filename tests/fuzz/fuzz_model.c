@@ -7,6 +7,7 @@
 
 #include "folder.h"
 #include "io/layout/layout.h"
+#include "io/load/understand.h"
 
 #include <stdlib.h>
 #include <unistd.h>

@@ -40,7 +40,8 @@ struct scene {
     int last_step; /* after which to abort; 0 for none */
 };
 
-/* Call this first, and again for another GGML_FP4_PRECISION. It exits if the backend does not load.
+/*
+ * Call this first, and again for another GGML_FP4_PRECISION. It exits if the backend does not load.
  */
 ggml_backend_reg_t load_backend(const char *precision);
 

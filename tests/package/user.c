@@ -54,7 +54,7 @@ static bool rounds_before_the_bias(fp4_backend backend)
     const bool works = fp4_weights_pack(&packed, &w, NULL) == FP4_OK &&
                        fp4_matmul(&y, x, 1, packed, &options) == FP4_OK && y == 0;
     fp4_weights_free(packed);
-    printf("%s: the product is %g\n", fp4_backend_name(backend), (double)y);
+    printf("%s: the matmul is %g\n", fp4_backend_name(backend), (double)y);
     return works;
 }
 

@@ -19,7 +19,7 @@ size_t band_of(way how);
 typedef struct grid {
     const char *name;
     float max;
-    float unit; /* that products count in; 0 if they decode instead */
+    float unit; /* that matmuls count in; 0 if they decode instead */
 } grid;
 
 /* The grid that a block is on, which its scale may choose. */

@@ -239,7 +239,7 @@ void operand_free(operand o)
     free(o.scales);
 }
 
-static float product_of_decoded(operand w, operand x)
+static float matmul_of_decoded(operand w, operand x)
 {
     float sum = 0;
 
@@ -260,7 +260,8 @@ enum {
     DIGITS = 340
 };
 
-/* Leaves digits of 0 and 1, and returns what is carried out of the top: -1 for a negative number.
+/*
+ * Leaves digits of 0 and 1, and returns what is carried out of the top: -1 for a negative number.
  */
 static int64_t carry_digits(int64_t digits[DIGITS])
 {
@@ -299,7 +300,7 @@ static float round_digits(int64_t digits[DIGITS])
     return (float)(is_negative ? -size : size);
 }
 
-static float product_of_spans(operand w, operand x)
+static float matmul_of_spans(operand w, operand x)
 {
     float sum = 0;
 
@@ -318,12 +319,12 @@ static float product_of_spans(operand w, operand x)
     return sum * w.tensor_scale;
 }
 
-float defined_product(operand w, operand x)
+float defined_output(operand w, operand x)
 {
     if (!w.scales)
-        return product_of_decoded(w, x);
+        return matmul_of_decoded(w, x);
     if (x.block == 128 && w.has_short_scales)
-        return product_of_spans(w, x);
+        return matmul_of_spans(w, x);
 
     const size_t block = w.block < x.block ? w.block : x.block;
     float sum = 0;
@@ -351,7 +352,7 @@ float *defined_matmul(const float *x, size_t m, const fp4_tensor *w,
         const operand weights = operand_of_weights(w, row);
 
         for (size_t i = 0; i < m; i++)
-            y[i * w->rows + row] = defined_product(weights, tokens[i]);
+            y[i * w->rows + row] = defined_output(weights, tokens[i]);
         operand_free(weights);
     }
     for (size_t i = 0; i < m; i++)

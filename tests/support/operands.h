@@ -1,4 +1,4 @@
-/* Operands for products, and what docs/matmul.md says their product is. */
+/* Operands for matmuls, and what docs/matmul.md says their matmul is. */
 #ifndef TESTS_OPERANDS_H
 #define TESTS_OPERANDS_H
 
@@ -7,8 +7,10 @@
 #include "support/buffers.h"
 #include "support/random.h"
 
-/* MinGW's own is not fused, and WASI's can round twice. Elsewhere, the C library's checks this
- * stand-in. */
+/*
+ * MinGW's own is not fused, and WASI's can round twice. Elsewhere, the C library's checks this
+ * stand-in.
+ */
 #if defined(__MINGW32__) || defined(__wasi__)
 #include "base/fma.h"
 #define fmaf fp4_fma
@@ -36,7 +38,7 @@ void choose_activations(fp4_matmul_options *options, rng *r);
 /* Gaussian values, whose size changes along a row. The caller frees them. */
 float *random_floats(size_t count, rng *r);
 
-/* A row as a product sees it: value i is numbers[i] * scales[i / block] * tensor_scale. */
+/* A row as a matmul sees it: value i is numbers[i] * scales[i / block] * tensor_scale. */
 typedef struct operand {
     size_t cols;
     size_t block;
@@ -51,13 +53,13 @@ operand operand_of_activations(const float *x, size_t cols, const fp4_matmul_opt
 void operand_free(operand o);
 
 /* Before any bias. */
-float defined_product(operand w, operand x);
+float defined_output(operand w, operand x);
 
 /* The same for all of x[m][cols], as a dense y[m][rows] that the caller frees. */
 float *defined_matmul(const float *x, size_t m, const fp4_tensor *w,
                       const fp4_matmul_options *options);
 
-/* What a product stores for `value`: the nearest in `dtype`, and one kind of NaN. */
+/* What a matmul stores for `value`: the nearest in `dtype`, and one kind of NaN. */
 uint32_t output_bits(float value, fp4_dtype dtype);
 uint32_t bits_at(const void *values, fp4_dtype dtype, size_t index);
 float float_at(const void *values, fp4_dtype dtype, size_t index);

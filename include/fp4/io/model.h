@@ -47,9 +47,13 @@ typedef enum fp4_layout {
     FP4_LAYOUT_COMFYUI = 10
 } fp4_layout;
 
-/* Such as "compressed-tensors"; NULL for FP4_LAYOUT_NONE and past the last. */
+/*
+ * Returns a layout's name, such as "compressed-tensors"; NULL for FP4_LAYOUT_NONE and past the
+ * last.
+ */
 FP4_API const char *fp4_layout_name(fp4_layout layout);
 
+/* Tells whether libfp4 writes the layout, as well as reading it. */
 FP4_API bool fp4_layout_is_writable(fp4_layout layout);
 
 /* What a tensor is for, as far as its name, its shape and the model's architecture tell. */
@@ -65,7 +69,7 @@ typedef enum fp4_role {
     FP4_ROLE_INDEXER = 7 /* of sparse attention */
 } fp4_role;
 
-/* Such as "linear"; NULL past the last. */
+/* Returns a role's name, such as "linear"; NULL past the last. */
 FP4_API const char *fp4_role_name(fp4_role role);
 
 /* A tensor of the model. A quantized weight is one entry, whatever arrays it is stored as. */
@@ -89,7 +93,7 @@ typedef struct fp4_entry {
     bool has_dtype;      /* whether `data` is values of one of the core's dtypes */
     fp4_dtype dtype;
 
-    /* Its products need more than the tensor holds; see fp4_entry_load_stored(). */
+    /* Multiplying by it needs more than the tensor holds; see fp4_entry_load_stored(). */
     bool blocks_along_outputs; /* `rows` counts the inputs, and `cols` the outputs */
     bool has_input_multipliers;
 } fp4_entry;
@@ -103,18 +107,22 @@ typedef struct fp4_model fp4_model;
  */
 FP4_API fp4_status fp4_model_open(fp4_model **model, const char *path, fp4_io_error *error);
 
-/* Ends the life of its entries, and of the tensors loaded from them. `model` may be NULL. */
+/*
+ * Closes a model, which ends the life of its entries and of the tensors loaded from them. `model`
+ * may be NULL.
+ */
 FP4_API void fp4_model_close(fp4_model *model);
 
+/* Returns the number of entries. */
 FP4_API size_t fp4_model_count(const fp4_model *model);
 
-/* The type of the model's largest unquantized tensor; FP4_F32 if it has none. */
+/* Returns the type of the model's largest unquantized tensor; FP4_F32 if it has none. */
 FP4_API fp4_dtype fp4_model_dtype(const fp4_model *model);
 
-/* In order of name; NULL past the last. */
+/* Returns an entry by its index in order of name; NULL past the last. */
 FP4_API const fp4_entry *fp4_model_entry(const fp4_model *model, size_t index);
 
-/* NULL if there is none of that name. */
+/* Returns the entry of that name, or NULL. */
 FP4_API const fp4_entry *fp4_model_find(const fp4_model *model, const char *name);
 
 typedef enum fp4_projection {
@@ -138,42 +146,49 @@ typedef struct fp4_expert_place {
 FP4_API bool fp4_entry_expert_place(fp4_expert_place *place, const fp4_entry *entry);
 
 /*
- * A setting of the model: from config.json (or Mistral's params.json), or from a GGUF file's
- * metadata. In JSON, `key` is a path such as "rope_parameters.rope_theta" or "layer_types.3", and
- * is looked up in text_config too. In GGUF it is a whole key, or one without the architecture's
- * name in front, such as "block_count"; a final ".3" picks from an array. A key that is absent or
- * null gives FP4_ERROR_BAD_REQUEST, as does a value of another kind.
+ * These read a setting of the model: from config.json (or Mistral's params.json), or from a GGUF
+ * file's metadata. In JSON, `key` is a path such as "rope_parameters.rope_theta" or
+ * "layer_types.3", and is looked up in text_config too. In GGUF it is a whole key, or one without
+ * the architecture's name in front, such as "block_count"; a final ".3" picks from an array. A key
+ * that is absent or null gives FP4_ERROR_BAD_REQUEST, as does a value of another kind.
  *
- * True and false are the numbers 1 and 0. Text must fit in `size` bytes with its NUL, or the
- * result is FP4_ERROR_LIMIT.
+ * True and false are the numbers 1 and 0. Text must fit in `size` bytes with its NUL, or the result
+ * is FP4_ERROR_LIMIT.
  */
 FP4_API fp4_status fp4_model_config_number(double *number, const fp4_model *model, const char *key,
                                            fp4_io_error *error);
 FP4_API fp4_status fp4_model_config_text(char *text, size_t size, const fp4_model *model,
                                          const char *key, fp4_io_error *error);
 
-/* That JSON file's own text, for your own parser; NULL if there is none. The model owns it. */
+/*
+ * Returns that JSON file's own text, for your own parser; NULL if there is none. The model owns it.
+ */
 FP4_API const char *fp4_model_config_json(const fp4_model *model);
 
 /*
- * A quantized weight, or one expert of a stack, validated and with its tensor scale as the decode
- * multiplier. It points into the read-only mapping, unless the layout forces a copy, as GGUF's
- * blocks and tiled scales do. Release it with fp4_tensor_free() either way. On failure *tensor is
- * zeroed.
+ * Loads a quantized weight, or one expert of a stack, validated and with its tensor scale as the
+ * decode multiplier. It points into the read-only mapping, unless the layout forces a copy, as
+ * GGUF's blocks and swizzled scales do. Release it with fp4_tensor_free() either way. On failure
+ * *tensor is zeroed.
  *
- * A weight that was rotated or otherwise transformed is refused, as its products would be wrong.
+ * A weight that was rotated or otherwise transformed is refused, as a plain matmul with it would be
+ * wrong.
  */
 FP4_API fp4_status fp4_entry_load(fp4_tensor *tensor, const fp4_entry *entry, size_t expert,
                                   fp4_io_error *error);
 
-/* The same for callers who apply entry->rotation, as through fp4_matmul_options.rotation. */
+/*
+ * Loads a weight likewise, for callers who apply entry->rotation, as through
+ * fp4_matmul_options.rotation.
+ */
 FP4_API fp4_status fp4_entry_load_rotated(fp4_tensor *tensor, const fp4_entry *entry, size_t expert,
                                           fp4_io_error *error);
 
 /*
- * The same for callers who apply every transform. Besides the rotation there are two:
+ * Loads a weight likewise, for callers who apply every transform. Besides the rotation there are
+ * two:
  *  - With entry->has_input_multipliers, first multiply each input by its own, as AWQ asks.
- *  - With entry->blocks_along_outputs, the product is fp4_weighted_sum(), not fp4_matmul().
+ *  - With entry->blocks_along_outputs, the matmul is fp4_weighted_sum(), not fp4_matmul().
  */
 FP4_API fp4_status fp4_entry_load_stored(fp4_tensor *tensor, const fp4_entry *entry, size_t expert,
                                          fp4_io_error *error);
@@ -183,19 +198,20 @@ FP4_API fp4_status fp4_entry_input_multipliers(float *multipliers, const fp4_ent
                                                fp4_io_error *error);
 
 /*
- * Loads a weight and packs it for products, whether it is quantized or in f32, bf16 or f16. The
+ * Loads a weight and packs it for fp4_matmul(), whether it is quantized or in f32, bf16 or f16. The
  * result outlives the model. It refuses what fp4_entry_load() does. `options` may be NULL. On
  * failure *weights is NULL.
  */
 FP4_API fp4_status fp4_entry_pack(fp4_weights **weights, const fp4_entry *entry, size_t expert,
                                   const fp4_pack_options *options, fp4_io_error *error);
 
-/* Writes any such tensor as rows * cols floats, as norms and biases are needed. Rotation is undone.
+/*
+ * Writes any such tensor as rows * cols floats, as norms and biases are needed. Rotation is undone.
  */
 FP4_API fp4_status fp4_entry_read(float *values, const fp4_entry *entry, size_t expert,
                                   fp4_io_error *error);
 
-/* The calibrated multiplier of a weight's inputs, for activation_scale; 0 if it has none. */
+/* Reads the calibrated multiplier of a weight's inputs, for activation_scale; 0 if it has none. */
 FP4_API fp4_status fp4_entry_input_scale(float *scale, const fp4_entry *entry, size_t expert,
                                          fp4_io_error *error);
 

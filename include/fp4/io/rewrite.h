@@ -41,7 +41,7 @@ typedef enum fp4_reader {
     FP4_READER_MLX = 4
 } fp4_reader;
 
-/* Such as "llama.cpp"; NULL for FP4_READER_ANY and past the last. */
+/* Returns a reader's name, such as "llama.cpp"; NULL for FP4_READER_ANY and past the last. */
 FP4_API const char *fp4_reader_name(fp4_reader reader);
 
 /* What becomes of one of the model's tensors. */
@@ -91,8 +91,10 @@ typedef struct fp4_statistics {
     const char *imatrix;
     /* NULL, or a safetensors file with the F32 arrays NAME.hessian and NAME.input_amax. */
     const char *calibration;
-    /* fp4_gptq, to use its Hessians, on the options' parallel_for; with NULL only its maxima are
-     * used. */
+    /*
+     * fp4_gptq, to use its Hessians, on the options' parallel_for; with NULL only its maxima are
+     * used.
+     */
     fp4_gptq_function *gptq;
     bool weights_only; /* fail rather than write input scales */
     /*
@@ -170,15 +172,18 @@ typedef struct fp4_written {
  */
 
 /*
- * FP4_LAYOUT_NONE picks a layout that suits the model, the format and options->reader. The model
- * may hold 8-bit weights, which are decoded first. A weight that lies so far outside the range of
- * the format's scales that it would be destroyed is an error.
+ * Quantizes a model. FP4_LAYOUT_NONE picks a layout that suits the model, the format and
+ * options->reader. The model may hold 8-bit weights, which are decoded first. A weight that lies so
+ * far outside the range of the format's scales that it would be destroyed is an error.
  */
 FP4_API fp4_status fp4_model_quantize(fp4_written *written, const char *path,
                                       const fp4_model *model, fp4_format format, fp4_layout layout,
                                       const fp4_model_options *options, fp4_io_error *error);
 
-/* Restores each weight's name and orientation, and undoes any rotation. Overflow is an error. */
+/*
+ * Dequantizes a model. It restores each weight's name and orientation, and undoes any rotation.
+ * Overflow is an error.
+ */
 FP4_API fp4_status fp4_model_dequantize(fp4_written *written, const char *path,
                                         const fp4_model *model, fp4_dtype dtype,
                                         const fp4_model_options *options, fp4_io_error *error);

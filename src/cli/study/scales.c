@@ -215,8 +215,8 @@ static range exact_shifts(float least)
     return shifts;
 }
 
-/* Of 256 tiles of Gaussian rows, each times a log-normal factor. */
-static range tile_spans(void)
+/* Of 256 2-D blocks of Gaussian rows, each times a log-normal factor. */
+static range block_spans(void)
 {
     const matrix m = gaussian_matrix(1024, 4096, 5);
     const matrix factors = gaussian_matrix(m.rows, 1, 6);
@@ -242,7 +242,7 @@ void study_fp8(study *s)
 {
     const range all = exact_shifts(0);
     const range normal = exact_shifts(fp4_e4m3_decode(0x08));
-    const range spans = tile_spans();
+    const range spans = block_spans();
 
     s->section = "MXFP4 as FP8";
     claim(s, -8, 0, all.least, "E4M3 holds E2M1 times 2^d: least d");

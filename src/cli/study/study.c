@@ -161,15 +161,15 @@ static int run_study(const request *r)
 }
 
 const command study_command = {
-    "study",
-    "recompute the published figures about FP4",
-    "[ROBERTA]",
-    "j",
-    "Recompute, with this library, each published figure about FP4 that needs no\n"
-    "model, and print the two side by side. The exit status is 1 if any is out of\n"
-    "tolerance. ROBERTA is the file of weights that docs/choosing.md describes; it\n"
-    "adds the figures for those.\n",
-    "  fp4 study\n"
-    "  fp4 study roberta.safetensors --json > study.json\n",
-    run_study,
+    .name = "study",
+    .summary = "recompute the published figures about FP4",
+    .operands = "[ROBERTA]",
+    .options = OPTIONS(OPTION_THREADS),
+    .description = "Recompute, with this library, each published figure about FP4 that needs no\n"
+                   "model, and print the two side by side. The exit status is 1 if any is out of\n"
+                   "tolerance. ROBERTA is the file of weights that docs/choosing.md describes; it\n"
+                   "adds the figures for those.\n",
+    .examples = "  fp4 study\n"
+                "  fp4 study roberta.safetensors --json > study.json\n",
+    .run = run_study,
 };

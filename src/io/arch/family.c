@@ -2,7 +2,6 @@
 
 #include "base/compiler.h"
 #include "io/arch/conventions.h"
-#include "io/model/model.h"
 
 #include <ctype.h>
 #include <stdlib.h>

@@ -1,9 +1,10 @@
-/* What is known of a model's architecture, from tables that are read off the programs that run it.
+/*
+ * What is known of a model's architecture, from tables that are read off the programs that run it.
  */
 #ifndef FP4_IO_ARCH_FAMILY_H
 #define FP4_IO_ARCH_FAMILY_H
 
-#include "io/container/file.h"
+#include "io/model/model.h"
 #include "io/util/names.h"
 
 /* How transformers loads a checkpoint that has a weight for each expert. */
@@ -34,7 +35,8 @@ typedef struct fp4_family_row {
     const char *model_types;
     const char *linears; /* paths of linear layers that the conventions miss */
     const char *floats;  /* paths that they take for linear, but that some reader needs in floats */
-    /* Readers' names for modules: words FROM>TO for a path, or ^FROM>TO for all before the number.
+    /*
+     * Readers' names for modules: words FROM>TO for a path, or ^FROM>TO for all before the number.
      */
     const char *renames;
 

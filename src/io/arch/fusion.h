@@ -10,7 +10,8 @@
  */
 int fp4_fusion_class(const fp4_entry *entry, const char *name);
 
-/* The last part of vLLM's name for the layer that starts with this weight; NULL if there is none.
+/*
+ * The last part of vLLM's name for the layer that starts with this weight; NULL if there is none.
  */
 const char *fp4_fused_name(const char *name);
 

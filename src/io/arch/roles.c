@@ -61,7 +61,8 @@ bool fp4_has_bias(const fp4_model *model, const char *name)
            fp4_find_sibling(model, name, "weight", "bias");
 }
 
-/* The last part of a module's name, or the one before if that is a number, as in a list of tables.
+/*
+ * The last part of a module's name, or the one before if that is a number, as in a list of tables.
  */
 static const char *leaf_of(fp4_name module, const char *name)
 {
@@ -124,7 +125,7 @@ static bool is_listed(const fp4_family *family, const char *path, bool as_linear
 /* A wrong guess must leave a layer in floats, so a family's layers need a name that we know. */
 static bool is_known_linear(const fp4_model *model, const char *name, const fp4_module_path *split)
 {
-    const fp4_family *family = &model->family;
+    const fp4_family *family = model->family;
     const bool is_in_layer = split->layer != SIZE_MAX;
     fp4_name module;
     const char *leaf = fp4_module_of(module, name);
@@ -152,14 +153,13 @@ static fp4_role role_of(const fp4_model *model, const fp4_entry *entry, bool nam
 
     const fp4_role place = is_gguf && fp4_matches_any(name, FP4_GGUF_TOWER_WEIGHTS)
                                ? FP4_ROLE_TOWER
-                               : role_by_place(&model->family, name, &split);
+                               : role_by_place(model->family, name, &split);
     if (fp4_is_expert_stack(name, entry->rank))
         return is_gguf && !is_known_linear(model, name, &split) ? FP4_ROLE_OTHER : place;
     if (entry->rank != 2 || fp4_ends_with(name, "bias") ||
         (names_end_in_weight && !fp4_matches_any(name, "*.weight weight")))
         return FP4_ROLE_OTHER;
-    if (is_listed(&model->family, split.path, true) &&
-        !is_listed(&model->family, split.path, false))
+    if (is_listed(model->family, split.path, true) && !is_listed(model->family, split.path, false))
         return place;
 
     const fp4_role named = role_by_name(name, &split);
@@ -171,7 +171,7 @@ static fp4_role role_of(const fp4_model *model, const fp4_entry *entry, bool nam
 
 bool fp4_is_of_unknown_use(const fp4_model *model, const fp4_entry *entry)
 {
-    const fp4_family *family = &model->family;
+    const fp4_family *family = model->family;
     fp4_module_path split;
 
     if (entry->role != FP4_ROLE_OTHER || entry->rank < 2 || entry->rank > 3 ||
@@ -188,26 +188,30 @@ bool fp4_is_of_unknown_use(const fp4_model *model, const fp4_entry *entry)
 /* In a model that is all tower, such as a vision transformer, that tower's layers are the model. */
 static void promote_lone_tower(fp4_model *model)
 {
-    for (size_t i = 0; i < model->item_count; i++)
-        if (model->items[i].entry.role == FP4_ROLE_LINEAR)
+    for (size_t i = 0; i < model->tensor_count; i++)
+        if (model->tensors[i].entry.role == FP4_ROLE_LINEAR)
             return;
-    for (fp4_item *item = model->items; item < model->items + model->item_count; item++) {
+    for (fp4_model_tensor *tensor = model->tensors; tensor < model->tensors + model->tensor_count;
+         tensor++) {
         fp4_module_path split;
 
-        fp4_split_at_layer(&split, item->entry.name);
-        if (item->entry.role == FP4_ROLE_TOWER && is_known_linear(model, item->entry.name, &split))
-            item->entry.role = FP4_ROLE_LINEAR;
+        fp4_split_at_layer(&split, tensor->entry.name);
+        if (tensor->entry.role == FP4_ROLE_TOWER &&
+            is_known_linear(model, tensor->entry.name, &split))
+            tensor->entry.role = FP4_ROLE_LINEAR;
     }
 }
 
-/* Other families use GPT-2's names for weights the usual way round. A bias is as long as the
- * outputs. */
+/*
+ * Other families use GPT-2's names for weights the usual way round. A bias is as long as the
+ * outputs.
+ */
 static bool is_conv1d(const fp4_model *model, const fp4_entry *entry)
 {
     if (entry->rank != 2 || !fp4_matches_any(entry->name, CONV1D_WEIGHTS))
         return false;
-    if (model->family.is_known || entry->rows == entry->cols)
-        return model->family.facts.has_conv1d;
+    if (model->family->is_known || entry->rows == entry->cols)
+        return model->family->facts.has_conv1d;
 
     const fp4_entry *bias = fp4_find_sibling(model, entry->name, "weight", "bias");
     if (bias)
@@ -224,16 +228,17 @@ static const char *find_transposed(const fp4_model *model)
         return recorded;
     if (model->store.files->is_transposed)
         return "*";
-    for (const fp4_item *item = model->items; item < model->items + model->item_count; item++) {
-        const char *stacks = item->naming || item->entry.rank != 3
+    for (const fp4_model_tensor *tensor = model->tensors;
+         tensor < model->tensors + model->tensor_count; tensor++) {
+        const char *stacks = tensor->naming || tensor->entry.rank != 3
                                  ? NULL
-                                 : fp4_transposed_stacks(&model->store, item->entry.name);
+                                 : fp4_transposed_stacks(&model->store, tensor->entry.name);
         if (stacks)
             return stacks;
-        if (!item->naming && is_conv1d(model, &item->entry))
+        if (!tensor->naming && is_conv1d(model, &tensor->entry))
             return CONV1D_WEIGHTS;
-        if (item->naming &&
-            (item->storage.is_transposed || model->family.facts.stacks_are_transposed))
+        if (tensor->naming &&
+            (tensor->storage.is_transposed || model->family->facts.stacks_are_transposed))
             return FP4_STACK_NAMES;
     }
     return NULL;
@@ -243,26 +248,27 @@ void fp4_assign_roles(fp4_model *model)
 {
     bool names_end_in_weight = false; /* if none does, any matrix may be a weight */
 
-    for (size_t i = 0; i < model->item_count; i++)
-        names_end_in_weight |= fp4_ends_with(model->items[i].entry.name, ".weight");
+    for (size_t i = 0; i < model->tensor_count; i++)
+        names_end_in_weight |= fp4_ends_with(model->tensors[i].entry.name, ".weight");
     model->transposed = find_transposed(model);
 
-    for (fp4_item *item = model->items; item < model->items + model->item_count; item++) {
-        fp4_entry *entry = &item->entry;
+    for (fp4_model_tensor *tensor = model->tensors; tensor < model->tensors + model->tensor_count;
+         tensor++) {
+        fp4_entry *entry = &tensor->entry;
 
         entry->role = role_of(model, entry, names_end_in_weight);
         model->has_expert_stacks |= entry->role == FP4_ROLE_LINEAR && entry->rank > 2;
         entry->is_transposed = entry->rank >= 2 && fp4_matches_any(entry->name, model->transposed);
-        if (entry->is_transposed && !item->naming) {
+        if (entry->is_transposed && !tensor->naming) {
             entry->rows = entry->shape[entry->rank - 1];
             entry->cols = entry->shape[entry->rank - 2];
         }
     }
-    if (model->family.is_multimodal)
+    if (model->family->is_multimodal)
         fp4_keep_to_language_model(model);
     if (fp4_model_container(model) != FP4_SAFETENSORS)
         return;
-    if (!model->family.has_submodels)
+    if (!model->family->has_submodels)
         promote_lone_tower(model);
     fp4_mark_extra_layers(model);
 }

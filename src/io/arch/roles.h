@@ -2,9 +2,9 @@
 #ifndef FP4_IO_ARCH_ROLES_H
 #define FP4_IO_ARCH_ROLES_H
 
-#include "io/model/model.h"
+#include "io/arch/family.h"
 
-/* Sets each item's role and orientation, and model->transposed. */
+/* Sets each tensor's role and orientation, and model->transposed. */
 void fp4_assign_roles(fp4_model *model);
 
 /* Whether the role is that of a linear layer, in the language model or outside it. */

@@ -66,53 +66,56 @@ void fp4_keep_to_language_model(fp4_model *model)
     layer_stack best = {.name = ""};
     layer_stack stack = best;
 
-    for (const fp4_item *item = model->items; item < model->items + model->item_count; item++) {
-        if (item->entry.role != FP4_ROLE_LINEAR)
+    for (const fp4_model_tensor *tensor = model->tensors;
+         tensor < model->tensors + model->tensor_count; tensor++) {
+        if (tensor->entry.role != FP4_ROLE_LINEAR)
             continue;
-        if (!is_in_stack(&stack, item->entry.name))
-            stack = stack_of(model, item->entry.name);
-        stack.values += (double)fp4_entry_values(&item->entry);
+        if (!is_in_stack(&stack, tensor->entry.name))
+            stack = stack_of(model, tensor->entry.name);
+        stack.values += (double)fp4_entry_values(&tensor->entry);
         best = is_likelier(&stack, &best) ? stack : best;
     }
     if (best.length == 0)
         return;
-    for (fp4_item *item = model->items; item < model->items + model->item_count; item++)
-        if (item->entry.role == FP4_ROLE_LINEAR && !is_in_stack(&best, item->entry.name))
-            item->entry.role = FP4_ROLE_TOWER;
+    for (fp4_model_tensor *tensor = model->tensors; tensor < model->tensors + model->tensor_count;
+         tensor++)
+        if (tensor->entry.role == FP4_ROLE_LINEAR && !is_in_stack(&best, tensor->entry.name))
+            tensor->entry.role = FP4_ROLE_TOWER;
 }
 
 /* Returns false unless all the linear layers are in one stack. */
 static bool find_only_stack(layer_stack *stack, const fp4_model *model)
 {
     *stack = (layer_stack){0};
-    for (const fp4_item *item = model->items; item < model->items + model->item_count; item++) {
+    for (const fp4_model_tensor *tensor = model->tensors;
+         tensor < model->tensors + model->tensor_count; tensor++) {
         fp4_module_path split;
 
-        if (item->entry.role != FP4_ROLE_LINEAR)
+        if (tensor->entry.role != FP4_ROLE_LINEAR)
             continue;
-        fp4_split_at_layer(&split, item->entry.name);
+        fp4_split_at_layer(&split, tensor->entry.name);
         if (!stack->name)
-            *stack = (layer_stack){.name = item->entry.name, .length = split.stack_length};
-        if (split.stack_length == 0 || !is_in_stack(stack, item->entry.name))
+            *stack = (layer_stack){.name = tensor->entry.name, .length = split.stack_length};
+        if (split.stack_length == 0 || !is_in_stack(stack, tensor->entry.name))
             return false;
     }
     return stack->name != NULL;
 }
 
 /* SIZE_MAX for a tensor outside the stack. */
-static size_t layer_in(const layer_stack *stack, const fp4_item *item)
+static size_t layer_in(const layer_stack *stack, const fp4_model_tensor *tensor)
 {
     fp4_module_path split;
 
-    if (!is_in_stack(stack, item->entry.name))
+    if (!is_in_stack(stack, tensor->entry.name))
         return SIZE_MAX;
-    fp4_split_at_layer(&split, item->entry.name);
+    fp4_split_at_layer(&split, tensor->entry.name);
     return split.layer;
 }
 
 void fp4_mark_extra_layers(fp4_model *model)
 {
-    const size_t count = model->family.layer_count;
+    const size_t count = model->family->layer_count;
     size_t first = SIZE_MAX;
     size_t last = 0;
     layer_stack stack;
@@ -120,19 +123,21 @@ void fp4_mark_extra_layers(fp4_model *model)
     /* With an encoder and a decoder, the count may be that of either. */
     if (count == 0 || !find_only_stack(&stack, model))
         return;
-    for (const fp4_item *item = model->items; item < model->items + model->item_count; item++) {
-        const size_t layer = layer_in(&stack, item);
+    for (const fp4_model_tensor *tensor = model->tensors;
+         tensor < model->tensors + model->tensor_count; tensor++) {
+        const size_t layer = layer_in(&stack, tensor);
 
         first = layer < first ? layer : first;
         last = layer != SIZE_MAX && layer > last ? layer : last;
     }
 
     /* Some families number from 1, and some give a layer's attention and its MLP a number each. */
-    if (first > 0 || (last > count && last + 1 >= 2 * count && !model->family.mentions_drafts))
+    if (first > 0 || (last > count && last + 1 >= 2 * count && !model->family->mentions_drafts))
         return;
-    for (fp4_item *item = model->items; item < model->items + model->item_count; item++) {
-        const size_t layer = layer_in(&stack, item);
-        fp4_entry *entry = &item->entry;
+    for (fp4_model_tensor *tensor = model->tensors; tensor < model->tensors + model->tensor_count;
+         tensor++) {
+        const size_t layer = layer_in(&stack, tensor);
+        fp4_entry *entry = &tensor->entry;
 
         if (layer != SIZE_MAX && layer >= count &&
             (entry->role == FP4_ROLE_LINEAR || entry->role == FP4_ROLE_INDEXER ||
@@ -156,26 +161,26 @@ static bool reaches(const char *name, const char *stack)
 
 void fp4_find_base_prefix(fp4_name base, const fp4_model *model)
 {
-    const fp4_item *const end = model->items + model->item_count;
-    const fp4_item *item = model->items;
+    const fp4_model_tensor *const end = model->tensors + model->tensor_count;
+    const fp4_model_tensor *tensor = model->tensors;
     fp4_module_path split;
     fp4_name stack;
 
     *base = '\0';
-    while (item < end && item->entry.role != FP4_ROLE_LINEAR)
-        item++;
-    if (item == end || fp4_skip_wrappers(item->entry.name) != item->entry.name)
+    while (tensor < end && tensor->entry.role != FP4_ROLE_LINEAR)
+        tensor++;
+    if (tensor == end || fp4_skip_wrappers(tensor->entry.name) != tensor->entry.name)
         return;
 
-    const char *first = item->entry.name;
+    const char *first = tensor->entry.name;
     const size_t length = (size_t)(after_first_part(first) - first);
 
     fp4_split_at_layer(&split, first);
     if (split.stack_length <= length)
         return;
     snprintf(stack, sizeof stack, "%.*s", (int)(split.stack_length + 1 - length), first + length);
-    for (item = model->items; item < end; item++) {
-        const char *name = item->entry.name;
+    for (tensor = model->tensors; tensor < end; tensor++) {
+        const char *name = tensor->entry.name;
         char twin[2 * sizeof(fp4_name)];
 
         if (strncmp(name, first, length) == 0)
@@ -184,7 +189,7 @@ void fp4_find_base_prefix(fp4_name base, const fp4_model *model)
 
         /* A tower may be loaded alone too, without its own first part. */
         if (reaches(name, stack) || fp4_model_find(model, twin) ||
-            (item->entry.role != FP4_ROLE_DRAFT && reaches(after_first_part(name), stack)))
+            (tensor->entry.role != FP4_ROLE_DRAFT && reaches(after_first_part(name), stack)))
             return;
     }
     snprintf(base, sizeof(fp4_name), "%.*s", (int)length, first);

@@ -2,7 +2,7 @@
 #ifndef FP4_IO_ARCH_STACKS_H
 #define FP4_IO_ARCH_STACKS_H
 
-#include "io/model/model.h"
+#include "io/arch/family.h"
 
 /* In a multimodal model a tower may have any name. This takes all stacks but one for towers. */
 void fp4_keep_to_language_model(fp4_model *model);

@@ -5,8 +5,8 @@
 #include <fp4/io/rewrite.h>
 
 #include "io/arch/experts.h"
+#include "io/arch/family.h"
 #include "io/container/header.h"
-#include "io/model/model.h"
 
 /* A tensor of the output. */
 typedef struct fp4_weight {
@@ -20,11 +20,11 @@ typedef struct fp4_weight {
     size_t experts;
     size_t rows;
     size_t cols;
-    size_t values;      /* that its sources give it, which must be all */
-    bool is_copy;       /* of the source's bytes and shape */
-    bool is_transposed; /* its floats are stored as [cols, rows] */
-    bool is_regrouped;  /* its experts are split or stacked otherwise than the source's */
-    bool is_turned;     /* its blocks run along the layer's outputs */
+    size_t values;             /* that its sources give it, which must be all */
+    bool is_copy;              /* of the source's bytes and shape */
+    bool is_transposed;        /* its floats are stored as [cols, rows] */
+    bool is_regrouped;         /* its experts are split or stacked otherwise than the source's */
+    bool blocks_along_outputs; /* its blocks run along the layer's outputs */
     bool has_tensor_scale;
     bool has_input_scale;
     uint64_t offsets[FP4_WRITTEN_PARTS];
@@ -52,12 +52,5 @@ static inline bool fp4_is_fp4(fp4_format format)
 {
     return format == FP4_MXFP4 || format == FP4_NVFP4;
 }
-
-/* Whether the weight is written with this part. */
-bool fp4_weight_has_part(const fp4_checkpoint *checkpoint, const fp4_weight *weight, fp4_part part);
-
-/* Calls `visit` with the name, type and shape of each array that the weight is written as. */
-fp4_status fp4_weight_arrays(const fp4_checkpoint *checkpoint, fp4_weight *weight,
-                             fp4_output_visit *visit, void *context, fp4_io_error *error);
 
 #endif

@@ -37,7 +37,7 @@ static json_t *read_marker(const fp4_guess *guess, const fp4_array *array)
         return json_loadb((const char *)array->data, array->bytes, 0, NULL);
     fp4_module_of(module, guess->name);
 
-    const json_t *layers = listed_layers(guess, fp4_item_file(&guess->item));
+    const json_t *layers = listed_layers(guess, fp4_file_of(&guess->tensor));
     json_t *marker = json_object_get(layers, module);
     if (!marker && fp4_starts_with(module, USUAL_PREFIX))
         marker = json_object_get(layers, module + strlen(USUAL_PREFIX));
@@ -47,7 +47,7 @@ static json_t *read_marker(const fp4_guess *guess, const fp4_array *array)
 /* Another key, such as convrot, may mean that the weight is rotated. */
 static bool is_understood(const fp4_guess *guess, json_t *marker)
 {
-    const fp4_array *codes = guess->item.parts[FP4_CODES];
+    const fp4_array *codes = guess->tensor.parts[FP4_CODES];
 
     for (void *at = json_object_iter(marker); at; at = json_object_iter_next(marker, at)) {
         const char *key = json_object_iter_key(at);
@@ -68,30 +68,30 @@ static bool is_understood(const fp4_guess *guess, json_t *marker)
 static fp4_status recognise_as_marked(fp4_guess *guess, json_t *marker)
 {
     const json_t *format = json_object_get(marker, "format");
-    fp4_item *item = &guess->item;
+    fp4_model_tensor *tensor = &guess->tensor;
 
     if (!is_understood(guess, marker))
         return FP4_OK;
-    item->storage.is_high_first = fp4_json_is_any(format, "nvfp4");
+    tensor->storage.is_high_first = fp4_json_is_any(format, "nvfp4");
     if (fp4_json_is_any(format, "nvfp4 mxfp8"))
-        return fp4_recognise_tiled(guess, item->storage.is_high_first ? FP4_NVFP4 : FP4_MXFP8_E4M3,
-                                   true);
-    if (fp4_json_is_any(format, "float8_e4m3fn") && item->naming->codes == FP4_CODES_IN_E4M3)
+        return fp4_recognise_tiled(
+            guess, tensor->storage.is_high_first ? FP4_NVFP4 : FP4_MXFP8_E4M3, true);
+    if (fp4_json_is_any(format, "float8_e4m3fn") && tensor->naming->codes == FP4_CODES_IN_E4M3)
         return fp4_recognise_fp8(guess, 0, 0);
     return FP4_OK;
 }
 
 static fp4_status recognise(fp4_guess *guess)
 {
-    const fp4_array *array = guess->item.parts[FP4_MARKER] = fp4_find_part(guess, FP4_MARKER);
+    const fp4_array *array = guess->tensor.parts[FP4_MARKER] = fp4_find_part(guess, FP4_MARKER);
 
-    if (!array && !fp4_file_property(fp4_item_file(&guess->item), FP4_COMFYUI_METADATA_KEY))
+    if (!array && !fp4_file_property(fp4_file_of(&guess->tensor), FP4_COMFYUI_METADATA_KEY))
         return FP4_OK;
 
     json_t *marker = read_marker(guess, array);
     const fp4_status status = recognise_as_marked(guess, marker);
     json_decref(marker);
-    guess->is_foreign = !guess->item.entry.format;
+    guess->is_foreign = !guess->tensor.entry.format;
     return status;
 }
 

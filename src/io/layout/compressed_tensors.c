@@ -32,7 +32,7 @@ static const char *check_settings(const json_t *quantization)
 /* transformers decodes experts for itself as it stacks them, and overlooks their tensor scales. */
 static bool merges_experts(const fp4_checkpoint *checkpoint)
 {
-    return checkpoint->model->family.facts.split_experts == FP4_EXPERTS_MERGED;
+    return checkpoint->model->family->facts.split_experts == FP4_EXPERTS_MERGED;
 }
 
 static bool applies_scale(const fp4_checkpoint *checkpoint, const fp4_entry *entry,
@@ -189,7 +189,7 @@ static bool needs_decoding_at_load(const fp4_checkpoint *checkpoint)
     for (const fp4_weight *weight = checkpoint->weights; weight; weight = weight->next)
         if (weight->format && weight->source->role == FP4_ROLE_TOWER)
             return true;
-    return checkpoint->model->family.facts.reads_weights_at_init;
+    return checkpoint->model->family->facts.reads_weights_at_init;
 }
 
 /*
@@ -231,7 +231,7 @@ static json_t *make_config(const fp4_checkpoint *checkpoint)
 static fp4_verdict judge_expert(const fp4_checkpoint *checkpoint, const fp4_weight *weight,
                                 fp4_format first)
 {
-    const fp4_family_row *facts = &checkpoint->model->family.facts;
+    const fp4_family_row *facts = &checkpoint->model->family->facts;
 
     if (weight->format && facts->split_experts == FP4_EXPERTS_UNLOADED)
         return FP4_MISREADING("has no way to load this family's experts once they are packed");
@@ -248,10 +248,10 @@ static fp4_verdict judge_expert(const fp4_checkpoint *checkpoint, const fp4_weig
 
 static fp4_verdict judge_for_transformers(const fp4_checkpoint *checkpoint)
 {
-    const fp4_family_row *facts = &checkpoint->model->family.facts;
+    const fp4_family_row *facts = &checkpoint->model->family->facts;
     const bool decodes_at_load = needs_decoding_at_load(checkpoint);
     const bool shares_embeddings =
-        checkpoint->model->family.may_tie_head && !stores_head(checkpoint);
+        checkpoint->model->family->may_tie_head && !stores_head(checkpoint);
     fp4_verdict verdict = FP4_LOADING;
     fp4_format firsts[2] = {0}; /* of the other layers, and of the experts */
 
@@ -287,7 +287,7 @@ static fp4_verdict judge(const fp4_checkpoint *checkpoint, fp4_reader reader)
         return judge_for_transformers(checkpoint);
     if (reader != FP4_READER_VLLM)
         return FP4_NOT_ITS_LAYOUT;
-    if (fp4_has_quirk(&checkpoint->model->family, FP4_VLLM_MISSES_TARGETS))
+    if (fp4_has_quirk(checkpoint->model->family, FP4_VLLM_MISSES_TARGETS))
         return FP4_REFUSING("has other names for this family's layers");
     return fp4_judge_for_vllm(checkpoint);
 }

@@ -43,32 +43,32 @@ static bool has_numbers_for(const fp4_array *array, const fp4_entry *entry, bool
 
 static fp4_status read_numbers(fp4_guess *guess)
 {
-    fp4_item *item = &guess->item;
-    const fp4_format_info *format = fp4_format_describe(item->entry.format);
-    const fp4_array **parts = item->parts;
+    fp4_model_tensor *tensor = &guess->tensor;
+    const fp4_format_info *format = fp4_format_describe(tensor->entry.format);
+    const fp4_array **parts = tensor->parts;
 
     if (format->has_tensor_scale && !parts[FP4_TENSOR_SCALE])
         parts[FP4_TENSOR_SCALE] = fp4_find_part(guess, FP4_TENSOR_SCALE);
     parts[FP4_INPUT_SCALE] = fp4_find_part(guess, FP4_INPUT_SCALE);
     for (fp4_part part = FP4_TENSOR_SCALE; part <= FP4_INPUT_SCALE; part++)
-        if (parts[part] && !has_numbers_for(parts[part], &item->entry,
+        if (parts[part] && !has_numbers_for(parts[part], &tensor->entry,
                                             part == FP4_TENSOR_SCALE && format->has_row_scales))
             return fp4_misshapen_part(guess, parts[part]);
     if (format->has_tensor_scale && !parts[FP4_TENSOR_SCALE] &&
-        !item->naming->tensor_scale_is_optional)
+        !tensor->naming->tensor_scale_is_optional)
         return fp4_missing_part(guess, FP4_TENSOR_SCALE, "tensor scale");
 
     /* One that we cannot apply stays a tensor of its own, which marks the model as foreign. */
     const fp4_array *columns = fp4_find_part(guess, FP4_COLUMN_SCALES);
-    if (columns && columns->type <= FP4_TYPE_F16 && fp4_array_count(columns) == item->entry.cols)
+    if (columns && columns->type <= FP4_TYPE_F16 && fp4_array_count(columns) == tensor->entry.cols)
         parts[FP4_COLUMN_SCALES] = columns;
     return FP4_OK;
 }
 
 static fp4_status read_rotation(fp4_guess *guess)
 {
-    const fp4_array *array = guess->item.parts[FP4_ROTATION] = fp4_find_part(guess, FP4_ROTATION);
-    fp4_entry *entry = &guess->item.entry;
+    const fp4_array *array = guess->tensor.parts[FP4_ROTATION] = fp4_find_part(guess, FP4_ROTATION);
+    fp4_entry *entry = &guess->tensor.entry;
     uint32_t words[FP4_ROTATION_WORDS];
 
     if (!array)
@@ -87,34 +87,34 @@ static fp4_status read_rotation(fp4_guess *guess)
 static fp4_status accept(fp4_model *model, fp4_guess *guess)
 {
     fp4_store *store = &model->store;
-    fp4_item *item = &guess->item;
-    fp4_entry *entry = &item->entry;
+    fp4_model_tensor *tensor = &guess->tensor;
+    fp4_entry *entry = &tensor->entry;
     size_t *shape = fp4_arena_alloc(&store->arena, entry->rank, sizeof *shape);
 
     FP4_NEED(shape);
     FP4_NEED(entry->name = fp4_arena_text(&store->arena, guess->name, strlen(guess->name)));
     entry->shape = memcpy(shape, guess->shape, entry->rank * sizeof *shape);
-    entry->file = fp4_item_file(item)->path;
+    entry->file = fp4_file_of(tensor)->path;
     entry->type = fp4_format_describe(entry->format)->name;
     view_as_matrices(entry);
     FP4_TRY(read_numbers(guess));
     FP4_TRY(read_rotation(guess));
-    item->model = model;
-    entry->has_input_multipliers = item->parts[FP4_COLUMN_SCALES] != NULL;
+    tensor->model = model;
+    entry->has_input_multipliers = tensor->parts[FP4_COLUMN_SCALES] != NULL;
     entry->blocks_along_outputs =
-        fp4_matches_any(entry->name, fp4_file_property(fp4_item_file(item), FP4_TURNED_KEY));
+        fp4_matches_any(entry->name, fp4_file_property(fp4_file_of(tensor), FP4_TURNED_KEY));
 
     for (fp4_part part = 0; part < FP4_PART_COUNT; part++) {
-        if (!item->parts[part])
+        if (!tensor->parts[part])
             continue;
-        fp4_array *array = &store->arrays[item->parts[part] - store->arrays];
+        fp4_array *array = &store->arrays[tensor->parts[part] - store->arrays];
         if (array->is_part)
             return FP4_FAIL(guess->error, FP4_ERROR_BAD_FILE, "%s: %s belongs to two weights",
                             array->file->path, array->name);
         array->is_part = true;
         entry->bytes += array->bytes;
     }
-    model->items[model->item_count++] = *item;
+    model->tensors[model->tensor_count++] = *tensor;
     return FP4_OK;
 }
 
@@ -122,11 +122,11 @@ static fp4_status ask_layout(fp4_guess *guess, const fp4_layout_class *layout,
                              const fp4_array *codes)
 {
     for (const fp4_naming *naming = layout->namings; naming->endings[FP4_CODES]; naming++) {
-        if (guess->item.entry.format || guess->is_foreign ||
+        if (guess->tensor.entry.format || guess->is_foreign ||
             !fp4_name_from_codes(guess->name, codes, naming))
             continue;
-        guess->item =
-            (fp4_item){.entry.layout = layout->layout, .naming = naming, .parts = {codes}};
+        guess->tensor =
+            (fp4_model_tensor){.entry.layout = layout->layout, .naming = naming, .parts = {codes}};
         FP4_TRY(layout->recognise(guess));
     }
     return FP4_OK;
@@ -135,14 +135,14 @@ static fp4_status ask_layout(fp4_guess *guess, const fp4_layout_class *layout,
 /* Layouts share names. ComfyUI's marker settles that first, and then the config does. */
 static fp4_status find_weight(fp4_model *model, fp4_guess *guess, const fp4_array *codes)
 {
-    guess->item.entry.format = 0;
+    guess->tensor.entry.format = 0;
     guess->is_foreign = false;
     FP4_TRY(ask_layout(guess, &fp4_comfyui_layout, codes));
     if (model->config.layout)
         FP4_TRY(ask_layout(guess, model->config.layout, codes));
     for (fp4_layout layout = 1; fp4_layout_class_of(layout); layout++)
         FP4_TRY(ask_layout(guess, fp4_layout_class_of(layout), codes));
-    return guess->item.entry.format ? accept(model, guess) : FP4_OK;
+    return guess->tensor.entry.format ? accept(model, guess) : FP4_OK;
 }
 
 static fp4_status find_weights(fp4_model *model, fp4_io_error *error)
@@ -161,20 +161,20 @@ static fp4_status find_weights(fp4_model *model, fp4_io_error *error)
 static void add_plain(fp4_model *model, const fp4_array *array)
 {
     const bool has_dtype = array->type <= FP4_TYPE_F16;
-    fp4_item *item = &model->items[model->item_count++];
+    fp4_model_tensor *tensor = &model->tensors[model->tensor_count++];
 
-    *item = (fp4_item){.entry = {.name = array->name,
-                                 .file = array->file->path,
-                                 .type = fp4_types[array->type].name,
-                                 .rank = array->rank,
-                                 .shape = array->shape,
-                                 .bytes = array->bytes,
-                                 .data = array->data,
-                                 .has_dtype = has_dtype,
-                                 .dtype = has_dtype ? (fp4_dtype)array->type : FP4_F32},
-                       .model = model,
-                       .parts = {array}};
-    view_as_matrices(&item->entry);
+    *tensor = (fp4_model_tensor){.entry = {.name = array->name,
+                                           .file = array->file->path,
+                                           .type = fp4_types[array->type].name,
+                                           .rank = array->rank,
+                                           .shape = array->shape,
+                                           .bytes = array->bytes,
+                                           .data = array->data,
+                                           .has_dtype = has_dtype,
+                                           .dtype = has_dtype ? (fp4_dtype)array->type : FP4_F32},
+                                 .model = model,
+                                 .parts = {array}};
+    view_as_matrices(&tensor->entry);
 }
 
 static int by_name(const void *a, const void *b)
@@ -192,28 +192,29 @@ static void mark_unknown_member(fp4_model *model, const char *name)
 
     const fp4_entry *weight = fp4_find_sibling(model, name, member, ".weight");
     if (weight)
-        model->items[fp4_item_of(weight) - model->items].unknown_member = name;
+        model->tensors[fp4_tensor_of(weight) - model->tensors].unknown_member = name;
 }
 
-fp4_status fp4_find_items(fp4_model *model, fp4_io_error *error)
+fp4_status fp4_find_tensors(fp4_model *model, fp4_io_error *error)
 {
     fp4_store *store = &model->store;
 
-    FP4_NEED(model->items = fp4_arena_alloc(&store->arena, store->array_count, sizeof(fp4_item)));
+    FP4_NEED(model->tensors =
+                 fp4_arena_alloc(&store->arena, store->array_count, sizeof(fp4_model_tensor)));
     FP4_TRY(find_weights(model, error));
     for (size_t i = 0; i < store->array_count; i++)
         if (!store->arrays[i].is_part)
             add_plain(model, &store->arrays[i]);
 
-    qsort(model->items, model->item_count, sizeof *model->items, by_name);
-    for (size_t i = 0; i < model->item_count; i++) {
-        const fp4_entry *entry = &model->items[i].entry;
+    qsort(model->tensors, model->tensor_count, sizeof *model->tensors, by_name);
+    for (size_t i = 0; i < model->tensor_count; i++) {
+        const fp4_entry *entry = &model->tensors[i].entry;
 
         if (strstr(entry->name, OWN_MARK))
             return FP4_FAIL(error, FP4_ERROR_BAD_FILE,
                             "%s: %s needs a newer libfp4, or the rest of its weight is missing",
                             entry->file, entry->name);
-        if (i > 0 && by_name(&model->items[i - 1], entry) == 0)
+        if (i > 0 && by_name(&model->tensors[i - 1], entry) == 0)
             return FP4_FAIL(error, FP4_ERROR_BAD_FILE, "%s holds %s in two forms", model->path,
                             entry->name);
         if (!entry->format && fp4_model_container(model) == FP4_SAFETENSORS)
@@ -222,25 +223,26 @@ fp4_status fp4_find_items(fp4_model *model, fp4_io_error *error)
     return FP4_OK;
 }
 
-bool fp4_is_unexplained(const fp4_item *item)
+bool fp4_is_unexplained(const fp4_model_tensor *tensor)
 {
-    return item->unknown_member && item->entry.format &&
-           !fp4_layout_class_of(item->entry.layout)->takes_unknown_members;
+    return tensor->unknown_member && tensor->entry.format &&
+           !fp4_layout_class_of(tensor->entry.layout)->takes_unknown_members;
 }
 
-const fp4_item *fp4_find_foreign_item(const fp4_model *model)
+const fp4_model_tensor *fp4_find_foreign_tensor(const fp4_model *model)
 {
     if (fp4_model_container(model) != FP4_SAFETENSORS)
         return NULL;
-    for (const fp4_item *item = model->items; item < model->items + model->item_count; item++) {
-        const char *name = item->entry.name;
+    for (const fp4_model_tensor *tensor = model->tensors;
+         tensor < model->tensors + model->tensor_count; tensor++) {
+        const char *name = tensor->entry.name;
 
-        if (fp4_is_unexplained(item))
-            return fp4_item_of(fp4_model_find(model, item->unknown_member));
-        if (!item->naming && (fp4_matches_any(name, FOREIGN_PARTS) ||
-                              (fp4_role_is_linear(item->entry.role) &&
-                               fp4_type_is_quantized(item->parts[FP4_CODES]->type))))
-            return item;
+        if (fp4_is_unexplained(tensor))
+            return fp4_tensor_of(fp4_model_find(model, tensor->unknown_member));
+        if (!tensor->naming && (fp4_matches_any(name, FOREIGN_PARTS) ||
+                                (fp4_role_is_linear(tensor->entry.role) &&
+                                 fp4_type_is_quantized(tensor->parts[FP4_CODES]->type))))
+            return tensor;
     }
     return NULL;
 }

@@ -24,7 +24,7 @@ const fp4_layout_class fp4_fp8_layout = {
     namings,
     fp4_recognise_by_shapes,
     .settings = {.methods = "fp8 mxfp8 fbgemm_fp8",
-                 .telltale = "qformat_weight",
+                 .marker_keys = "qformat_weight",
                  .plain = "weights",
                  .lists = "config_groups quantized_layers",
                  .opaque = "activation_scheme activation_scale_ub fmt scale_fmt weight_block_size "

@@ -23,10 +23,10 @@ static const fp4_naming namings[] = {
 
 static fp4_status recognise(fp4_guess *guess)
 {
-    const fp4_array *codes = guess->item.parts[FP4_CODES];
+    const fp4_array *codes = guess->tensor.parts[FP4_CODES];
 
-    guess->item.entry.format = fp4_format_of_type(codes->type);
-    guess->item.entry.rank = codes->rank;
+    guess->tensor.entry.format = fp4_format_of_type(codes->type);
+    guess->tensor.entry.rank = codes->rank;
     memcpy(guess->shape, codes->shape, codes->rank * sizeof *guess->shape);
     return codes->bytes > 0 ? FP4_OK : fp4_misshapen_part(guess, codes);
 }
@@ -38,12 +38,12 @@ static const fp4_naming *naming_for(const fp4_weight *weight)
 }
 
 /* Some models have a learned factor there, such as Gemma 4 for each expert. */
-static const fp4_item *own_scale(const fp4_model *model, const fp4_entry *entry)
+static const fp4_model_tensor *own_scale(const fp4_model *model, const fp4_entry *entry)
 {
-    return fp4_item_of(fp4_find_sibling(model, entry->name, ".weight", ".scale"));
+    return fp4_tensor_of(fp4_find_sibling(model, entry->name, ".weight", ".scale"));
 }
 
-static bool can_be_tensor_scale(const fp4_item *factors, size_t experts)
+static bool can_be_tensor_scale(const fp4_model_tensor *factors, size_t experts)
 {
     const fp4_array *array = factors->parts[FP4_CODES];
     float scale;
@@ -57,11 +57,11 @@ static bool can_be_tensor_scale(const fp4_item *factors, size_t experts)
     return true;
 }
 
-static const char *misfit(const fp4_checkpoint *checkpoint, const fp4_entry *entry,
-                          fp4_format format)
+static const char *skip_reason(const fp4_checkpoint *checkpoint, const fp4_entry *entry,
+                               fp4_format format)
 {
-    const fp4_family *family = &checkpoint->model->family;
-    const fp4_item *factors = own_scale(checkpoint->model, entry);
+    const fp4_family *family = checkpoint->model->family;
+    const fp4_model_tensor *factors = own_scale(checkpoint->model, entry);
 
     if (entry->cols % fp4_types[fp4_type_of_format(format)].block_values != 0)
         return format == FP4_NVFP4 ? "GGUF's NVFP4 needs an input size that is a multiple of 64"
@@ -78,7 +78,7 @@ static bool applies_scale(const fp4_checkpoint *checkpoint, const fp4_entry *ent
 {
     (void)format;
     return entry->role != FP4_ROLE_EMBEDDING &&
-           fp4_gguf_use_of(&checkpoint->model->family, entry->name) == FP4_GGUF_TAKES_SCALE;
+           fp4_gguf_use_of(checkpoint->model->family, entry->name) == FP4_GGUF_TAKES_SCALE;
 }
 
 static int file_type(const fp4_checkpoint *checkpoint)
@@ -143,7 +143,7 @@ const fp4_layout_class fp4_gguf_layout = {
     .naming_for = naming_for,
     .formats = (const fp4_format[]){FP4_MXFP4, FP4_NVFP4, FP4_INT8_G32, 0},
     .table_format = FP4_INT8_G32,
-    .misfit = misfit,
+    .skip_reason = skip_reason,
     .own_scale = own_scale,
     .applies_scale = applies_scale,
     .make_metadata = make_metadata,

@@ -17,8 +17,8 @@ static const fp4_naming *naming_for(const fp4_weight *weight)
     return &namings[fp4_ends_with(weight->name, "weight")];
 }
 
-static const char *misfit(const fp4_checkpoint *checkpoint, const fp4_entry *entry,
-                          fp4_format format)
+static const char *skip_reason(const fp4_checkpoint *checkpoint, const fp4_entry *entry,
+                               fp4_format format)
 {
     (void)format;
     return entry->rank == 2 && checkpoint->model->has_expert_stacks
@@ -27,9 +27,9 @@ static const char *misfit(const fp4_checkpoint *checkpoint, const fp4_entry *ent
 }
 
 /* transformers transposes what it decodes, as suits gpt-oss's stacks of [inputs, outputs]. */
-static bool turns(const fp4_checkpoint *checkpoint, const fp4_entry *entry)
+static bool blocks_along_outputs(const fp4_checkpoint *checkpoint, const fp4_entry *entry)
 {
-    const fp4_family *family = &checkpoint->model->family;
+    const fp4_family *family = checkpoint->model->family;
 
     if (!family->is_named || entry->rank != 3)
         return false;
@@ -68,7 +68,7 @@ static json_t *float_modules(const fp4_checkpoint *checkpoint)
  */
 static json_t *make_config(const fp4_checkpoint *checkpoint)
 {
-    const bool has_kernels = fp4_has_quirk(&checkpoint->model->family, FP4_INTERLEAVES_GATES);
+    const bool has_kernels = fp4_has_quirk(checkpoint->model->family, FP4_INTERLEAVES_GATES);
 
     return json_pack("{s:{s:s*, s:o, s:o*}}", "quantization_config", "quant_method",
                      packs_only_stacks(checkpoint) ? "mxfp4" : NULL, "modules_to_not_convert",
@@ -77,7 +77,7 @@ static json_t *make_config(const fp4_checkpoint *checkpoint)
 
 static fp4_verdict judge(const fp4_checkpoint *checkpoint, fp4_reader reader)
 {
-    const fp4_family *family = &checkpoint->model->family;
+    const fp4_family *family = checkpoint->model->family;
 
     if (!packs_only_stacks(checkpoint))
         return FP4_REFUSING("reads this layout only for stacked experts");
@@ -90,7 +90,8 @@ static fp4_verdict judge(const fp4_checkpoint *checkpoint, fp4_reader reader)
     if (fp4_has_quirk(family, FP4_CONVERTS_STACKS))
         return FP4_REFUSING("cannot load this family's experts packed");
     for (const fp4_weight *weight = checkpoint->weights; weight; weight = weight->next)
-        if (weight->format && weight->is_turned != turns(checkpoint, weight->source))
+        if (weight->format &&
+            weight->blocks_along_outputs != blocks_along_outputs(checkpoint, weight->source))
             return FP4_MISREADING("would transpose these experts");
     return FP4_LOADING;
 }
@@ -102,12 +103,12 @@ const fp4_layout_class fp4_gpt_oss_layout = {
     namings,
     fp4_recognise_by_shapes,
     {.methods = "mxfp4",
-     .telltale = "modules_to_not_convert",
+     .marker_keys = "modules_to_not_convert",
      .opaque = "modules_to_not_convert dequantize"},
     .naming_for = naming_for,
     .formats = (const fp4_format[]){FP4_MXFP4, 0},
-    .misfit = misfit,
-    .turns = turns,
+    .skip_reason = skip_reason,
+    .blocks_along_outputs = blocks_along_outputs,
     .expert_form = expert_form,
     .make_config = make_config,
     .make_metadata = fp4_pytorch_metadata,

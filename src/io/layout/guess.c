@@ -2,18 +2,19 @@
 
 #include "base/size.h"
 
-#define USUAL_TILE ((size_t)128)
-#define MX_BLOCK   ((size_t)32)
-#define MAX_TILE   ((size_t)4096)
+#define USUAL_BLOCK ((size_t)128)
+#define MX_BLOCK    ((size_t)32)
+#define MAX_BLOCK   ((size_t)4096)
 
 const fp4_array *fp4_find_part(const fp4_guess *guess, fp4_part part)
 {
-    const fp4_item *item = &guess->item;
+    const fp4_model_tensor *tensor = &guess->tensor;
     const fp4_array *found = NULL;
     fp4_name name;
 
     for (size_t i = 0;
-         !found && fp4_part_name(name, guess->name, item->naming, part, i, item->entry.format); i++)
+         !found && fp4_part_name(name, guess->name, tensor->naming, part, i, tensor->entry.format);
+         i++)
         found = fp4_store_find(&guess->model->store, name);
     return found;
 }
@@ -22,10 +23,10 @@ fp4_status fp4_missing_part(const fp4_guess *guess, fp4_part part, const char *w
 {
     fp4_name name = "";
 
-    fp4_part_name(name, guess->name, guess->item.naming, part, 0, guess->item.entry.format);
+    fp4_part_name(name, guess->name, guess->tensor.naming, part, 0, guess->tensor.entry.format);
     return FP4_FAIL(
         guess->error, FP4_ERROR_BAD_FILE, "%s: weight %s has no %s: %s is missing%s",
-        fp4_item_file(&guess->item)->path, guess->name, what, name,
+        fp4_file_of(&guess->tensor)->path, guess->name, what, name,
         guess->model->store.files->next ? "" : " (if this is one shard, name the model's folder)");
 }
 
@@ -38,8 +39,8 @@ fp4_status fp4_misshapen_part(const fp4_guess *guess, const fp4_array *part)
 
 static void set_shape(fp4_guess *guess, size_t rank, size_t rows, size_t cols)
 {
-    guess->item.entry.rank = rank;
-    memcpy(guess->shape, guess->item.parts[FP4_CODES]->shape, rank * sizeof *guess->shape);
+    guess->tensor.entry.rank = rank;
+    memcpy(guess->shape, guess->tensor.parts[FP4_CODES]->shape, rank * sizeof *guess->shape);
     guess->shape[rank - 2] = rows;
     guess->shape[rank - 1] = cols;
 }
@@ -52,21 +53,21 @@ static bool is_exponent(const fp4_array *scales)
 /* The format whose blocks have this many bytes of codes, under such scales; 0 if there is none. */
 static fp4_format format_of_blocks(fp4_guess *guess, size_t block_bytes)
 {
-    const fp4_array *scales = guess->item.parts[FP4_SCALES];
-    const fp4_code_array codes = guess->item.naming->codes;
+    const fp4_array *scales = guess->tensor.parts[FP4_SCALES];
+    const fp4_code_array codes = guess->tensor.naming->codes;
 
     if (block_bytes == 16 && is_exponent(scales))
         return FP4_MXFP4;
     if (block_bytes == 32 && is_exponent(scales) && codes == FP4_CODES_IN_WORDS)
         return FP4_MXFP8_E4M3;
     if (scales->type == FP4_TYPE_E8M0 || codes == FP4_CODES_IN_BLOCKS ||
-        !guess->item.naming->endings[FP4_TENSOR_SCALE])
+        !guess->tensor.naming->endings[FP4_TENSOR_SCALE])
         return 0;
 
     /* ModelOpt's W4A8 has one scale for each two of NVFP4's blocks. */
     if (block_bytes == 16) {
-        guess->item.storage.scale_rows = 1;
-        guess->item.storage.scale_cols = 32;
+        guess->tensor.storage.scale_rows = 1;
+        guess->tensor.storage.scale_cols = 32;
     }
     return block_bytes == 8 || block_bytes == 16 ? FP4_NVFP4 : 0;
 }
@@ -74,10 +75,10 @@ static fp4_format format_of_blocks(fp4_guess *guess, size_t block_bytes)
 /* Leaves the format 0 if the scales are those of some other scheme, such as MLX's affine one. */
 static fp4_status recognise_packed(fp4_guess *guess)
 {
-    fp4_item *item = &guess->item;
-    const fp4_array *codes = item->parts[FP4_CODES];
-    const fp4_array *scales = item->parts[FP4_SCALES];
-    const bool has_block_axis = item->naming->codes == FP4_CODES_IN_BLOCKS;
+    fp4_model_tensor *tensor = &guess->tensor;
+    const fp4_array *codes = tensor->parts[FP4_CODES];
+    const fp4_array *scales = tensor->parts[FP4_SCALES];
+    const bool has_block_axis = tensor->naming->codes == FP4_CODES_IN_BLOCKS;
     const size_t rank = scales->rank;
 
     if (!is_exponent(scales) && scales->type != FP4_TYPE_E4M3)
@@ -88,7 +89,7 @@ static fp4_status recognise_packed(fp4_guess *guess)
 
     /* Codes and scales differ in shape only along the weight's rows. */
     const bool is_transposed =
-        item->naming->may_be_transposed && codes->shape[rank - 1] == scales->shape[rank - 1];
+        tensor->naming->may_be_transposed && codes->shape[rank - 1] == scales->shape[rank - 1];
     const size_t along_row = rank - 1 - is_transposed;
     const size_t block_bytes = codes->bytes / scales->bytes;
     const fp4_format format = format_of_blocks(guess, block_bytes);
@@ -99,16 +100,19 @@ static fp4_status recognise_packed(fp4_guess *guess)
     if (!fits)
         return fp4_misshapen_part(guess, scales);
 
-    item->entry.format = format;
-    item->storage.is_transposed = is_transposed;
+    tensor->entry.format = format;
+    tensor->storage.is_transposed = is_transposed;
     set_shape(guess, rank, scales->shape[rank - 2 + is_transposed],
               scales->shape[along_row] * block_bytes * 8 /
                   fp4_format_describe(format)->element_bits);
     return FP4_OK;
 }
 
-/* Whether there is a scale for each tile of the codes as they are stored, ragged ones included. */
-static bool covers_tiles(const fp4_array *scales, const fp4_array *codes, size_t rows, size_t cols)
+/*
+ * Whether there is a scale for each 2-D block of the codes as they are stored, ragged ones
+ * included.
+ */
+static bool covers_blocks(const fp4_array *scales, const fp4_array *codes, size_t rows, size_t cols)
 {
     const size_t rank = codes->rank;
     const size_t down = fp4_divide_up(codes->shape[rank - 2], rows);
@@ -121,33 +125,33 @@ static bool covers_tiles(const fp4_array *scales, const fp4_array *codes, size_t
            memcmp(scales->shape, codes->shape, (rank - 2) * sizeof(size_t)) == 0;
 }
 
-/* Sets the format whose scales can repeat those of the stored tiles, if there is one. */
-static bool try_tiles(fp4_guess *guess, size_t rows, size_t cols)
+/* Sets the format whose scales can repeat those of the stored 2-D blocks, if there is one. */
+static bool try_2d_blocks(fp4_guess *guess, size_t rows, size_t cols)
 {
-    fp4_item *item = &guess->item;
-    const fp4_array *scales = item->parts[FP4_SCALES];
-    const size_t height = item->storage.is_transposed ? cols : rows;
-    const size_t width = item->storage.is_transposed ? rows : cols;
+    fp4_model_tensor *tensor = &guess->tensor;
+    const fp4_array *scales = tensor->parts[FP4_SCALES];
+    const size_t height = tensor->storage.is_transposed ? cols : rows;
+    const size_t width = tensor->storage.is_transposed ? rows : cols;
 
-    if (rows - 1 >= MAX_TILE || cols - 1 >= MAX_TILE ||
-        !covers_tiles(scales, item->parts[FP4_CODES], rows, cols))
+    if (rows - 1 >= MAX_BLOCK || cols - 1 >= MAX_BLOCK ||
+        !covers_blocks(scales, tensor->parts[FP4_CODES], rows, cols))
         return false;
-    if (width % USUAL_TILE == 0)
-        item->entry.format = height % USUAL_TILE == 0 ? FP4_FP8_128X128 : FP4_FP8_1X128;
+    if (width % USUAL_BLOCK == 0)
+        tensor->entry.format = height % USUAL_BLOCK == 0 ? FP4_FP8_128X128 : FP4_FP8_1X128;
     else if (width % MX_BLOCK == 0 && is_exponent(scales))
-        item->entry.format = FP4_MXFP8_E4M3;
+        tensor->entry.format = FP4_MXFP8_E4M3;
     else
         return false;
-    item->storage.scale_rows = (uint16_t)height;
-    item->storage.scale_cols = (uint16_t)width;
+    tensor->storage.scale_rows = (uint16_t)height;
+    tensor->storage.scale_cols = (uint16_t)width;
     return true;
 }
 
-fp4_status fp4_recognise_fp8(fp4_guess *guess, size_t tile_rows, size_t tile_cols)
+fp4_status fp4_recognise_fp8(fp4_guess *guess, size_t block_rows, size_t block_cols)
 {
-    fp4_item *item = &guess->item;
-    const fp4_array *codes = item->parts[FP4_CODES];
-    const fp4_array *scales = item->parts[FP4_SCALES] = fp4_find_part(guess, FP4_SCALES);
+    fp4_model_tensor *tensor = &guess->tensor;
+    const fp4_array *codes = tensor->parts[FP4_CODES];
+    const fp4_array *scales = tensor->parts[FP4_SCALES] = fp4_find_part(guess, FP4_SCALES);
     const size_t rank = codes->rank;
 
     if (!scales || codes->bytes == 0 || (scales->type > FP4_TYPE_F16 && !is_exponent(scales)))
@@ -159,30 +163,30 @@ fp4_status fp4_recognise_fp8(fp4_guess *guess, size_t tile_rows, size_t tile_col
     const size_t experts = codes->bytes / rows / cols;
     const size_t count = fp4_array_count(scales);
 
-    item->storage.is_transposed = is_transposed;
+    tensor->storage.is_transposed = is_transposed;
     set_shape(guess, rank, rows, cols);
-    /* Scales of rank 4 are ModelOpt's for tiles, even if there is only one. */
-    if ((tile_rows && try_tiles(guess, tile_rows, tile_cols)) ||
-        (!tile_rows && scales->rank == 4 && try_tiles(guess, USUAL_TILE, USUAL_TILE)) ||
-        (is_exponent(scales) && try_tiles(guess, 1, MX_BLOCK)))
+    /* Scales of rank 4 are ModelOpt's for 2-D blocks, even if there is only one. */
+    if ((block_rows && try_2d_blocks(guess, block_rows, block_cols)) ||
+        (!block_rows && scales->rank == 4 && try_2d_blocks(guess, USUAL_BLOCK, USUAL_BLOCK)) ||
+        (is_exponent(scales) && try_2d_blocks(guess, 1, MX_BLOCK)))
         return FP4_OK;
 
     const bool is_by_row = count == experts * rows && scales->rank > 0 &&
-                           covers_tiles(scales, codes, is_transposed ? cols : 1,
-                                        is_transposed ? 1 : cols) == (scales->rank == rank);
+                           covers_blocks(scales, codes, is_transposed ? cols : 1,
+                                         is_transposed ? 1 : cols) == (scales->rank == rank);
     if (is_exponent(scales) || (count != 1 && count != experts && !is_by_row)) {
-        if (!tile_rows && !try_tiles(guess, USUAL_TILE, USUAL_TILE))
-            try_tiles(guess, 1, USUAL_TILE);
+        if (!block_rows && !try_2d_blocks(guess, USUAL_BLOCK, USUAL_BLOCK))
+            try_2d_blocks(guess, 1, USUAL_BLOCK);
         return FP4_OK;
     }
-    item->entry.format = count == 1 || count == experts ? FP4_FP8_TENSOR : FP4_FP8_ROW;
-    item->parts[FP4_TENSOR_SCALE] = scales;
-    item->parts[FP4_SCALES] = NULL;
+    tensor->entry.format = count == 1 || count == experts ? FP4_FP8_TENSOR : FP4_FP8_ROW;
+    tensor->parts[FP4_TENSOR_SCALE] = scales;
+    tensor->parts[FP4_SCALES] = NULL;
     return FP4_OK;
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): as deep as the JSON, whose nesting is limited */
-static const json_t *find_tile_size(json_t *settings)
+static const json_t *find_block_shape(json_t *settings)
 {
     const json_t *found = NULL;
 
@@ -195,44 +199,45 @@ static const json_t *find_tile_size(json_t *settings)
             fp4_matches_any(key, "weight_block_size block_structure block_size"))
             found = value;
         else if (fp4_matches_any(key, "config_groups group_* global_quant_config weight weights"))
-            found = find_tile_size(value);
+            found = find_block_shape(value);
     }
     return found;
 }
 
-static size_t side_of(const json_t *tile, size_t index)
+static size_t side_of(const json_t *block_shape, size_t index)
 {
-    const double side = json_number_value(json_array_get(tile, index));
+    const double side = json_number_value(json_array_get(block_shape, index));
 
-    return side >= 1 && side <= MAX_TILE ? (size_t)side : 0;
+    return side >= 1 && side <= MAX_BLOCK ? (size_t)side : 0;
 }
 
-bool fp4_has_unread_tiles(size_t tile[2], const fp4_model *model)
+bool fp4_has_unread_blocks(size_t block_shape[2], const fp4_model *model)
 {
-    const json_t *size = find_tile_size(model->config.quantization);
+    const json_t *size = find_block_shape(model->config.quantization);
     bool has_plain_fp8 = false;
 
-    tile[0] = side_of(size, 0);
-    tile[1] = side_of(size, 1);
-    for (const fp4_item *item = model->items; item < model->items + model->item_count; item++)
-        has_plain_fp8 |= !item->naming && item->parts[FP4_CODES]->type == FP4_TYPE_E4M3;
-    return has_plain_fp8 && tile[0] > 0 && tile[1] % USUAL_TILE != 0;
+    block_shape[0] = side_of(size, 0);
+    block_shape[1] = side_of(size, 1);
+    for (const fp4_model_tensor *tensor = model->tensors;
+         tensor < model->tensors + model->tensor_count; tensor++)
+        has_plain_fp8 |= !tensor->naming && tensor->parts[FP4_CODES]->type == FP4_TYPE_E4M3;
+    return has_plain_fp8 && block_shape[0] > 0 && block_shape[1] % USUAL_BLOCK != 0;
 }
 
 fp4_status fp4_recognise_by_shapes(fp4_guess *guess)
 {
-    fp4_item *item = &guess->item;
+    fp4_model_tensor *tensor = &guess->tensor;
 
-    if (item->naming->codes == FP4_CODES_IN_E4M3) {
-        /* Edge tiles are ragged, so only the config can tell their size for certain. */
-        const json_t *tile = find_tile_size(guess->model->config.quantization);
-        return fp4_recognise_fp8(guess, side_of(tile, 0), side_of(tile, 1));
+    if (tensor->naming->codes == FP4_CODES_IN_E4M3) {
+        /* Edge 2-D blocks are ragged, so only the config can tell their size for certain. */
+        const json_t *block_shape = find_block_shape(guess->model->config.quantization);
+        return fp4_recognise_fp8(guess, side_of(block_shape, 0), side_of(block_shape, 1));
     }
-    item->parts[FP4_SCALES] = fp4_find_part(guess, FP4_SCALES);
-    if (item->parts[FP4_SCALES])
+    tensor->parts[FP4_SCALES] = fp4_find_part(guess, FP4_SCALES);
+    if (tensor->parts[FP4_SCALES])
         return recognise_packed(guess);
 
-    const bool is_named_as_codes = item->naming->endings[FP4_CODES][0] != '\0' &&
+    const bool is_named_as_codes = tensor->naming->endings[FP4_CODES][0] != '\0' &&
                                    fp4_matches_any(guess->name, "*weight *_proj");
     if (is_named_as_codes || fp4_find_part(guess, FP4_TENSOR_SCALE))
         return fp4_missing_part(guess, FP4_SCALES, "block scales");
@@ -241,10 +246,10 @@ fp4_status fp4_recognise_by_shapes(fp4_guess *guess)
 
 fp4_status fp4_recognise_tiled(fp4_guess *guess, fp4_format format, bool pads_each_expert)
 {
-    fp4_item *item = &guess->item;
+    fp4_model_tensor *tensor = &guess->tensor;
     const fp4_format_info *info = fp4_format_describe(format);
-    const fp4_array *codes = item->parts[FP4_CODES];
-    const fp4_array *scales = item->parts[FP4_SCALES] = fp4_find_part(guess, FP4_SCALES);
+    const fp4_array *codes = tensor->parts[FP4_CODES];
+    const fp4_array *scales = tensor->parts[FP4_SCALES] = fp4_find_part(guess, FP4_SCALES);
     const size_t rows = codes->shape[codes->rank - 2];
     const size_t row_bytes = codes->shape[codes->rank - 1];
     const size_t cols = row_bytes * 8 / info->element_bits;
@@ -256,14 +261,14 @@ fp4_status fp4_recognise_tiled(fp4_guess *guess, fp4_format format, bool pads_ea
         (codes->type == FP4_TYPE_E4M3) != (info->element_bits == 8))
         return fp4_misshapen_part(guess, codes);
 
-    item->storage.tiled_rows =
-        pads_each_expert ? fp4_divide_up(rows, FP4_SCALE_TILE_ROWS) * FP4_SCALE_TILE_ROWS : rows;
+    tensor->storage.swizzled_rows =
+        pads_each_expert ? fp4_divide_up(rows, FP4_SWIZZLE_ROWS) * FP4_SWIZZLE_ROWS : rows;
     if (fp4_export_size(&bytes, FP4_PACKING_TILED_SCALES, format,
-                        codes->bytes / row_bytes / rows * item->storage.tiled_rows,
+                        codes->bytes / row_bytes / rows * tensor->storage.swizzled_rows,
                         cols) != FP4_OK ||
         scales->bytes != bytes || fp4_array_count(scales) != bytes)
         return fp4_misshapen_part(guess, scales);
-    item->entry.format = format;
+    tensor->entry.format = format;
     set_shape(guess, codes->rank, rows, cols);
     return FP4_OK;
 }

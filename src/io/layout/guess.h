@@ -5,7 +5,8 @@
 #include "io/layout/layout.h"
 
 typedef struct fp4_guess {
-    fp4_item item; /* a right guess gets its format, its rank and the arrays of its scales */
+    fp4_model_tensor
+        tensor; /* a right guess gets its format, its rank and the arrays of its scales */
     fp4_name name;
     size_t shape[FP4_MAX_RANK];
     /* The arrays are this layout's, but in a form that we do not read. No other may take them. */
@@ -25,12 +26,12 @@ fp4_status fp4_misshapen_part(const fp4_guess *guess, const fp4_array *part);
 /* Deduces the format from the types and shapes of the codes and their scales. */
 fp4_status fp4_recognise_by_shapes(fp4_guess *guess);
 
-/* The same for FP8 codes, whose scales may each cover a tile of this size. */
-fp4_status fp4_recognise_fp8(fp4_guess *guess, size_t tile_rows, size_t tile_cols);
+/* The same for FP8 codes, whose scales may each cover a 2-D block of this size. */
+fp4_status fp4_recognise_fp8(fp4_guess *guess, size_t block_rows, size_t block_cols);
 
 /*
- * Takes the weight for `format`, with scales in Blackwell's tiles. Those of a stack are either
- * padded for each expert, or tiled as one matrix.
+ * Takes the weight for `format`, with swizzled scales. Those of a stack are either
+ * padded for each expert, or swizzled as one matrix.
  */
 fp4_status fp4_recognise_tiled(fp4_guess *guess, fp4_format format, bool pads_each_expert);
 

@@ -3,18 +3,9 @@
 
 #include "base/compiler.h"
 
-static const fp4_layout_class *const layouts[] = {
-    [FP4_LAYOUT_COMPRESSED_TENSORS] = &fp4_compressed_tensors_layout,
-    [FP4_LAYOUT_MODELOPT] = &fp4_modelopt_layout,
-    [FP4_LAYOUT_GPT_OSS] = &fp4_gpt_oss_layout,
-    [FP4_LAYOUT_MLX] = &fp4_mlx_layout,
-    [FP4_LAYOUT_GGUF] = &fp4_gguf_layout,
-    [FP4_LAYOUT_LIBFP4] = &fp4_native_layout,
-    [FP4_LAYOUT_FP8] = &fp4_fp8_layout,
-    [FP4_LAYOUT_QUARK] = &fp4_quark_layout,
-    [FP4_LAYOUT_TORCHAO] = &fp4_torchao_layout,
-    [FP4_LAYOUT_COMFYUI] = &fp4_comfyui_layout,
-};
+#define LIST_LAYOUT(number, class) [number] = &(class),
+
+static const fp4_layout_class *const layouts[] = {FP4_LAYOUTS(LIST_LAYOUT)};
 
 const fp4_layout_class *fp4_layout_class_of(fp4_layout layout)
 {
@@ -50,7 +41,7 @@ bool fp4_layout_holds(const fp4_layout_class *layout, fp4_format format)
     return !held || *held;
 }
 
-const fp4_layout_class *fp4_roomiest_layout(fp4_container container)
+const fp4_layout_class *fp4_most_general_layout(fp4_container container)
 {
     return container == FP4_GGUF ? &fp4_gguf_layout : &fp4_native_layout;
 }
@@ -83,8 +74,8 @@ fp4_verdict fp4_judge(const fp4_checkpoint *checkpoint, fp4_reader reader)
                                             : FP4_REFUSING("needs a folder with a config");
     }
     if ((reader == FP4_READER_TRANSFORMERS &&
-         fp4_has_quirk(&model->family, FP4_NOT_IN_TRANSFORMERS)) ||
-        (reader == FP4_READER_VLLM && fp4_has_quirk(&model->family, FP4_NOT_IN_VLLM)))
+         fp4_has_quirk(model->family, FP4_NOT_IN_TRANSFORMERS)) ||
+        (reader == FP4_READER_VLLM && fp4_has_quirk(model->family, FP4_NOT_IN_VLLM)))
         return FP4_REFUSING("does not have this family of models");
     return layout->judge(checkpoint, reader);
 }

@@ -18,8 +18,8 @@ static const fp4_naming *naming_for(const fp4_weight *weight)
     return namings;
 }
 
-static const char *misfit(const fp4_checkpoint *checkpoint, const fp4_entry *entry,
-                          fp4_format format)
+static const char *skip_reason(const fp4_checkpoint *checkpoint, const fp4_entry *entry,
+                               fp4_format format)
 {
     (void)checkpoint, (void)format;
     return fp4_mlx_needs_floats(entry) ? "MLX splits it as it loads, which needs floats" : NULL;
@@ -37,7 +37,7 @@ static bool applies_scale(const fp4_checkpoint *checkpoint, const fp4_entry *ent
 static const fp4_expert_form *expert_form(const fp4_checkpoint *checkpoint,
                                           const fp4_expert_form *form, bool is_packed)
 {
-    const fp4_family *family = &checkpoint->model->family;
+    const fp4_family *family = checkpoint->model->family;
 
     if (!is_packed || !family->is_named || fp4_has_quirk(family, FP4_INTERLEAVES_GATES))
         return form;
@@ -77,7 +77,7 @@ static fp4_verdict judge(const fp4_checkpoint *checkpoint, fp4_reader reader)
 {
     if (reader != FP4_READER_MLX)
         return FP4_NOT_ITS_LAYOUT;
-    if (checkpoint->model->family.facts.has_conv1d)
+    if (checkpoint->model->family->facts.has_conv1d)
         return FP4_REFUSING("transposes this family's weights, packed or not");
     for (const fp4_weight *weight = checkpoint->weights; weight; weight = weight->next)
         if (weight->format && weight->rank > 2 && !fp4_ends_with(weight->name, ".weight"))
@@ -92,10 +92,10 @@ const fp4_layout_class fp4_mlx_layout = {
     namings,
     fp4_recognise_by_shapes,
     /* Any other key is a module's name. */
-    {.telltale = "mode group_size", .opaque = "*"},
+    {.marker_keys = "mode group_size", .opaque = "*"},
     .naming_for = naming_for,
     .formats = (const fp4_format[]){FP4_MXFP4, FP4_NVFP4, FP4_MXFP8_E4M3, 0},
-    .misfit = misfit,
+    .skip_reason = skip_reason,
     .applies_scale = applies_scale,
     .expert_form = expert_form,
     .make_config = make_config,

@@ -5,7 +5,7 @@
 #include "io/layout/guess.h"
 #include "io/layout/modules.h"
 
-#define FP8_TILE ((size_t)128)
+#define FP8_BLOCK ((size_t)128)
 
 enum {
     NVFP4_NAMING,
@@ -24,7 +24,7 @@ static const fp4_naming namings[] = {
                     FP4_MEANS_MULTIPLIER,
                     .has_typed_scales = true,
                     .has_flat_scales = true,
-                    .has_4d_tiles = true},
+                    .has_4d_scales = true},
     [FP8_EXPERT_NAMING] = {FP4_CODES_IN_E4M3,
                            {"", "_scale_inv"},
                            FP4_MEANS_MULTIPLIER,
@@ -50,17 +50,17 @@ static const fp4_naming *naming_for(const fp4_weight *weight)
 /* The experts' naming is that of the FP8 layout too, where it is far more common. */
 static fp4_status recognise(fp4_guess *guess)
 {
-    if (guess->item.naming == &namings[FP8_EXPERT_NAMING] &&
+    if (guess->tensor.naming == &namings[FP8_EXPERT_NAMING] &&
         guess->model->config.layout != &fp4_modelopt_layout)
         return FP4_OK;
     return fp4_recognise_by_shapes(guess);
 }
 
-static const char *misfit(const fp4_checkpoint *checkpoint, const fp4_entry *entry,
-                          fp4_format format)
+static const char *skip_reason(const fp4_checkpoint *checkpoint, const fp4_entry *entry,
+                               fp4_format format)
 {
     (void)checkpoint;
-    if (format == FP4_FP8_128X128 && entry->cols % FP8_TILE != 0)
+    if (format == FP4_FP8_128X128 && entry->cols % FP8_BLOCK != 0)
         return "its input size is not a whole number of tiles";
     return NULL;
 }
@@ -125,7 +125,7 @@ static json_t *quantized_layers(const fp4_checkpoint *checkpoint)
         fp4_name module;
 
         if (weight->format && fp4_config_module(module, weight))
-            layers = add_layer(layers, &checkpoint->model->family, module, weight);
+            layers = add_layer(layers, checkpoint->model->family, module, weight);
     }
     return layers;
 }
@@ -139,7 +139,7 @@ static json_t *packed_modules(const fp4_checkpoint *checkpoint)
         fp4_name module;
 
         if (weight->format && fp4_config_module(module, weight))
-            set = fp4_add_module_names(set, &checkpoint->model->family, module);
+            set = fp4_add_module_names(set, checkpoint->model->family, module);
     }
     return set;
 }
@@ -154,12 +154,12 @@ static json_t *float_modules(const fp4_checkpoint *checkpoint)
 
         has_head |= weight->source->role == FP4_ROLE_HEAD;
         if (!weight->format && fp4_could_be_linear(weight) && fp4_config_module(module, weight))
-            set = fp4_add_module_names(set, &checkpoint->model->family, module);
+            set = fp4_add_module_names(set, checkpoint->model->family, module);
     }
     /* A head that is tied to the embeddings is not in the file, but readers make a layer of it. */
     if (!has_head)
         set = fp4_json_set(set, FP4_USUAL_HEAD, json_null());
-    if (!has_head && fp4_has_quirk(&checkpoint->model->family, FP4_VLLM_MISSES_TARGETS))
+    if (!has_head && fp4_has_quirk(checkpoint->model->family, FP4_VLLM_MISSES_TARGETS))
         set = fp4_json_set(set, "proj_out", json_null());
     return set;
 }
@@ -297,11 +297,12 @@ static json_t *make_own_config(const fp4_checkpoint *checkpoint)
     return json_pack("{s:o, s:o}", "producer", producer(), "quantization", settings);
 }
 
-/* transformers skips a method that it does not know. What stops it is a weight of the wrong shape.
+/*
+ * transformers skips a method that it does not know. What stops it is a weight of the wrong shape.
  */
 static fp4_verdict judge_for_transformers(const fp4_checkpoint *checkpoint)
 {
-    const bool loads_split = checkpoint->model->family.facts.split_experts == FP4_EXPERTS_MERGED;
+    const bool loads_split = checkpoint->model->family->facts.split_experts == FP4_EXPERTS_MERGED;
 
     for (const fp4_weight *weight = checkpoint->weights; weight; weight = weight->next)
         if (weight->format == FP4_NVFP4 && weight->source->role != FP4_ROLE_DRAFT &&
@@ -316,10 +317,10 @@ static fp4_verdict judge(const fp4_checkpoint *checkpoint, fp4_reader reader)
         return judge_for_transformers(checkpoint);
     if (reader != FP4_READER_VLLM)
         return FP4_NOT_ITS_LAYOUT;
-    if (checkpoint->model->family.facts.has_conv1d)
+    if (checkpoint->model->family->facts.has_conv1d)
         return FP4_REFUSING("transposes this family's weights, packed or not");
     if (!uniform_weight(checkpoint) &&
-        fp4_has_quirk(&checkpoint->model->family, FP4_VLLM_MISSES_TARGETS))
+        fp4_has_quirk(checkpoint->model->family, FP4_VLLM_MISSES_TARGETS))
         return FP4_REFUSING("has other names for this family's layers");
     for (const fp4_weight *weight = checkpoint->weights; weight; weight = weight->next)
         if ((weight->format == FP4_FP8_ROW ||
@@ -336,7 +337,7 @@ const fp4_layout_class fp4_modelopt_layout = {
     namings,
     recognise,
     {.methods = "modelopt*",
-     .telltale = "quant_algo kv_cache_quant_algo producer",
+     .marker_keys = "quant_algo kv_cache_quant_algo producer",
      .plain = "quantization weights",
      .lists = "config_groups quantized_layers",
      .opaque = FP4_MODELOPT_KEYS},
@@ -346,7 +347,7 @@ const fp4_layout_class fp4_modelopt_layout = {
     .takes_input_scales = true,
     .readers_fuse = true,
     .cache_scale_name = "?_proj.?_scale",
-    .misfit = misfit,
+    .skip_reason = skip_reason,
     .expert_form = fp4_split_if_packed,
     .needs_known_experts = true,
     .make_config = make_config,

@@ -75,19 +75,19 @@ json_t *fp4_cache_scheme(const fp4_checkpoint *checkpoint)
 
 fp4_verdict fp4_judge_for_vllm(const fp4_checkpoint *checkpoint)
 {
-    const fp4_family *family = &checkpoint->model->family;
+    const fp4_family *family = checkpoint->model->family;
     fp4_verdict verdict = checkpoint->has_uneven_fusion
                               ? FP4_REFUSING("needs fused layers alike in format and tensor scale")
                               : FP4_LOADING;
 
     for (const fp4_weight *weight = checkpoint->weights; weight; weight = weight->next) {
         const fp4_role role = weight->source->role;
-        const bool is_tiled = weight->format == FP4_FP8_128X128;
+        const bool has_2d_blocks = weight->format == FP4_FP8_128X128;
 
         if (weight->format == FP4_NVFP4 && !weight->has_tensor_scale)
             return FP4_MISREADING(
                 "can flush the small block scales that a tensor scale of 1 leaves");
-        if (is_tiled && fp4_has_quirk(family, FP4_VLLM_PERMUTES_QUERIES) &&
+        if (has_2d_blocks && fp4_has_quirk(family, FP4_VLLM_PERMUTES_QUERIES) &&
             fp4_has_part(weight->name, "q_proj"))
             return FP4_MISREADING("permutes this family's queries, but not their tiles' scales");
         if (weight->format && role == FP4_ROLE_EMBEDDING)
@@ -110,7 +110,7 @@ const fp4_expert_form *fp4_split_if_packed(const fp4_checkpoint *checkpoint,
 {
     /* Where each expert is a module of its own, readers want all layers alike. */
     const bool must_split =
-        is_packed || checkpoint->model->family.facts.split_experts == FP4_EXPERTS_AS_MODULES;
+        is_packed || checkpoint->model->family->facts.split_experts == FP4_EXPERTS_AS_MODULES;
 
     return must_split && !fp4_form_is_split(form) ? &fp4_split_form : form;
 }

@@ -22,7 +22,8 @@ json_t *fp4_append_keys(json_t *list, json_t *set);
 /* Whether a reader might take this tensor in floats for a linear layer's weight. */
 bool fp4_could_be_linear(const fp4_weight *weight);
 
-/* The setting of compressed-tensors for the KV cache, which ModelOpt shares; NULL if there is none.
+/*
+ * The setting of compressed-tensors for the KV cache, which ModelOpt shares; NULL if there is none.
  */
 json_t *fp4_cache_scheme(const fp4_checkpoint *checkpoint);
 

@@ -14,10 +14,10 @@ static const fp4_naming namings[] = {
 
 static fp4_status read_shape(fp4_guess *guess)
 {
-    fp4_entry *entry = &guess->item.entry;
+    fp4_entry *entry = &guess->tensor.entry;
     const fp4_format_info *format = fp4_format_describe(entry->format);
-    const fp4_array *codes = guess->item.parts[FP4_CODES];
-    const fp4_array *scales = guess->item.parts[FP4_SCALES];
+    const fp4_array *codes = guess->tensor.parts[FP4_CODES];
+    const fp4_array *scales = guess->tensor.parts[FP4_SCALES];
     const size_t rank = codes->rank - 1U;
     const size_t unit = fp4_stored_unit(entry->format);
     size_t *shape = guess->shape;
@@ -40,11 +40,12 @@ static fp4_status read_shape(fp4_guess *guess)
 /* The name of the scales' array gives the format. */
 static fp4_status recognise(fp4_guess *guess)
 {
-    fp4_item *item = &guess->item;
+    fp4_model_tensor *tensor = &guess->tensor;
 
-    while (!item->parts[FP4_SCALES] && (item->entry.format = fp4_format_next(item->entry.format)))
-        item->parts[FP4_SCALES] = fp4_find_part(guess, FP4_SCALES);
-    return item->parts[FP4_SCALES] ? read_shape(guess) : FP4_OK;
+    while (!tensor->parts[FP4_SCALES] &&
+           (tensor->entry.format = fp4_format_next(tensor->entry.format)))
+        tensor->parts[FP4_SCALES] = fp4_find_part(guess, FP4_SCALES);
+    return tensor->parts[FP4_SCALES] ? read_shape(guess) : FP4_OK;
 }
 
 static const fp4_naming *naming_for(const fp4_weight *weight)

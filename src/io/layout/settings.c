@@ -43,7 +43,7 @@ static const fp4_layout_class *layout_of(json_t *quantization)
         const fp4_settings *known = &fp4_layout_class_of(layout)->settings;
 
         if (method ? fp4_json_is_any(method, known->methods)
-                   : has_any_key(quantization, known->telltale))
+                   : has_any_key(quantization, known->marker_keys))
             return fp4_layout_class_of(layout);
     }
     return NULL;

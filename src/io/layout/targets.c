@@ -5,7 +5,8 @@
 
 #define ANY_WRAPPERS "re:(model\\.|language_model\\.)*"
 
-/* Readers rename the block that holds the experts, and ask for projections by names of their own.
+/*
+ * Readers rename the block that holds the experts, and ask for projections by names of their own.
  */
 #define ANY_EXPERT "(\\w+\\.)?experts\\.\\d+\\.(w\\d|\\w+_proj)"
 
@@ -93,7 +94,8 @@ static json_t *join_numbers(const char *text, json_t *numbers)
     return joined;
 }
 
-/* transformers warns of each target that matches nothing, so all readers' names make a single one.
+/*
+ * transformers warns of each target that matches nothing, so all readers' names make a single one.
  */
 static json_t *join_patterns(json_t *layers)
 {
@@ -159,7 +161,7 @@ json_t *fp4_list_targets(const fp4_checkpoint *checkpoint, fp4_weight_test *is_l
         fp4_name module;
 
         if (is_listed(weight, context) && fp4_config_module(module, weight))
-            add_module(&l, &checkpoint->model->family, module, fp4_is_routed(NULL, weight));
+            add_module(&l, checkpoint->model->family, module, fp4_is_routed(NULL, weight));
     }
     if (json_object_size(l.layers) > 0)
         l.list = fp4_json_append(l.list, join_patterns(l.layers));

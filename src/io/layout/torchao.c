@@ -47,7 +47,7 @@ static fp4_format block_format(const json_t *description)
     return fp4_json_is_any(elements, "float8_e4m3fn") ? FP4_MXFP8_E4M3 : 0;
 }
 
-static size_t tile_side(const json_t *description, size_t from_end)
+static size_t block_side(const json_t *description, size_t from_end)
 {
     const json_t *sides = setting(description, "_block_size");
     const json_int_t side =
@@ -67,19 +67,19 @@ static fp4_status recognise_as_described(fp4_guess *guess, const json_t *descrip
     if (format)
         return fp4_recognise_by_shapes(guess);
     if (!fp4_json_is_any(json_object_get(description, "_type"), "Float8Tensor") ||
-        guess->item.naming->codes != FP4_CODES_IN_E4M3)
+        guess->tensor.naming->codes != FP4_CODES_IN_E4M3)
         return FP4_OK;
 
     /* Its "blocks" may be whole rows, or the whole matrix. */
-    const bool has_tiles = tile_side(description, 2) > 1 && tile_side(description, 1) > 1 &&
-                           tile_side(description, 2) == tile_side(description, 1);
-    return fp4_recognise_fp8(guess, has_tiles ? tile_side(description, 2) : 0,
-                             tile_side(description, 1));
+    const bool has_2d_blocks = block_side(description, 2) > 1 && block_side(description, 1) > 1 &&
+                               block_side(description, 2) == block_side(description, 1);
+    return fp4_recognise_fp8(guess, has_2d_blocks ? block_side(description, 2) : 0,
+                             block_side(description, 1));
 }
 
 static fp4_status recognise(fp4_guess *guess)
 {
-    const char *text = fp4_file_property(fp4_item_file(&guess->item), guess->name);
+    const char *text = fp4_file_property(fp4_file_of(&guess->tensor), guess->name);
     const char *found = text ? text : fp4_model_property(guess->model, guess->name);
     json_t *description = found ? json_loads(found, 0, NULL) : NULL;
     const fp4_status status = recognise_as_described(guess, description);

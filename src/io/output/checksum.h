@@ -1,4 +1,5 @@
-/* A checksum of a whole file, which shows that it is still as we wrote it. It resists no forgery.
+/*
+ * A checksum of a whole file, which shows that it is still as we wrote it. It resists no forgery.
  */
 #ifndef FP4_IO_OUTPUT_CHECKSUM_H
 #define FP4_IO_OUTPUT_CHECKSUM_H

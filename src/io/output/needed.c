@@ -104,7 +104,8 @@ static void skip_space_and_comments(reader *r)
     }
 }
 
-/* A string ends with its line, so a docstring is read as code. That is how transformers reads it.
+/*
+ * A string ends with its line, so a docstring is read as code. That is how transformers reads it.
  */
 static void advance(reader *r)
 {

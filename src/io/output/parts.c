@@ -1,6 +1,6 @@
 #include "io/output/parts.h"
 
-#include "io/output/links.h"
+#include "io/model/links.h"
 #include "io/output/publish.h"
 #include "io/output/side_files.h"
 #include "io/util/note.h"

@@ -1,6 +1,6 @@
 #include "io/output/side_files.h"
 
-#include "io/output/links.h"
+#include "io/model/links.h"
 #include "io/output/needed.h"
 #include "io/util/note.h"
 

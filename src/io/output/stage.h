@@ -21,7 +21,9 @@
 #include "io/model/model.h"
 #include "io/output/manifest.h"
 
-#define FP4_STAGED_NAME "model"
+#define FP4_STAGED_NAME    "model"
+#define FP4_PARTIAL_ENDING ".fp4-partial"
+#define FP4_PARTS_ENDING   ".fp4-parts"
 
 typedef struct fp4_stage {
     /* The caller sets these, and zeroes the rest. */
@@ -42,12 +44,6 @@ typedef struct fp4_stage {
     bool is_done;             /* an earlier run has written this part, so write nothing */
 } fp4_stage;
 
-/* Checks that the output may go to its path, and changes nothing. */
-fp4_status fp4_stage_check(fp4_stage *stage);
-
-/* Checks the same, and prepares a place for the output's files. */
-fp4_status fp4_stage_begin(fp4_stage *stage);
-
 /*
  * Starts a file of the output. It is readable by no one who cannot read `source`, which may be
  * NULL, nor the file that it will replace. `access` limits it further.
@@ -63,12 +59,6 @@ fp4_status fp4_stage_close(fp4_sink *sink, const fp4_stage *stage, fp4_status st
 
 /* Makes a folder within the output, for the files of the folder `source`. */
 fp4_status fp4_stage_create_folder(const fp4_stage *stage, const char *name, const char *source);
-
-/*
- * Follows every successful begin. If `status` is FP4_OK, it puts the output in place, or adds this
- * part to the finished ones. Otherwise it removes what was written, and returns `status`.
- */
-fp4_status fp4_stage_end(bool *is_in_place, fp4_stage *stage, fp4_status status);
 
 /* Whether a folder's entry is part of some output's staging, by its name. */
 bool fp4_is_staging_name(const char *name);

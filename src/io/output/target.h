@@ -13,7 +13,8 @@ fp4_status fp4_check_apart_from_input(const fp4_stage *stage);
 /* Fails if the working folder lies in the target. A shell would be left in the deleted one. */
 fp4_status fp4_check_apart_from_working_folder(const fp4_stage *stage);
 
-/* Whether the file or folder at `path` holds only what we wrote, unchanged. This reads all of it.
+/*
+ * Whether the file or folder at `path` holds only what we wrote, unchanged. This reads all of it.
  */
 bool fp4_is_as_written(const char *path);
 

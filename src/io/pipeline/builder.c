@@ -3,8 +3,8 @@
 fp4_status fp4_add_weight(fp4_weight **made, fp4_builder *b, const char *name)
 {
     const fp4_plan *plan = b->plan;
-    const fp4_item *item = b->item;
-    const fp4_entry *entry = &item->entry;
+    const fp4_model_tensor *tensor = b->tensor;
+    const fp4_entry *entry = &tensor->entry;
     const fp4_choice *choice = b->choice;
     const bool converts = choice->action == FP4_CONVERT;
     fp4_weight *weight = *made = fp4_arena_alloc(&b->plan->arena, 1, sizeof *weight);
@@ -14,40 +14,41 @@ fp4_status fp4_add_weight(fp4_weight **made, fp4_builder *b, const char *name)
         .name = name == entry->name ? name : fp4_arena_text(&b->plan->arena, name, strlen(name)),
         .source = entry,
         .format = choice->format,
-        .type = choice->action == FP4_COPY ? item->parts[FP4_CODES]->type : (fp4_type)plan->dtype,
+        .type = choice->action == FP4_COPY ? tensor->parts[FP4_CODES]->type : (fp4_type)plan->dtype,
         .rank = entry->rank,
         .experts = entry->experts,
         .rows = fp4_builder_rows(b),
         .cols = fp4_builder_cols(b),
         .is_copy = choice->action == FP4_COPY,
         .is_transposed = !choice->format && entry->is_transposed,
-        .is_turned = choice->format && b->swaps_sides != item->entry.blocks_along_outputs};
+        .blocks_along_outputs =
+            choice->format && b->swaps_sides != tensor->entry.blocks_along_outputs};
     FP4_NEED(weight->name);
     if (choice->format) {
         weight->rotation = converts ? entry->rotation : plan->options.rotation;
-        weight->has_input_scale = converts && !plan->quantizes && fp4_has_input_scale(item);
+        weight->has_input_scale = converts && !plan->quantizes && fp4_has_input_scale(tensor);
         /* A weight that stays in its layout keeps any tensor scale that it has there. */
         weight->has_tensor_scale = fp4_plan_applies_scale(plan, entry, choice->format) ||
                                    (converts && entry->layout == plan->checkpoint.layout->layout &&
-                                    item->parts[FP4_TENSOR_SCALE]);
+                                    tensor->parts[FP4_TENSOR_SCALE]);
     }
     *b->next_weight = weight;
     b->next_weight = &weight->next;
     return FP4_OK;
 }
 
-static fp4_status make_view(const fp4_item **made, fp4_builder *b, fp4_slice part)
+static fp4_status make_view(const fp4_model_tensor **made, fp4_builder *b, fp4_slice part)
 {
-    const fp4_entry *entry = &b->item->entry;
+    const fp4_entry *entry = &b->tensor->entry;
 
-    *made = b->item;
+    *made = b->tensor;
     if (part.experts == entry->experts && part.rows == entry->rows && !b->swaps_sides)
         return FP4_OK;
 
-    fp4_item *view = fp4_arena_alloc(&b->plan->arena, 1, sizeof *view);
+    fp4_model_tensor *view = fp4_arena_alloc(&b->plan->arena, 1, sizeof *view);
     FP4_NEED(*made = view);
-    *view = *b->item;
-    view->whole = b->item;
+    *view = *b->tensor;
+    view->whole = b->tensor;
     view->first_expert = part.first_expert;
     view->first_row = part.first_row;
     view->swaps_sides = b->swaps_sides;
@@ -75,5 +76,5 @@ fp4_status fp4_add_job(fp4_job **made, fp4_builder *b, fp4_weight *weight, fp4_s
                      .fused = job};
     *b->next_job = job;
     b->next_job = &job->next;
-    return make_view(&job->item, b, part);
+    return make_view(&job->tensor, b, part);
 }

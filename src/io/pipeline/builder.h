@@ -13,12 +13,12 @@ typedef struct fp4_builder {
     const char *counted;               /* a weight of the block that has `expert_count` experts */
     size_t expert_count;
     /* The tensor at hand. */
-    const fp4_item *item;
+    const fp4_model_tensor *tensor;
     const fp4_choice *choice;
     bool swaps_sides;
 } fp4_builder;
 
-/* Some of the current item's experts and rows. */
+/* Some of the current tensor's experts and rows. */
 typedef struct fp4_slice {
     size_t first_expert;
     size_t experts;
@@ -28,12 +28,12 @@ typedef struct fp4_slice {
 
 static inline size_t fp4_builder_rows(const fp4_builder *b)
 {
-    return b->swaps_sides ? b->item->entry.cols : b->item->entry.rows;
+    return b->swaps_sides ? b->tensor->entry.cols : b->tensor->entry.rows;
 }
 
 static inline size_t fp4_builder_cols(const fp4_builder *b)
 {
-    return b->swaps_sides ? b->item->entry.rows : b->item->entry.cols;
+    return b->swaps_sides ? b->tensor->entry.rows : b->tensor->entry.cols;
 }
 
 /* Adds a weight to the output, with the shape and the format of the tensor at hand. */

@@ -1,4 +1,5 @@
-/* Copies a model card, with a section on how the model was quantized in place of any earlier one.
+/*
+ * Copies a model card, with a section on how the model was quantized in place of any earlier one.
  */
 #include "io/pipeline/write.h"
 

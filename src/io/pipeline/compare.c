@@ -4,14 +4,14 @@
 
 #include <stdlib.h>
 
-/* What quantizing with one candidate would do with one of the model's items. */
+/* What quantizing with one candidate would do with one of the model's tensors. */
 typedef struct forecast {
     bool is_left_alone;
     bool has_tensor_scale;
 } forecast;
 
 typedef struct trial {
-    const forecast *forecasts; /* for each item */
+    const forecast *forecasts; /* for each tensor */
     bool inverts_scale;
     fp4_error_stats of_matrix;
     bool is_refused; /* the tensor that is being gathered */
@@ -29,7 +29,7 @@ typedef struct comparison {
 
 static forecast forecast_for(const comparison *c, size_t index, const fp4_job *job)
 {
-    return c->trials[index].forecasts[fp4_item_of(job->weight->source) - c->plan->model->items];
+    return c->trials[index].forecasts[fp4_tensor_of(job->weight->source) - c->plan->model->tensors];
 }
 
 static fp4_encoding encoding_for(const comparison *c, size_t index, const fp4_job *job)
@@ -43,13 +43,13 @@ static fp4_status try_candidate(const comparison *c, size_t index, const fp4_flo
                                 const fp4_piece *piece)
 {
     const fp4_encoding encoding = encoding_for(c, index, piece->job);
-    fp4_tensor tensor;
+    fp4_tensor quantized;
 
-    FP4_TRY(fp4_tensor_alloc(&tensor, encoding.format, floats->rows, floats->cols));
+    FP4_TRY(fp4_tensor_alloc(&quantized, encoding.format, floats->rows, floats->cols));
     const fp4_status status =
-        fp4_try_quantizing(&c->of_pieces[piece->slot * c->count + index], &tensor, floats,
+        fp4_try_quantizing(&c->of_pieces[piece->slot * c->count + index], &quantized, floats,
                            fp4_job_options(encoding, piece->job, piece->region));
-    fp4_tensor_free(&tensor);
+    fp4_tensor_free(&quantized);
     return status;
 }
 
@@ -57,13 +57,13 @@ static fp4_status compare_piece(void *context, fp4_piece *piece, fp4_io_error *e
 {
     const comparison *c = context;
     fp4_floats floats;
-    fp4_status status = fp4_load_floats(&floats, piece->job->item, piece->region,
+    fp4_status status = fp4_load_floats(&floats, piece->job->tensor, piece->region,
                                         (fp4_float_request){FP4_F32, true, error});
 
     for (size_t i = 0; i < c->count && status == FP4_OK; i++)
         status = try_candidate(c, i, &floats, piece);
     free(floats.allocation);
-    fp4_release_region(piece->job->item, piece->region);
+    fp4_release_region(piece->job->tensor, piece->region);
     return status;
 }
 
@@ -115,7 +115,7 @@ static fp4_status foresee(trial *t, fp4_plan *plan, fp4_candidate candidate)
     const fp4_model *model = plan->model;
     fp4_plan other = {model, plan->options, .packs = true, .quantizes = true,
                       .format = candidate.format};
-    forecast *forecasts = fp4_arena_alloc(&plan->arena, model->item_count, sizeof *forecasts);
+    forecast *forecasts = fp4_arena_alloc(&plan->arena, model->tensor_count, sizeof *forecasts);
 
     FP4_NEED(t->forecasts = forecasts);
     other.options.observer = (fp4_observer){0};
@@ -124,14 +124,14 @@ static fp4_status foresee(trial *t, fp4_plan *plan, fp4_candidate candidate)
     fp4_status status = fp4_plan_for_readers(&other, candidate.layout, fp4_choose_formats);
     if (status == FP4_ERROR_BAD_REQUEST || other.format != candidate.format) {
         other.format = candidate.format;
-        status = fp4_plan_aim(&other, fp4_roomiest_layout(FP4_SAFETENSORS), FP4_READER_ANY);
+        status = fp4_plan_aim(&other, fp4_most_general_layout(FP4_SAFETENSORS), FP4_READER_ANY);
         if (status == FP4_OK)
             (void)fp4_choose_formats(&other);
     }
-    for (size_t i = 0; status == FP4_OK && i < model->item_count; i++)
+    for (size_t i = 0; status == FP4_OK && i < model->tensor_count; i++)
         forecasts[i] =
             (forecast){other.choices[i].format != candidate.format,
-                       fp4_plan_applies_scale(&other, &model->items[i].entry, candidate.format)};
+                       fp4_plan_applies_scale(&other, &model->tensors[i].entry, candidate.format)};
     if (status == FP4_OK)
         t->inverts_scale = other.checkpoint.layout->namings->meaning == FP4_MEANS_DIVISOR;
     return fp4_plan_end(&other, status);
@@ -142,10 +142,10 @@ static fp4_status plan_comparing(fp4_plan *plan)
 {
     plan->quantizes = plan->packs = plan->keeps_config = true;
     FP4_TRY(fp4_check_quantizable(plan));
-    FP4_TRY(fp4_plan_aim(plan, fp4_roomiest_layout(FP4_SAFETENSORS), FP4_READER_ANY));
+    FP4_TRY(fp4_plan_aim(plan, fp4_most_general_layout(FP4_SAFETENSORS), FP4_READER_ANY));
     FP4_TRY(fp4_plan_select(plan));
-    for (size_t i = 0; i < plan->model->item_count; i++) {
-        const fp4_entry *entry = &plan->model->items[i].entry;
+    for (size_t i = 0; i < plan->model->tensor_count; i++) {
+        const fp4_entry *entry = &plan->model->tensors[i].entry;
         fp4_choice *choice = &plan->choices[i];
 
         FP4_TRY(choice->format ? fp4_check_source(plan, entry) : FP4_OK);

@@ -3,71 +3,41 @@
 
 #include "io/arch/conventions.h"
 #include "io/output/side_files.h"
+#include "io/util/json_writer.h"
 
-#include <stdlib.h>
-
-#define INDENT 2
-
-/* Members are copied as text, which keeps every digit, and what Jansson would refuse. */
-typedef struct object_writer {
-    FILE *stream;
+typedef struct config_writer {
+    fp4_json_writer json;
     const char *original;
-    int depth;
     bool unties_head;
-    bool is_empty;
-} object_writer;
+} config_writer;
 
-static void begin_member(object_writer *w)
+static fp4_status end_object(config_writer *w)
 {
-    fprintf(w->stream, "%s\n%*s", w->is_empty ? "{" : ",", INDENT * (w->depth + 1), "");
-    w->is_empty = false;
-}
-
-static void end_object(object_writer *w)
-{
-    if (w->unties_head) {
-        begin_member(w);
-        fputs("\"tie_word_embeddings\": false", w->stream);
-    }
-    fprintf(w->stream, "%s\n%*s}", w->is_empty ? "{" : "", INDENT * w->depth, "");
+    if (w->unties_head)
+        FP4_TRY(fp4_json_add(&w->json, "tie_word_embeddings", json_false()));
+    fp4_json_close(&w->json);
+    return FP4_OK;
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): FP4_MAX_NESTING levels */
 static fp4_status copy_member(void *context, const char *key, fp4_json *json)
 {
-    object_writer *w = context;
+    config_writer *w = context;
     const size_t start = json->member_at;
-    const bool is_inner = w->depth < FP4_MAX_NESTING && fp4_matches_any(key, FP4_NESTING_KEYS) &&
-                          fp4_json_peek(json) == '{';
+    const bool is_inner = w->json.depth <= FP4_MAX_NESTING &&
+                          fp4_matches_any(key, FP4_NESTING_KEYS) && fp4_json_peek(json) == '{';
 
     if (!is_inner)
         FP4_TRY(fp4_json_value(NULL, json, FP4_MAX_CONFIG_BYTES));
     if (fp4_matches_any(key, FP4_STALE_CONFIG_KEYS) ||
         (w->unties_head && fp4_matches_any(key, FP4_TIE_KEYS)))
         return FP4_OK;
-    begin_member(w);
-    fwrite(w->original + start, 1, json->at - start, w->stream);
-    if (is_inner) {
-        object_writer inner = {w->stream, w->original, w->depth + 1, w->unties_head, true};
-        FP4_TRY(fp4_json_members(json, copy_member, &inner));
-        end_object(&inner);
-    }
-    return FP4_OK;
-}
-
-static fp4_status add_members(object_writer *w, json_t *members)
-{
-    for (void *at = json_object_iter(members); at; at = json_object_iter_next(members, at)) {
-        char *text = json_dumps(json_object_iter_value(at), JSON_INDENT(INDENT));
-
-        FP4_NEED(text);
-        begin_member(w);
-        fprintf(w->stream, "\"%s\": ", json_object_iter_key(at));
-        for (const char *letter = text; *letter; letter++)
-            fprintf(w->stream, *letter == '\n' ? "%c  " : "%c", *letter);
-        free(text);
-    }
-    return FP4_OK;
+    fp4_json_copy(&w->json, w->original + start, json->at - start);
+    if (!is_inner)
+        return FP4_OK;
+    fp4_json_open(&w->json);
+    FP4_TRY(fp4_json_members(json, copy_member, w));
+    return end_object(w);
 }
 
 /* Readers cannot tie a packed head to the embeddings, nor the other way round. */
@@ -94,15 +64,17 @@ static fp4_status write_object(const fp4_stage *stage, const fp4_plan *plan, con
 
     FP4_TRY(fp4_stage_create_like_input(&sink, stage, name));
 
-    object_writer w = {sink.stream, original->text, 0,
-                       original->text && unties_head(&plan->checkpoint), true};
+    config_writer w = {{sink.stream, .style = FP4_JSON_INDENTED},
+                       original->text,
+                       original->text && unties_head(&plan->checkpoint)};
+    fp4_json_open(&w.json);
     json.error = plan->error;
 
     fp4_status status = original->text ? fp4_json_document(&json, copy_member, &w) : FP4_OK;
     if (status == FP4_OK)
-        status = add_members(&w, members);
-    end_object(&w);
-    fputc('\n', sink.stream);
+        status = fp4_json_add_all(&w.json, members);
+    if (status == FP4_OK)
+        status = end_object(&w);
     if (status == FP4_OK && ftello(sink.stream) > FP4_MAX_CONFIG_BYTES)
         status = FP4_FAIL(plan->error, FP4_ERROR_LIMIT, "%s would exceed the limit of %d bytes",
                           name, FP4_MAX_CONFIG_BYTES);

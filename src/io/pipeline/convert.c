@@ -7,8 +7,8 @@ static fp4_status check_quantized(const fp4_plan *plan)
 {
     const fp4_model *model = plan->model;
 
-    for (size_t i = 0; i < model->item_count; i++)
-        if (model->items[i].entry.format)
+    for (size_t i = 0; i < model->tensor_count; i++)
+        if (model->tensors[i].entry.format)
             return plan->keeps_config ? FP4_OK : fp4_plan_check_understood(plan);
     FP4_TRY(fp4_plan_check_understood(plan));
     return FP4_FAIL(plan->error, FP4_ERROR_BAD_REQUEST,
@@ -23,19 +23,20 @@ static fp4_status plan_dequantizing(fp4_plan *plan, fp4_dtype dtype)
     if ((unsigned)dtype > FP4_F16)
         return FP4_ERROR_UNKNOWN_DTYPE;
     plan->dtype = dtype;
-    FP4_TRY(fp4_plan_aim(plan, fp4_roomiest_layout(fp4_model_container(model)), FP4_READER_ANY));
+    FP4_TRY(
+        fp4_plan_aim(plan, fp4_most_general_layout(fp4_model_container(model)), FP4_READER_ANY));
     FP4_TRY(check_quantized(plan));
 
-    for (size_t i = 0; i < model->item_count; i++) {
-        const fp4_item *item = &model->items[i];
+    for (size_t i = 0; i < model->tensor_count; i++) {
+        const fp4_model_tensor *tensor = &model->tensors[i];
 
         plan->choices[i] = (fp4_choice){FP4_COPY, .reason = NOT_QUANTIZED, .is_skipped = true};
-        if (item->entry.format)
+        if (tensor->entry.format)
             plan->choices[i] = (fp4_choice){FP4_DEQUANTIZE, .reason = "quantized"};
-        else if (model->config.quantization && fp4_is_cache_scale(item->entry.name))
+        else if (model->config.quantization && fp4_is_cache_scale(tensor->entry.name))
             plan->choices[i] = (fp4_choice){FP4_DROP, .reason = "a scale of the KV cache, dropped",
                                             .is_skipped = true};
-        drops_scales |= item->parts[FP4_INPUT_SCALE] != NULL;
+        drops_scales |= tensor->parts[FP4_INPUT_SCALE] != NULL;
     }
     if (drops_scales)
         fp4_plan_note(plan, "dropped the scales of activations, which only a quantized model uses");
@@ -54,22 +55,22 @@ fp4_status fp4_model_dequantize(fp4_written *written, const char *path, const fp
     return fp4_plan_end(&plan, status == FP4_OK ? fp4_plan_write(written, path, &plan) : status);
 }
 
-static bool has_unit_scale(const fp4_item *item)
+static bool has_unit_scale(const fp4_model_tensor *tensor)
 {
     float scale = 1;
 
     /* Loading the weight will report one that is not valid. */
-    for (fp4_region region = {0}; scale == 1 && region.expert < item->entry.experts;
+    for (fp4_region region = {0}; scale == 1 && region.expert < tensor->entry.experts;
          region.expert++)
-        (void)fp4_load_number(&scale, FP4_MEANS_MULTIPLIER, item, FP4_TENSOR_SCALE, region, NULL);
-    return scale == 1 && !fp4_has_unequal_halves(item);
+        (void)fp4_load_number(&scale, FP4_MEANS_MULTIPLIER, tensor, FP4_TENSOR_SCALE, region, NULL);
+    return scale == 1 && !fp4_has_unequal_halves(tensor);
 }
 
-/* What the item would lose in a format, as the end of a sentence; NULL if nothing. */
-static const char *loss(const fp4_plan *plan, const fp4_item *item, fp4_format format)
+/* What the tensor would lose in a format, as the end of a sentence; NULL if nothing. */
+static const char *loss(const fp4_plan *plan, const fp4_model_tensor *tensor, fp4_format format)
 {
     const fp4_layout_class *layout = plan->checkpoint.layout;
-    const fp4_entry *entry = &item->entry;
+    const fp4_entry *entry = &tensor->entry;
     const bool holds_mxfp4 =
         format == FP4_NVFP4 || format == FP4_FP8_128X128 || format == FP4_FP8_1X128;
     const bool stays = entry->layout == layout->layout;
@@ -80,17 +81,17 @@ static const char *loss(const fp4_plan *plan, const fp4_item *item, fp4_format f
         return "the layout does not have its format";
     if (entry->rotation.points && !layout->takes_rotations)
         return "the layout has no place for its rotation";
-    if (item->parts[FP4_COLUMN_SCALES])
+    if (tensor->parts[FP4_COLUMN_SCALES])
         return "the scales of its inputs' columns would be lost; dequantize it instead";
-    if (item->entry.blocks_along_outputs && !stays)
+    if (tensor->entry.blocks_along_outputs && !stays)
         return "its blocks run along its outputs";
-    if (item->parts[FP4_INPUT_SCALE] &&
-        (!fp4_has_input_scale(item) || (!layout->takes_input_scales && !stays)))
+    if (tensor->parts[FP4_INPUT_SCALE] &&
+        (!fp4_has_input_scale(tensor) || (!layout->takes_input_scales && !stays)))
         return "the layout has no place for its input scale";
-    if (item->parts[FP4_TENSOR_SCALE] && !stays && !fp4_plan_applies_scale(plan, entry, format) &&
-        !has_unit_scale(item))
+    if (tensor->parts[FP4_TENSOR_SCALE] && !stays && !fp4_plan_applies_scale(plan, entry, format) &&
+        !has_unit_scale(tensor))
         return "the layout has no place for its tensor scale";
-    return stays && format == entry->format ? NULL : fp4_plan_misfit(plan, entry, format);
+    return stays && format == entry->format ? NULL : fp4_plan_skip_reason(plan, entry, format);
 }
 
 static fp4_format converted_format(const fp4_plan *plan, const fp4_entry *entry, bool has_mxfp4)
@@ -105,16 +106,16 @@ static fp4_format converted_format(const fp4_plan *plan, const fp4_entry *entry,
     return entry->format;
 }
 
-/* Whether the item would be written just as its config describes it now. */
-static bool is_unchanged(const fp4_plan *plan, const fp4_item *item, fp4_format format)
+/* Whether the tensor would be written just as its config describes it now. */
+static bool is_unchanged(const fp4_plan *plan, const fp4_model_tensor *tensor, fp4_format format)
 {
     const fp4_layout_class *layout = plan->checkpoint.layout;
     const fp4_format_info *info = fp4_format_describe(format);
 
-    return format == item->entry.format && item->entry.layout == layout->layout &&
-           (item->entry.rank == 2 || !layout->needs_known_experts) &&
-           (!item->storage.scale_rows || (item->storage.scale_rows == info->block_rows &&
-                                          item->storage.scale_cols == info->block_size));
+    return format == tensor->entry.format && tensor->entry.layout == layout->layout &&
+           (tensor->entry.rank == 2 || !layout->needs_known_experts) &&
+           (!tensor->storage.scale_rows || (tensor->storage.scale_rows == info->block_rows &&
+                                            tensor->storage.scale_cols == info->block_size));
 }
 
 static fp4_status check_cache(const fp4_plan *plan)
@@ -135,26 +136,26 @@ static fp4_status choose_conversions(fp4_plan *plan)
     const fp4_model *model = plan->model;
     bool has_mxfp4 = false;
 
-    for (size_t i = 0; i < model->item_count; i++)
-        has_mxfp4 |= model->items[i].entry.format == FP4_MXFP4;
+    for (size_t i = 0; i < model->tensor_count; i++)
+        has_mxfp4 |= model->tensors[i].entry.format == FP4_MXFP4;
     plan->keeps_config = true;
-    for (size_t i = 0; i < model->item_count; i++) {
-        const fp4_item *item = &model->items[i];
-        const fp4_format format = converted_format(plan, &item->entry, has_mxfp4);
+    for (size_t i = 0; i < model->tensor_count; i++) {
+        const fp4_model_tensor *tensor = &model->tensors[i];
+        const fp4_format format = converted_format(plan, &tensor->entry, has_mxfp4);
 
         plan->choices[i] =
             format ? (fp4_choice){FP4_CONVERT, format, .reason = "quantized"}
                    : (fp4_choice){FP4_COPY, .reason = NOT_QUANTIZED, .is_skipped = true};
-        plan->keeps_config &= !format || is_unchanged(plan, item, format);
+        plan->keeps_config &= !format || is_unchanged(plan, tensor, format);
     }
     FP4_TRY(check_quantized(plan));
     FP4_TRY(check_cache(plan));
     plan->checkpoint.has_fp8_cache = model->config.has_fp8_cache;
 
-    for (size_t i = 0; i < model->item_count; i++) {
-        const fp4_entry *entry = &model->items[i].entry;
+    for (size_t i = 0; i < model->tensor_count; i++) {
+        const fp4_entry *entry = &model->tensors[i].entry;
         const fp4_format format = plan->choices[i].format;
-        const char *lost = format ? loss(plan, &model->items[i], format) : NULL;
+        const char *lost = format ? loss(plan, &model->tensors[i], format) : NULL;
 
         if (lost)
             return FP4_FAIL(plan->error, FP4_ERROR_BAD_REQUEST,

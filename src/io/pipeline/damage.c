@@ -26,10 +26,10 @@ static int by_value(const void *first, const void *second)
     return FP4_ORDER(*(const float *)first, *(const float *)second);
 }
 
-fp4_status fp4_sample_typical_amax(float *typical, const fp4_item *item, size_t expert,
+fp4_status fp4_sample_typical_amax(float *typical, const fp4_model_tensor *tensor, size_t expert,
                                    fp4_io_error *error)
 {
-    const fp4_entry *entry = &item->entry;
+    const fp4_entry *entry = &tensor->entry;
     const size_t cols = fp4_min_size(entry->cols, SAMPLE_VALUES);
     uint64_t hash = FP4_EMPTY_HASH;
     float maxima[SAMPLES] = {0};
@@ -42,7 +42,7 @@ fp4_status fp4_sample_typical_amax(float *typical, const fp4_item *item, size_t 
         const size_t row = (size_t)((2 * i + 1) * (uint64_t)entry->rows / (2 * SAMPLES));
         const size_t col = (size_t)(hash >> 24) % (entry->cols / cols) * cols;
         const fp4_status status =
-            fp4_load_floats(&floats, item, (fp4_region){expert, row, 1, col, cols},
+            fp4_load_floats(&floats, tensor, (fp4_region){expert, row, 1, col, cols},
                             (fp4_float_request){FP4_F32, true, error});
 
         /* The full pass reports NaN and Inf. */
@@ -99,7 +99,8 @@ static double damaged_share(const fp4_error_stats *stats)
     return blocks ? (double)stats->damaged_blocks / (double)blocks : 0;
 }
 
-/* An outlier holds nearly all of its own weight's energy, so there only the blocks show the loss.
+/*
+ * An outlier holds nearly all of its own weight's energy, so there only the blocks show the loss.
  */
 bool fp4_is_destroyed(const fp4_error_stats *stats, fp4_format format)
 {
@@ -132,7 +133,7 @@ static void describe_cause(char *text, size_t size, fp4_encoding encoding, const
 fp4_status fp4_refuse_destroyed(const fp4_plan *plan, const fp4_job *job, size_t expert,
                                 const fp4_error_stats *stats)
 {
-    const char *name = fp4_whole_item(job->item)->entry.name;
+    const char *name = fp4_whole_tensor(job->tensor)->entry.name;
     const bool is_fused = job->fused != job;
     const size_t length = is_fused && fp4_parent_length(name) > 0 ? fp4_parent_length(name) - 1
                                                                   : fp4_module_length(name);
@@ -140,8 +141,8 @@ fp4_status fp4_refuse_destroyed(const fp4_plan *plan, const fp4_job *job, size_t
     char which[32] = "";
 
     describe_cause(cause, sizeof cause, fp4_job_encoding(plan, job), job, expert);
-    if (fp4_whole_item(job->item)->entry.experts > 1)
-        snprintf(which, sizeof which, "expert %zu of ", job->item->first_expert + expert);
+    if (fp4_whole_tensor(job->tensor)->entry.experts > 1)
+        snprintf(which, sizeof which, "expert %zu of ", job->tensor->first_expert + expert);
     return FP4_FAIL(plan->error, FP4_ERROR_BAD_REQUEST,
                     "%s would destroy %s%s (%.0f%% of its blocks are damaged): %s; leave it in "
                     "floats with --exclude '%.*s', or choose mxfp4, whose scales have no such "

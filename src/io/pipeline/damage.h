@@ -13,7 +13,7 @@
 bool fp4_has_narrow_range(fp4_format format);
 
 /* The lower quartile, over a sample of a matrix's blocks, of a block's largest magnitude. */
-fp4_status fp4_sample_typical_amax(float *typical, const fp4_item *item, size_t expert,
+fp4_status fp4_sample_typical_amax(float *typical, const fp4_model_tensor *tensor, size_t expert,
                                    fp4_io_error *error);
 
 /* Whether a measured matrix lies near either end of the range of an encoding. */

@@ -66,9 +66,9 @@ static void unify(fp4_plan *plan, const member *group, size_t count)
         if (is_wider(((const fp4_choice *)group[i].owner)->format, widest))
             widest = ((const fp4_choice *)group[i].owner)->format;
     for (size_t i = 0; i < count && widest; i++)
-        if (fp4_plan_misfit(plan,
-                            &plan->model->items[(fp4_choice *)group[i].owner - plan->choices].entry,
-                            widest))
+        if (fp4_plan_skip_reason(
+                plan, &plan->model->tensors[(fp4_choice *)group[i].owner - plan->choices].entry,
+                widest))
             widest = 0;
     for (size_t i = 0; i < count; i++) {
         fp4_choice *choice = group[i].owner;
@@ -83,12 +83,12 @@ static void unify(fp4_plan *plan, const member *group, size_t count)
 fp4_status fp4_plan_unify(fp4_plan *plan)
 {
     const fp4_layout_class *layout = plan->checkpoint.layout;
-    member *members = calloc(plan->model->item_count + 1, sizeof *members);
+    member *members = calloc(plan->model->tensor_count + 1, sizeof *members);
     size_t count = 0;
 
     FP4_NEED(members);
-    for (size_t i = 0; i < plan->model->item_count; i++) {
-        const fp4_entry *entry = &plan->model->items[i].entry;
+    for (size_t i = 0; i < plan->model->tensor_count; i++) {
+        const fp4_entry *entry = &plan->model->tensors[i].entry;
         const int kind = layout->readers_fuse ? fp4_fusion_class(entry, entry->name) : 0;
         fp4_expert_name parsed;
 
@@ -111,7 +111,7 @@ static float tensor_scale_of(const fp4_job *job)
 
     /* Loading the weight will report one that is not valid. */
     if (job->action == FP4_CONVERT && job->weight->format == FP4_NVFP4)
-        (void)fp4_load_number(&scale, FP4_MEANS_MULTIPLIER, job->item, FP4_TENSOR_SCALE,
+        (void)fp4_load_number(&scale, FP4_MEANS_MULTIPLIER, job->tensor, FP4_TENSOR_SCALE,
                               (fp4_region){0}, NULL);
     return scale;
 }
@@ -129,7 +129,8 @@ static void join_in_ring(fp4_plan *plan, const member *group, size_t count)
         is_known |= fp4_fused_name(job->weight->name) != NULL;
         is_uneven |= job->weight->format != first->weight->format ||
                      tensor_scale_of(job) != tensor_scale_of(first);
-        fp4_choice_of(plan, &job->item->entry)->fused_with = &fp4_whole_item(first->item)->entry;
+        fp4_choice_of(plan, &job->tensor->entry)->fused_with =
+            &fp4_whole_tensor(first->tensor)->entry;
         if (i > 0 && job->action == first->action) {
             job->fused = first->fused;
             first->fused = job;
@@ -148,12 +149,12 @@ fp4_status fp4_plan_fuse(fp4_plan *plan)
         const fp4_weight *weight = job->weight;
         /* Split experts that are stacked have each their own siblings still. */
         const char *name =
-            weight->experts > job->item->entry.experts ? job->item->entry.name : weight->name;
+            weight->experts > job->tensor->entry.experts ? job->tensor->entry.name : weight->name;
         const int kind = weight->format ? fp4_fusion_class(weight->source, name) : 0;
 
         if (kind != 0)
-            members[count++] = (member){name,         fp4_parent_length(name),  kind,
-                                        weight->cols, job->item->entry.experts, job};
+            members[count++] = (member){name,         fp4_parent_length(name),    kind,
+                                        weight->cols, job->tensor->entry.experts, job};
     }
     visit_groups(plan, members, count, join_in_ring);
     free(members);

@@ -1,33 +1,35 @@
 /* Writes the index of a sharded model. */
 #include "io/pipeline/write.h"
 
+#include "io/util/json_writer.h"
+
 typedef struct index_writer {
-    FILE *stream;
+    fp4_json_writer json;
     const char *shard;
-    const char *separator;
 } index_writer;
 
 static fp4_status write_placement(void *context, const fp4_output *output)
 {
     index_writer *w = context;
 
-    fprintf(w->stream, "%s\n    ", w->separator);
-    w->separator = ",";
-    return fp4_json_write_member(w->stream, output->name, json_string(w->shard));
+    return fp4_json_add(&w->json, output->name, json_string(w->shard));
 }
 
 static fp4_status write_index(FILE *stream, const fp4_plan *plan, uint64_t total_bytes)
 {
-    index_writer w = {.stream = stream, .separator = ""};
+    index_writer w = {.json = {stream, .style = FP4_JSON_INDENTED}};
 
-    fprintf(stream, "{\n  \"metadata\": {\"total_size\": %ju},\n  \"weight_map\": {",
-            (uintmax_t)total_bytes);
+    fp4_json_open(&w.json);
+    FP4_TRY(fp4_json_add(&w.json, "metadata",
+                         json_pack("{s:I}", "total_size", (json_int_t)total_bytes)));
+    FP4_TRY(fp4_json_open_member(&w.json, "weight_map"));
     for (fp4_weight *weight = plan->checkpoint.weights; weight; weight = weight->next) {
         w.shard = fp4_base_name(weight->source->file);
-        if (!fp4_item_file(fp4_item_of(weight->source))->is_unlisted)
+        if (!fp4_file_of(fp4_tensor_of(weight->source))->is_unlisted)
             FP4_TRY(fp4_weight_arrays(&plan->checkpoint, weight, write_placement, &w, plan->error));
     }
-    fputs("\n  }\n}\n", stream);
+    fp4_json_close(&w.json);
+    fp4_json_close(&w.json);
     if (ftello(stream) > FP4_MAX_INDEX_BYTES)
         return FP4_FAIL(plan->error, FP4_ERROR_LIMIT,
                         "the index would exceed the limit of %d bytes", FP4_MAX_INDEX_BYTES);

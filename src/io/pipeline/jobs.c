@@ -9,7 +9,7 @@
 static const char *name_in_output(fp4_name renamed, const fp4_builder *b)
 {
     const fp4_checkpoint *checkpoint = &b->plan->checkpoint;
-    const char *name = b->item->entry.name;
+    const char *name = b->tensor->entry.name;
 
     return checkpoint->has_fp8_cache && !b->plan->keeps_config &&
                    fp4_rename_cache_scale(renamed, name, checkpoint->layout)
@@ -17,20 +17,20 @@ static const char *name_in_output(fp4_name renamed, const fp4_builder *b)
                : name;
 }
 
-static fp4_status add_item(fp4_builder *b)
+static fp4_status add_tensor(fp4_builder *b)
 {
     fp4_checkpoint *checkpoint = &b->plan->checkpoint;
     const fp4_layout_class *layout = checkpoint->layout;
-    const fp4_entry *entry = &b->item->entry;
+    const fp4_entry *entry = &b->tensor->entry;
     const fp4_action action = b->choice->action;
-    const bool wants_turned =
-        action == FP4_QUANTIZE && layout->turns && layout->turns(checkpoint, entry);
+    const bool wants_turned = action == FP4_QUANTIZE && layout->blocks_along_outputs &&
+                              layout->blocks_along_outputs(checkpoint, entry);
     fp4_expert_name parsed;
     fp4_weight *weight;
     fp4_job *job;
     fp4_name renamed;
 
-    b->swaps_sides = action != FP4_CONVERT && wants_turned != b->item->entry.blocks_along_outputs;
+    b->swaps_sides = action != FP4_CONVERT && wants_turned != b->tensor->entry.blocks_along_outputs;
     if (fp4_parse_expert_name(&parsed, entry->name, entry->rank)) {
         const fp4_expert_form *form = fp4_wanted_form(b, parsed.form);
 
@@ -46,17 +46,17 @@ static fp4_status add_item(fp4_builder *b)
     return fp4_add_job(&job, b, weight, (fp4_slice){0, entry->experts, 0, fp4_builder_rows(b)});
 }
 
-static fp4_status add_items(fp4_builder *b)
+static fp4_status add_tensors(fp4_builder *b)
 {
     fp4_plan *plan = b->plan;
     const fp4_model *replacements = plan->options.statistics.replacements;
 
     FP4_NEED(b->stacks);
-    for (size_t i = 0; i < plan->model->item_count; i++) {
-        b->item = &plan->model->items[i];
+    for (size_t i = 0; i < plan->model->tensor_count; i++) {
+        b->tensor = &plan->model->tensors[i];
         b->choice = &plan->choices[i];
         if (b->choice->action != FP4_DROP)
-            FP4_TRY(add_item(b));
+            FP4_TRY(add_tensor(b));
     }
     for (size_t i = 0; plan->quantizes && i < fp4_model_count(replacements); i++)
         if (fp4_is_cache_scale(fp4_model_entry(replacements, i)->name))
@@ -86,8 +86,8 @@ static int by_place(const void *first, const void *second)
 {
     const fp4_job *a = *(fp4_job *const *)first;
     const fp4_job *b = *(fp4_job *const *)second;
-    const uint8_t *bytes[] = {fp4_item_of(a->weight->source)->parts[FP4_CODES]->data,
-                              fp4_item_of(b->weight->source)->parts[FP4_CODES]->data};
+    const uint8_t *bytes[] = {fp4_tensor_of(a->weight->source)->parts[FP4_CODES]->data,
+                              fp4_tensor_of(b->weight->source)->parts[FP4_CODES]->data};
 
     if (fp4_job_file(a) != fp4_job_file(b))
         return FP4_ORDER(fp4_job_file(a)->number, fp4_job_file(b)->number);
@@ -103,7 +103,7 @@ fp4_status fp4_plan_jobs(fp4_plan *plan)
 
     plan->checkpoint.first_form = first_form;
 
-    const fp4_status status = add_items(&b);
+    const fp4_status status = add_tensors(&b);
     json_decref(b.stacks);
     FP4_TRY(status);
     FP4_NEED(plan->in_files = fp4_arena_alloc(&plan->arena, plan->count, sizeof(fp4_job *)));

@@ -4,13 +4,13 @@
 #include "base/compiler.h"
 
 /* The first of the model's tensors that lies in the module which `name` is directly in. */
-static const fp4_item *find_neighbour(const fp4_model *model, const char *name)
+static const fp4_model_tensor *find_neighbour(const fp4_model *model, const char *name)
 {
     const size_t length = (size_t)(strrchr(name, '.') + 1 - name);
 
-    for (size_t i = 0; i < model->item_count; i++)
-        if (strncmp(model->items[i].entry.name, name, length) == 0)
-            return &model->items[i];
+    for (size_t i = 0; i < model->tensor_count; i++)
+        if (strncmp(model->tensors[i].entry.name, name, length) == 0)
+            return &model->tensors[i];
     return NULL;
 }
 
@@ -20,7 +20,7 @@ fp4_status fp4_add_kv_scale(fp4_builder *b, const fp4_entry *scale)
     static const size_t shape[] = {1};
     static const fp4_choice copying = {.action = FP4_COPY};
     fp4_plan *plan = b->plan;
-    const fp4_item *neighbour = find_neighbour(plan->model, scale->name);
+    const fp4_model_tensor *neighbour = find_neighbour(plan->model, scale->name);
     fp4_weight *weight;
     fp4_job *job;
     fp4_name name;
@@ -32,14 +32,14 @@ fp4_status fp4_add_kv_scale(fp4_builder *b, const fp4_entry *scale)
         return FP4_FAIL(plan->error, FP4_ERROR_BAD_REQUEST,
                         "%s must be one F32 value, in one of the model's modules", scale->name);
 
-    fp4_item *source = fp4_arena_alloc(&plan->arena, 1, sizeof *source);
+    fp4_model_tensor *source = fp4_arena_alloc(&plan->arena, 1, sizeof *source);
     FP4_NEED(source);
     *source = *neighbour;
     source->whole = neighbour;
     source->entry.role = FP4_ROLE_OTHER;
     source->entry.shape = shape;
 
-    b->item = fp4_item_of(scale);
+    b->tensor = fp4_tensor_of(scale);
     b->choice = &copying;
     b->swaps_sides = false;
     FP4_TRY(fp4_add_weight(&weight, b, name));

@@ -15,7 +15,7 @@ typedef struct task {
     const fp4_job *job;
     const fp4_weight *weight;
     const fp4_entry *entry; /* of the model, for messages */
-    fp4_region region;      /* of the job's item */
+    fp4_region region;      /* of the job's tensor */
     fp4_region place;       /* the same, in the weight */
     fp4_io_error *error;
 } task;
@@ -47,42 +47,42 @@ static fp4_status put_rows(const task *t, fp4_part part, uint64_t offset, size_t
     return FP4_OK;
 }
 
-static fp4_status put_blocks(const task *t, const fp4_tensor *tensor)
+static fp4_status put_blocks(const task *t, const fp4_tensor *quantized)
 {
     const fp4_offsets at =
-        fp4_region_offsets(tensor->format, t->weight->rows, t->weight->cols, t->place);
+        fp4_region_offsets(quantized->format, t->weight->rows, t->weight->cols, t->place);
     fp4_sizes own;
 
-    FP4_TRY(fp4_tensor_sizes(&own, tensor->format, tensor->rows, tensor->cols));
+    FP4_TRY(fp4_tensor_sizes(&own, quantized->format, quantized->rows, quantized->cols));
     if (naming_of(t)->codes != FP4_CODES_IN_GGML) {
-        FP4_TRY(put_rows(t, FP4_CODES, at.codes, at.matrix.row_code_bytes, tensor->codes,
-                         tensor->rows, tensor->codes_stride, own.row_code_bytes));
-        return put_rows(t, FP4_SCALES, at.scales, at.matrix.row_scale_bytes, tensor->scales,
-                        own.row_scale_bytes ? own.scale_rows : 0, tensor->scales_stride,
+        FP4_TRY(put_rows(t, FP4_CODES, at.codes, at.matrix.row_code_bytes, quantized->codes,
+                         quantized->rows, quantized->codes_stride, own.row_code_bytes));
+        return put_rows(t, FP4_SCALES, at.scales, at.matrix.row_scale_bytes, quantized->scales,
+                        own.row_scale_bytes ? own.scale_rows : 0, quantized->scales_stride,
                         own.row_scale_bytes);
     }
 
     const size_t row_bytes = own.row_code_bytes + own.row_scale_bytes;
-    void *blocks = malloc(tensor->rows * row_bytes);
+    void *blocks = malloc(quantized->rows * row_bytes);
     FP4_NEED(blocks);
-    fp4_status status = fp4_export(blocks, FP4_PACKING_GGML, tensor);
+    fp4_status status = fp4_export(blocks, FP4_PACKING_GGML, quantized);
     if (status == FP4_OK)
         status = put_rows(t, FP4_CODES, at.codes + at.scales,
                           at.matrix.row_code_bytes + at.matrix.row_scale_bytes, blocks,
-                          tensor->rows, row_bytes, row_bytes);
+                          quantized->rows, row_bytes, row_bytes);
     free(blocks);
     return status;
 }
 
 /* A tensor scale or an input scale. */
-static fp4_status put_number(const task *t, fp4_part part, const fp4_tensor *tensor)
+static fp4_status put_number(const task *t, fp4_part part, const fp4_tensor *quantized)
 {
     const fp4_scale_meaning meaning = naming_of(t)->meaning;
     const fp4_job *job = t->job;
-    float number = tensor->tensor_scale;
+    float number = quantized->tensor_scale;
 
-    if (job->action == FP4_CONVERT && job->item->parts[part]) {
-        FP4_TRY(fp4_load_number(&number, meaning, job->item, part, t->region, t->error));
+    if (job->action == FP4_CONVERT && job->tensor->parts[part]) {
+        FP4_TRY(fp4_load_number(&number, meaning, job->tensor, part, t->region, t->error));
     } else {
         if (part == FP4_INPUT_SCALE)
             FP4_TRY(fp4_load_input_scale(&number, job, t->region.expert));
@@ -102,84 +102,84 @@ static fp4_status put_rotation(const task *t)
     return put(t, FP4_ROTATION, 0, words, sizeof words);
 }
 
-static fp4_status put_tensor(const task *t, const fp4_tensor *tensor)
+static fp4_status put_tensor(const task *t, const fp4_tensor *quantized)
 {
     const bool is_first = t->place.row == 0 && t->place.col == 0;
 
-    if (is_first && writes(t, FP4_TENSOR_SCALE) && !tensor->row_scales)
-        FP4_TRY(put_number(t, FP4_TENSOR_SCALE, tensor));
+    if (is_first && writes(t, FP4_TENSOR_SCALE) && !quantized->row_scales)
+        FP4_TRY(put_number(t, FP4_TENSOR_SCALE, quantized));
     if (is_first && writes(t, FP4_INPUT_SCALE))
-        FP4_TRY(put_number(t, FP4_INPUT_SCALE, tensor));
+        FP4_TRY(put_number(t, FP4_INPUT_SCALE, quantized));
     if (is_first && t->place.expert == 0 && t->weight->rotation.points)
         FP4_TRY(put_rotation(t));
-    if (tensor->row_scales)
+    if (quantized->row_scales)
         FP4_TRY(put(t, FP4_TENSOR_SCALE,
                     (t->place.expert * t->weight->rows + t->place.row) * sizeof(float),
-                    tensor->row_scales, tensor->rows * sizeof(float)));
-    return put_blocks(t, tensor);
+                    quantized->row_scales, quantized->rows * sizeof(float)));
+    return put_blocks(t, quantized);
 }
 
-fp4_status fp4_try_quantizing(fp4_error_stats *stats, fp4_tensor *tensor, const fp4_floats *floats,
-                              fp4_quantize_options options)
+fp4_status fp4_try_quantizing(fp4_error_stats *stats, fp4_tensor *quantized,
+                              const fp4_floats *floats, fp4_quantize_options options)
 {
     options.stride = floats->stride;
-    FP4_TRY(fp4_quantize(tensor, floats->values, floats->dtype, &options));
+    FP4_TRY(fp4_quantize(quantized, floats->values, floats->dtype, &options));
     return fp4_measure_error(
-        stats, tensor, floats->values, floats->dtype,
+        stats, quantized, floats->values, floats->dtype,
         &(fp4_error_options){.stride = floats->stride, .rotation = options.rotation});
 }
 
-static fp4_status encode(const task *t, fp4_tensor *tensor, const fp4_floats *floats,
+static fp4_status encode(const task *t, fp4_tensor *quantized, const fp4_floats *floats,
                          fp4_error_stats *errors)
 {
     const fp4_encoding encoding = fp4_job_encoding(t->plan, t->job);
     const fp4_quantize_options options = fp4_job_options(encoding, t->job, t->region);
     const bool is_at_risk = fp4_is_at_risk(encoding, t->job, t->region.expert);
 
-    FP4_TRY(fp4_tensor_alloc(tensor, encoding.format, t->region.rows, t->region.cols));
+    FP4_TRY(fp4_tensor_alloc(quantized, encoding.format, t->region.rows, t->region.cols));
 
     /* Statistics make a weight's own error larger on purpose, so damage is judged without them. */
     if (is_at_risk)
-        FP4_TRY(fp4_try_quantizing(errors, tensor, floats, options));
+        FP4_TRY(fp4_try_quantizing(errors, quantized, floats, options));
     if (is_at_risk && !t->job->hessian && !t->job->importance)
         return FP4_OK;
-    return fp4_quantize_informed(tensor, floats, options, t->plan, t->job, t->region);
+    return fp4_quantize_informed(quantized, floats, options, t->plan, t->job, t->region);
 }
 
-static fp4_status quantize(const task *t, fp4_tensor *tensor, fp4_error_stats *errors)
+static fp4_status quantize(const task *t, fp4_tensor *quantized, fp4_error_stats *errors)
 {
     fp4_floats floats;
-    fp4_status status = fp4_load_floats(&floats, t->job->item, t->region,
+    fp4_status status = fp4_load_floats(&floats, t->job->tensor, t->region,
                                         (fp4_float_request){FP4_F32, true, t->error});
 
     if (status == FP4_OK)
-        status = encode(t, tensor, &floats, errors);
+        status = encode(t, quantized, &floats, errors);
     free(floats.allocation);
     if (status == FP4_ERROR_BAD_HESSIAN)
         return FP4_FAIL(t->error, status,
                         "%s: %s is not finite, symmetric and positive semidefinite",
                         t->job->hessian->file->path, t->job->hessian->name);
     if (status == FP4_ERROR_NOT_FINITE)
-        return fp4_not_finite(t->job->item, t->region, t->error);
-    return status == FP4_OK ? put_tensor(t, tensor) : status;
+        return fp4_not_finite(t->job->tensor, t->region, t->error);
+    return status == FP4_OK ? put_tensor(t, quantized) : status;
 }
 
-static fp4_status replace(const task *t, fp4_tensor *tensor)
+static fp4_status replace(const task *t, fp4_tensor *quantized)
 {
-    FP4_TRY(fp4_load_region(tensor, t->job->replacement, t->region, t->error));
+    FP4_TRY(fp4_load_region(quantized, t->job->replacement, t->region, t->error));
 
-    const fp4_status status = put_tensor(t, tensor);
+    const fp4_status status = put_tensor(t, quantized);
     fp4_release_region(t->job->replacement, t->region);
     return status;
 }
 
-static fp4_status widen(const task *t, fp4_tensor *wide, const fp4_tensor *tensor)
+static fp4_status widen(const task *t, fp4_tensor *wide, const fp4_tensor *quantized)
 {
     const float least = fp4_job_measure(t->job, t->region.expert);
     const float scale = least < LEAST_WIDENING_SCALE ? LEAST_WIDENING_SCALE : least;
 
-    FP4_TRY(fp4_tensor_alloc(wide, FP4_NVFP4, tensor->rows, tensor->cols));
-    if (fp4_mxfp4_to_nvfp4(wide, tensor, t->weight->has_tensor_scale ? scale : 1) == FP4_OK)
+    FP4_TRY(fp4_tensor_alloc(wide, FP4_NVFP4, quantized->rows, quantized->cols));
+    if (fp4_mxfp4_to_nvfp4(wide, quantized, t->weight->has_tensor_scale ? scale : 1) == FP4_OK)
         return put_tensor(t, wide);
     return FP4_FAIL(
         t->error, FP4_ERROR_INEXACT,
@@ -189,10 +189,10 @@ static fp4_status widen(const task *t, fp4_tensor *wide, const fp4_tensor *tenso
         t->job->fused == t->job ? "" : " and the weights fused with it");
 }
 
-static fp4_status widen_to_fp8(const task *t, fp4_tensor *wide, const fp4_tensor *tensor)
+static fp4_status widen_to_fp8(const task *t, fp4_tensor *wide, const fp4_tensor *quantized)
 {
-    FP4_TRY(fp4_tensor_alloc(wide, t->weight->format, tensor->rows, tensor->cols));
-    if (fp4_mxfp4_to_fp8(wide, tensor, NULL) == FP4_OK)
+    FP4_TRY(fp4_tensor_alloc(wide, t->weight->format, quantized->rows, quantized->cols));
+    if (fp4_mxfp4_to_fp8(wide, quantized, NULL) == FP4_OK)
         return put_tensor(t, wide);
     return FP4_FAIL(
         t->error, FP4_ERROR_INEXACT,
@@ -202,15 +202,15 @@ static fp4_status widen_to_fp8(const task *t, fp4_tensor *wide, const fp4_tensor
         FP4_MAX_FP8_SPAN);
 }
 
-static fp4_status convert(const task *t, fp4_tensor *tensor)
+static fp4_status convert(const task *t, fp4_tensor *quantized)
 {
-    FP4_TRY(fp4_load_region(tensor, t->job->item, t->region, t->error));
-    if (t->weight->format == tensor->format)
-        return put_tensor(t, tensor);
+    FP4_TRY(fp4_load_region(quantized, t->job->tensor, t->region, t->error));
+    if (t->weight->format == quantized->format)
+        return put_tensor(t, quantized);
 
     fp4_tensor wide;
-    const fp4_status status =
-        t->weight->format == FP4_NVFP4 ? widen(t, &wide, tensor) : widen_to_fp8(t, &wide, tensor);
+    const fp4_status status = t->weight->format == FP4_NVFP4 ? widen(t, &wide, quantized)
+                                                             : widen_to_fp8(t, &wide, quantized);
     fp4_tensor_free(&wide);
     return status;
 }
@@ -242,7 +242,7 @@ static fp4_status dequantize(const task *t)
 {
     fp4_floats floats;
     fp4_status status =
-        fp4_load_floats(&floats, t->job->item, t->region,
+        fp4_load_floats(&floats, t->job->tensor, t->region,
                         (fp4_float_request){(fp4_dtype)t->weight->type, true, t->error});
 
     if (status == FP4_OK)
@@ -270,11 +270,11 @@ fp4_status fp4_write_piece(void *destination, fp4_piece *piece, fp4_io_error *er
               to->plan,
               job,
               job->weight,
-              &fp4_whole_item(job->item)->entry,
+              &fp4_whole_tensor(job->tensor)->entry,
               piece->region,
               piece->region,
               error};
-    fp4_tensor tensor = {0};
+    fp4_tensor quantized = {0};
     fp4_status status;
 
     t.place.expert += job->first_expert;
@@ -282,15 +282,15 @@ fp4_status fp4_write_piece(void *destination, fp4_piece *piece, fp4_io_error *er
     if (job->action == FP4_COPY)
         return copy(&t);
     if (job->replacement)
-        status = replace(&t, &tensor);
+        status = replace(&t, &quantized);
     else if (job->action == FP4_QUANTIZE)
-        status = quantize(&t, &tensor, &piece->errors);
+        status = quantize(&t, &quantized, &piece->errors);
     else if (job->action == FP4_CONVERT)
-        status = convert(&t, &tensor);
+        status = convert(&t, &quantized);
     else
         status = dequantize(&t);
-    fp4_tensor_free(&tensor);
-    fp4_release_region(job->item, piece->region);
+    fp4_tensor_free(&quantized);
+    fp4_release_region(job->tensor, piece->region);
     return status;
 }
 

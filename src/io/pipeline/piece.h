@@ -16,7 +16,7 @@ fp4_status fp4_write_piece(void *destination, fp4_piece *piece, fp4_io_error *er
 fp4_status fp4_check_piece(void *destination, const fp4_piece *piece);
 
 /* Quantizes a region without statistics, and measures the error. */
-fp4_status fp4_try_quantizing(fp4_error_stats *stats, fp4_tensor *tensor, const fp4_floats *floats,
-                              fp4_quantize_options options);
+fp4_status fp4_try_quantizing(fp4_error_stats *stats, fp4_tensor *quantized,
+                              const fp4_floats *floats, fp4_quantize_options options);
 
 #endif

@@ -31,7 +31,7 @@ fp4_status fp4_plan_aim(fp4_plan *plan, const fp4_layout_class *layout, fp4_read
     plan->count = 0;
     plan->keeps_config = false;
     FP4_NEED(plan->choices =
-                 fp4_arena_alloc(&plan->arena, plan->model->item_count, sizeof(fp4_choice)));
+                 fp4_arena_alloc(&plan->arena, plan->model->tensor_count, sizeof(fp4_choice)));
     return FP4_OK;
 }
 
@@ -43,7 +43,7 @@ fp4_status fp4_plan_expect(fp4_plan *plan, fp4_format format, fp4_scale_rule rul
         return FP4_ERROR_UNKNOWN_FORMAT;
     if (!fp4_scale_rule_fits(rule, format))
         return FP4_ERROR_RULE_MISMATCH;
-    plan->has_tiles |= info->block_rows > 1 || rule == FP4_SCALE_TILED;
+    plan->has_2d_blocks |= info->block_rows > 1 || rule == FP4_SCALE_TILED;
     plan->wants_phase[rule == FP4_SCALE_SEARCH] |= format == FP4_MXFP4_PHASE;
     return FP4_OK;
 }
@@ -73,7 +73,7 @@ fp4_quantize_options fp4_job_options(fp4_encoding encoding, const fp4_job *job, 
     else if (encoding.format == FP4_MXFP4_PHASE)
         options.tensor_scale = job->phases[region.expert][encoding.scale_rule == FP4_SCALE_SEARCH];
     else if (!fp4_format_describe(encoding.format)->has_row_scales ||
-             region.cols < job->item->entry.cols)
+             region.cols < job->tensor->entry.cols)
         options.tensor_amax = fp4_job_measure(job, region.expert);
     if (encoding.inverts_scale && options.tensor_amax > 0 &&
         options.tensor_amax < LEAST_AMAX_TO_INVERT)
@@ -83,7 +83,7 @@ fp4_quantize_options fp4_job_options(fp4_encoding encoding, const fp4_job *job, 
 
 fp4_status fp4_plan_measure(fp4_plan *plan, fp4_job *job)
 {
-    const size_t experts = job->item->entry.experts;
+    const size_t experts = job->tensor->entry.experts;
 
     FP4_NEED(job->measures = fp4_arena_alloc(&plan->arena, experts, sizeof(float)));
     FP4_NEED(job->typical = fp4_arena_alloc(&plan->arena, experts, sizeof(float)));
@@ -112,40 +112,42 @@ bool fp4_plan_applies_scale(const fp4_plan *plan, const fp4_entry *entry, fp4_fo
            (!layout->applies_scale || layout->applies_scale(&plan->checkpoint, entry, format));
 }
 
-const char *fp4_plan_misfit(const fp4_plan *plan, const fp4_entry *entry, fp4_format format)
+const char *fp4_plan_skip_reason(const fp4_plan *plan, const fp4_entry *entry, fp4_format format)
 {
     const fp4_layout_class *layout = plan->checkpoint.layout;
     const fp4_format_info *info = fp4_format_describe(format);
-    const bool is_turned = layout->turns && layout->turns(&plan->checkpoint, entry);
-    const size_t cols = is_turned ? entry->rows : entry->cols;
+    const bool blocks_along_outputs =
+        layout->blocks_along_outputs && layout->blocks_along_outputs(&plan->checkpoint, entry);
+    const size_t cols = blocks_along_outputs ? entry->rows : entry->cols;
 
     /* Only our own layout lets a block of single bytes be short, unless its scale is a float. */
     if (cols % (layout->formats && info->scale_bytes == 1 ? info->block_size
                                                           : fp4_stored_unit(format)) !=
         0)
-        return is_turned ? "its output size is not a whole number of blocks" : FP4_RAGGED_BLOCKS;
+        return blocks_along_outputs ? "its output size is not a whole number of blocks"
+                                    : FP4_RAGGED_BLOCKS;
     if (info->has_row_scales && cols > FP4_REGION_VALUES)
         return "its rows are too long to scale one by one";
-    if (fp4_item_of(entry)->unknown_member && !layout->takes_unknown_members)
+    if (fp4_tensor_of(entry)->unknown_member && !layout->takes_unknown_members)
         return "its layer has another tensor, of unknown use";
-    return layout->misfit ? layout->misfit(&plan->checkpoint, entry, format) : NULL;
+    return layout->skip_reason ? layout->skip_reason(&plan->checkpoint, entry, format) : NULL;
 }
 
 fp4_status fp4_plan_check_understood(const fp4_plan *plan)
 {
     const fp4_model *model = plan->model;
     const char *start = plan->quantizes ? "is already quantized, and " : "";
-    size_t tile[2];
+    size_t block_shape[2];
 
     if (model->config.unknown_setting)
         return FP4_FAIL(plan->error, FP4_ERROR_BAD_REQUEST,
                         "%s %shas the setting %s in its config, which libfp4 does not understand",
                         model->path, start, model->config.unknown_setting);
-    if (model->foreign && fp4_has_unread_tiles(tile, model))
+    if (model->foreign && fp4_has_unread_blocks(block_shape, model))
         return FP4_FAIL(plan->error, FP4_ERROR_BAD_REQUEST,
                         "%s %shas FP8 scales for tiles of %zu x %zu, which libfp4 does not read; a "
                         "tile's width must be a multiple of 128, or of 32 under E8M0 scales",
-                        model->path, start, tile[0], tile[1]);
+                        model->path, start, block_shape[0], block_shape[1]);
     if (model->foreign)
         return FP4_FAIL(plan->error, FP4_ERROR_BAD_REQUEST,
                         "%s %shas %s, in %s, of a quantization that libfp4 does not read",
@@ -159,8 +161,8 @@ void fp4_plan_report(const fp4_plan *plan)
     const fp4_observer *observer = &plan->options.observer;
     const fp4_layout_class *layout = plan->checkpoint.layout;
 
-    for (size_t i = 0; i < plan->model->item_count; i++) {
-        const fp4_entry *entry = &plan->model->items[i].entry;
+    for (size_t i = 0; i < plan->model->tensor_count; i++) {
+        const fp4_entry *entry = &plan->model->tensors[i].entry;
         const fp4_choice *choice = &plan->choices[i];
         fp4_decision decision = {choice->format, entry->type, choice->reason,
                                  .bytes = choice->bytes, .fused_with = choice->fused_with};
@@ -169,8 +171,8 @@ void fp4_plan_report(const fp4_plan *plan)
             decision.type = fp4_format_describe(choice->format)->name;
             decision.is_quantized_anew = choice->action == FP4_QUANTIZE;
             decision.has_tensor_scale = fp4_plan_applies_scale(plan, entry, choice->format);
-            decision.blocks_along_outputs =
-                layout->turns && layout->turns(&plan->checkpoint, entry);
+            decision.blocks_along_outputs = layout->blocks_along_outputs &&
+                                            layout->blocks_along_outputs(&plan->checkpoint, entry);
         } else if (choice->action == FP4_DEQUANTIZE) {
             decision.type = fp4_types[plan->dtype].name;
         }

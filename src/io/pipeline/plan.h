@@ -11,7 +11,7 @@
 #define FP4_IO_PIPELINE_PLAN_H
 
 #include "io/layout/layout.h"
-#include "io/model/region.h"
+#include "io/load/region.h"
 #include "io/util/note.h"
 
 #define FP4_ORDER(a, b) (((a) > (b)) - ((a) < (b))) /* for qsort() */
@@ -39,10 +39,11 @@ typedef struct fp4_choice {
 typedef struct fp4_job {
     struct fp4_job *next;
     size_t number;
-    const fp4_item *item;        /* the source, or a view of it */
-    const fp4_item *replacement; /* NULL, or the like view of a tensor to write in its place */
+    const fp4_model_tensor *tensor; /* the source, or a view of it */
+    const fp4_model_tensor
+        *replacement; /* NULL, or the like view of a tensor to write in its place */
     fp4_weight *weight;
-    size_t first_expert; /* where the item lies within the weight */
+    size_t first_expert; /* where the tensor lies within the weight */
     size_t first_row;
     fp4_action action;
     bool is_measured;
@@ -72,13 +73,13 @@ typedef struct fp4_plan {
     fp4_dtype dtype;       /* of the weights that are written as floats */
     fp4_store imatrix;     /* empty, unless quantizing with one */
     fp4_store calibration; /* likewise */
-    bool has_tiles;
+    bool has_2d_blocks;
     bool wants_phase[FP4_PHASE_RULES];
 
     /* These are made anew for each layout that is tried. */
     fp4_arena arena;
     fp4_checkpoint checkpoint;
-    fp4_choice *choices; /* one for each of the model's items, in the same order */
+    fp4_choice *choices; /* one for each of the model's tensors, in the same order */
     fp4_job *jobs;
     fp4_job **in_files; /* the same, in the order of the output's files and weights */
     size_t count;       /* of jobs */
@@ -100,26 +101,28 @@ fp4_status fp4_plan_aim(fp4_plan *plan, const fp4_layout_class *layout, fp4_read
 
 static inline fp4_choice *fp4_choice_of(const fp4_plan *plan, const fp4_entry *entry)
 {
-    return &plan->choices[fp4_whole_item(fp4_item_of(entry)) - plan->model->items];
+    return &plan->choices[fp4_whole_tensor(fp4_tensor_of(entry)) - plan->model->tensors];
 }
 
 static inline const fp4_file *fp4_job_file(const fp4_job *job)
 {
-    return fp4_item_file(fp4_item_of(job->weight->source));
+    return fp4_file_of(fp4_tensor_of(job->weight->source));
 }
 
 /* Whether it rewrites MXFP4 as NVFP4, under a tensor scale that it must find. */
 static inline bool fp4_job_widens(const fp4_job *job)
 {
-    return job->action == FP4_CONVERT && job->item->entry.format == FP4_MXFP4 &&
+    return job->action == FP4_CONVERT && job->tensor->entry.format == FP4_MXFP4 &&
            job->weight->has_tensor_scale;
 }
 
 /* Checks a way to quantize, and prepares the plan for it. */
 fp4_status fp4_plan_expect(fp4_plan *plan, fp4_format format, fp4_scale_rule rule);
 
-/* Whether it is an 8-bit format beside the call's own. That takes the standard rule, and no
- * statistics. */
+/*
+ * Whether it is an 8-bit format beside the call's own. That takes the standard rule, and no
+ * statistics.
+ */
 bool fp4_is_side_format(const fp4_plan *plan, fp4_format format);
 
 /* How a job's values become codes, apart from any statistics. */
@@ -145,7 +148,7 @@ float fp4_job_measure(const fp4_job *job, size_t expert);
 bool fp4_plan_applies_scale(const fp4_plan *plan, const fp4_entry *entry, fp4_format format);
 
 /* Why the plan's layout cannot hold an entry in this format; NULL if it can. */
-const char *fp4_plan_misfit(const fp4_plan *plan, const fp4_entry *entry, fp4_format format);
+const char *fp4_plan_skip_reason(const fp4_plan *plan, const fp4_entry *entry, fp4_format format);
 
 /* Fails if the model has a tensor or a setting that a new config would lose the meaning of. */
 fp4_status fp4_plan_check_understood(const fp4_plan *plan);
@@ -175,8 +178,10 @@ fp4_status fp4_plan_fuse(fp4_plan *plan);
 /* jobs.c. Makes the weights and their jobs from the choices. */
 fp4_status fp4_plan_jobs(fp4_plan *plan);
 
-/* readers.c. Makes the plan by `choose` and the steps after it, for a layout that suits its
- * readers. */
+/*
+ * readers.c. Makes the plan by `choose` and the steps after it, for a layout that suits its
+ * readers.
+ */
 typedef fp4_status fp4_chooser(fp4_plan *plan);
 fp4_status fp4_plan_for_readers(fp4_plan *plan, fp4_layout layout, fp4_chooser *choose);
 
@@ -195,7 +200,7 @@ fp4_status fp4_check_source(const fp4_plan *plan, const fp4_entry *entry);
 /* replace.c. Gives jobs the tensors of options.statistics.replacements. */
 fp4_status fp4_plan_replacements(fp4_plan *plan);
 
-/* claims.c */
+/* output_names.c. Fails if two arrays of the output would have one name. */
 fp4_status fp4_plan_check_names(const fp4_plan *plan);
 
 /* write.c. Carries the plan out. */

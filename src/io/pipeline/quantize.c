@@ -29,11 +29,12 @@ fp4_status fp4_check_quantizable(const fp4_plan *plan)
     bool has_packed = false;
 
     FP4_TRY(fp4_plan_check_understood(plan));
-    for (const fp4_item *item = model->items; item < model->items + model->item_count; item++) {
-        if (!item->naming && item->entry.role == FP4_ROLE_LINEAR &&
-            fp4_type_is_quantized(item->parts[FP4_CODES]->type))
-            return already_quantized(plan, &item->entry);
-        has_packed |= item->naming != NULL;
+    for (const fp4_model_tensor *tensor = model->tensors;
+         tensor < model->tensors + model->tensor_count; tensor++) {
+        if (!tensor->naming && tensor->entry.role == FP4_ROLE_LINEAR &&
+            fp4_type_is_quantized(tensor->parts[FP4_CODES]->type))
+            return already_quantized(plan, &tensor->entry);
+        has_packed |= tensor->naming != NULL;
     }
     if (model->config.quantization && !has_packed)
         return FP4_FAIL(plan->error, FP4_ERROR_BAD_REQUEST,
@@ -58,52 +59,55 @@ static fp4_status check_format(const fp4_plan *plan, fp4_format format)
 }
 
 /* Whether a quantized weight's codes and scales can go into the output as they are. */
-static bool can_be_carried(const fp4_plan *plan, const fp4_item *item)
+static bool can_be_carried(const fp4_plan *plan, const fp4_model_tensor *tensor)
 {
     const fp4_layout_class *layout = plan->checkpoint.layout;
-    const fp4_entry *entry = &item->entry;
+    const fp4_entry *entry = &tensor->entry;
 
-    return !item->parts[FP4_COLUMN_SCALES] && !entry->rotation.points &&
+    return !tensor->parts[FP4_COLUMN_SCALES] && !entry->rotation.points &&
            !plan->options.rotation.points &&
-           item->entry.blocks_along_outputs ==
-               (layout->turns && layout->turns(&plan->checkpoint, entry)) &&
-           (!item->parts[FP4_TENSOR_SCALE] || fp4_plan_applies_scale(plan, entry, entry->format));
+           tensor->entry.blocks_along_outputs ==
+               (layout->blocks_along_outputs &&
+                layout->blocks_along_outputs(&plan->checkpoint, entry)) &&
+           (!tensor->parts[FP4_TENSOR_SCALE] || fp4_plan_applies_scale(plan, entry, entry->format));
 }
 
-static const char *obstacle(const fp4_plan *plan, const fp4_item *item, fp4_format format)
+static const char *reason_to_skip(const fp4_plan *plan, const fp4_model_tensor *tensor,
+                                  fp4_format format)
 {
-    if (item->parts[FP4_CODES]->type == FP4_TYPE_F64)
+    if (tensor->parts[FP4_CODES]->type == FP4_TYPE_F64)
         return "float64";
-    if (!fp4_rotation_fits(plan->options.rotation, item->entry.cols))
+    if (!fp4_rotation_fits(plan->options.rotation, tensor->entry.cols))
         return "its input size is not a whole number of rotations";
-    return fp4_plan_misfit(plan, &item->entry, format);
+    return fp4_plan_skip_reason(plan, &tensor->entry, format);
 }
 
 /* A weight that was not chosen keeps the format that it has, if readers take it so. */
-static void settle_format(const fp4_plan *plan, const fp4_item *item, fp4_choice *choice)
+static void settle_format(const fp4_plan *plan, const fp4_model_tensor *tensor, fp4_choice *choice)
 {
     const fp4_layout_class *layout = plan->checkpoint.layout;
-    const fp4_entry *entry = &item->entry;
-    const char *problem = choice->format ? obstacle(plan, item, choice->format) : NULL;
+    const fp4_entry *entry = &tensor->entry;
+    const char *problem = choice->format ? reason_to_skip(plan, tensor, choice->format) : NULL;
 
     if (problem)
         *choice = (fp4_choice){.reason = problem};
     if (!choice->format && entry->format &&
         (entry->role == FP4_ROLE_LINEAR || entry->layout == layout->layout) &&
-        fp4_layout_holds(layout, entry->format) && can_be_carried(plan, item) &&
-        !fp4_plan_misfit(plan, entry, entry->format))
+        fp4_layout_holds(layout, entry->format) && can_be_carried(plan, tensor) &&
+        !fp4_plan_skip_reason(plan, entry, entry->format))
         choice->format = entry->format;
 }
 
-static fp4_status settle_action(const fp4_plan *plan, const fp4_item *item, fp4_choice *choice)
+static fp4_status settle_action(const fp4_plan *plan, const fp4_model_tensor *tensor,
+                                fp4_choice *choice)
 {
-    const fp4_entry *entry = &item->entry;
+    const fp4_entry *entry = &tensor->entry;
     const bool is_exact = choice->format == entry->format ||
                           (entry->format == FP4_MXFP4 && choice->format == FP4_NVFP4);
 
     if (!choice->format) {
         choice->action = entry->format ? FP4_DEQUANTIZE : FP4_COPY;
-    } else if (is_exact && can_be_carried(plan, item)) {
+    } else if (is_exact && can_be_carried(plan, tensor)) {
         choice->action = FP4_CONVERT;
         choice->reason = "its values are kept as they are";
     } else {
@@ -123,7 +127,7 @@ static fp4_status settle_action(const fp4_plan *plan, const fp4_item *item, fp4_
 /* Experts are most of a model, so those in a form that cannot be packed must not pass unnoticed. */
 static fp4_status check_experts_known(const fp4_plan *plan, const fp4_entry *entry)
 {
-    if (fp4_choice_of(plan, entry)->format || !plan->model->family.is_named ||
+    if (fp4_choice_of(plan, entry)->format || !plan->model->family->is_named ||
         entry->role != FP4_ROLE_OTHER || !fp4_is_flat_expert_stack(entry->name, entry->rank) ||
         fp4_is_excluded(plan, entry))
         return FP4_OK;
@@ -134,7 +138,7 @@ static fp4_status check_experts_known(const fp4_plan *plan, const fp4_entry *ent
 }
 
 /* A factor that the model has in the place of a weight's tensor scale becomes part of that. */
-static const fp4_item *own_scale_of(const fp4_plan *plan, const fp4_entry *entry)
+static const fp4_model_tensor *own_scale_of(const fp4_plan *plan, const fp4_entry *entry)
 {
     const fp4_layout_class *layout = plan->checkpoint.layout;
     const fp4_choice *choice = fp4_choice_of(plan, entry);
@@ -154,18 +158,18 @@ fp4_status fp4_choose_formats(fp4_plan *plan)
     for (const fp4_mix *mix = plan->options.mix; mix && mix->pattern; mix++)
         FP4_TRY(check_format(plan, mix->format));
     FP4_TRY(fp4_plan_select(plan));
-    for (size_t i = 0; i < model->item_count; i++) {
-        FP4_TRY(check_experts_known(plan, &model->items[i].entry));
-        settle_format(plan, &model->items[i], &plan->choices[i]);
+    for (size_t i = 0; i < model->tensor_count; i++) {
+        FP4_TRY(check_experts_known(plan, &model->tensors[i].entry));
+        settle_format(plan, &model->tensors[i], &plan->choices[i]);
     }
     FP4_TRY(fp4_plan_unify(plan));
 
-    for (size_t i = 0; i < model->item_count; i++) {
-        FP4_TRY(settle_action(plan, &model->items[i], &plan->choices[i]));
-        narrow = !narrow && is_narrow(&model->items[i].entry) ? &model->items[i].entry : narrow;
+    for (size_t i = 0; i < model->tensor_count; i++) {
+        FP4_TRY(settle_action(plan, &model->tensors[i], &plan->choices[i]));
+        narrow = !narrow && is_narrow(&model->tensors[i].entry) ? &model->tensors[i].entry : narrow;
     }
-    for (size_t i = 0; i < model->item_count; i++) {
-        const fp4_item *own = own_scale_of(plan, &model->items[i].entry);
+    for (size_t i = 0; i < model->tensor_count; i++) {
+        const fp4_model_tensor *own = own_scale_of(plan, &model->tensors[i].entry);
 
         if (own)
             *fp4_choice_of(plan, &own->entry) = (fp4_choice){
@@ -186,8 +190,8 @@ static void note_unknown_matrices(const fp4_plan *plan)
     double unknown = 0;
     double total = 0;
 
-    for (size_t i = 0; i < model->item_count; i++) {
-        const fp4_entry *entry = &model->items[i].entry;
+    for (size_t i = 0; i < model->tensor_count; i++) {
+        const fp4_entry *entry = &model->tensors[i].entry;
 
         total += (double)entry->bytes;
         if (plan->choices[i].format || !fp4_is_of_unknown_use(model, entry) ||
@@ -211,7 +215,7 @@ static void note_missing_tensor_scales(const fp4_plan *plan)
     const bool is_gguf = plan->checkpoint.layout->container == FP4_GGUF;
 
     /* In a known architecture, only the odd weight goes without. */
-    if (is_gguf && plan->model->family.is_known)
+    if (is_gguf && plan->model->family->is_known)
         return;
     for (const fp4_weight *weight = plan->checkpoint.weights; weight; weight = weight->next) {
         if (weight->format == FP4_NVFP4 && !weight->has_tensor_scale &&
@@ -233,9 +237,9 @@ static void note_choices(const fp4_plan *plan)
     const char *example = "";
     size_t count = 0;
 
-    for (size_t i = 0; i < model->item_count; i++)
+    for (size_t i = 0; i < model->tensor_count; i++)
         if (plan->choices[i].reason == fp4_fused_with_floats && count++ == 0)
-            example = model->items[i].entry.name;
+            example = model->tensors[i].entry.name;
     if (count > 0)
         fp4_plan_note(plan,
                       "%zu more weights stay in floats, such as %s, since readers join them with "
@@ -255,11 +259,12 @@ static fp4_status check_narrow_experts(const fp4_plan *plan, fp4_layout layout)
 {
     const fp4_model *model = plan->model;
 
-    if (layout || !fp4_has_quirk(&model->family, FP4_INTERLEAVES_GATES))
+    if (layout || !fp4_has_quirk(model->family, FP4_INTERLEAVES_GATES))
         return FP4_OK;
-    for (const fp4_item *item = model->items; item < model->items + model->item_count; item++)
-        if (item->entry.rank > 2)
-            FP4_TRY(fp4_check_source(plan, &item->entry));
+    for (const fp4_model_tensor *tensor = model->tensors;
+         tensor < model->tensors + model->tensor_count; tensor++)
+        if (tensor->entry.rank > 2)
+            FP4_TRY(fp4_check_source(plan, &tensor->entry));
     return FP4_OK;
 }
 
@@ -282,7 +287,7 @@ static fp4_status plan_quantizing(fp4_plan *plan, fp4_format format, fp4_layout 
 
     for (fp4_job *job = plan->jobs; job; job = job->next) {
         const fp4_weight *weight = job->weight;
-        const fp4_item *own = own_scale_of(plan, weight->source);
+        const fp4_model_tensor *own = own_scale_of(plan, weight->source);
 
         job->own_scale = own ? own->parts[FP4_CODES] : NULL;
         if (job->replacement)

@@ -19,7 +19,7 @@ unsigned fp4_plan_readers(const fp4_plan *plan)
     unsigned readers = 0;
 
     for (fp4_reader reader = FIRST_READER; fp4_reader_name(reader); reader++)
-        if (plan->checkpoint.format && plan->model->family.is_named &&
+        if (plan->checkpoint.format && plan->model->family->is_named &&
             fp4_judge(&plan->checkpoint, reader).kind == FP4_LOADS)
             readers |= 1U << reader;
     return readers;
@@ -137,12 +137,13 @@ static fp4_status find_layout(search *s)
     if (!first)
         return try_given(s,
                          s->reader ? fp4_layout_to_try(0, model, s->reader)
-                                   : fp4_roomiest_layout(fp4_model_container(model)),
+                                   : fp4_most_general_layout(fp4_model_container(model)),
                          FP4_READER_ANY);
     for (const fp4_layout_class *layout = first; layout; layout = next_layout(&index, s)) {
         const fp4_status status = try_layout(s, layout, s->reader, s->reader);
 
-        if (status == FP4_OK && (s->reader || !model->family.is_named || fp4_plan_readers(s->plan)))
+        if (status == FP4_OK &&
+            (s->reader || !model->family->is_named || fp4_plan_readers(s->plan)))
             return FP4_OK;
         if (status != FP4_OK && status != FP4_ERROR_BAD_REQUEST)
             return status;
@@ -178,7 +179,7 @@ static fp4_status name_choices(const search *s)
 {
     fp4_plan *plan = s->plan;
     const fp4_format other = plan->format == FP4_NVFP4 ? FP4_MXFP4 : FP4_NVFP4;
-    const fp4_layout_class *roomiest = fp4_roomiest_layout(fp4_model_container(plan->model));
+    const fp4_layout_class *roomiest = fp4_most_general_layout(fp4_model_container(plan->model));
     char choices[256] = "";
 
     for (fp4_reader reader = FIRST_READER; reader <= FP4_READER_VLLM; reader++)

@@ -37,7 +37,7 @@ static void hash_job(uint64_t *hash, const fp4_job *job)
                                  weight->rotation.points,
                                  weight->rotation.sign_seed,
                                  weight->has_tensor_scale,
-                                 weight->is_turned,
+                                 weight->blocks_along_outputs,
                                  job->importance != NULL,
                                  job->hessian != NULL,
                                  job->input_amax != NULL};

@@ -7,7 +7,7 @@ fp4_status fp4_cannot_regroup(const fp4_builder *b, const char *why)
 {
     return FP4_FAIL(b->plan->error, FP4_ERROR_BAD_REQUEST,
                     "the %s layout cannot hold the experts %s, since %s",
-                    b->plan->checkpoint.layout->name, b->item->entry.name, why);
+                    b->plan->checkpoint.layout->name, b->tensor->entry.name, why);
 }
 
 static const fp4_entry *find_expert(const fp4_builder *b, fp4_expert_name parsed)
@@ -15,7 +15,7 @@ static const fp4_entry *find_expert(const fp4_builder *b, fp4_expert_name parsed
     fp4_name name;
 
     return parsed.form->endings[parsed.projection] &&
-                   fp4_make_expert_name(name, &parsed, b->item->entry.name)
+                   fp4_make_expert_name(name, &parsed, b->tensor->entry.name)
                ? fp4_model_find(b->plan->model, name)
                : NULL;
 }
@@ -24,7 +24,7 @@ static const fp4_entry *find_expert(const fp4_builder *b, fp4_expert_name parsed
 static size_t count_experts(const fp4_builder *b, fp4_expert_name parsed)
 {
     if (!fp4_form_is_split(parsed.form))
-        return b->item->entry.experts;
+        return b->tensor->entry.experts;
     for (parsed.expert = 0; find_expert(b, parsed);)
         parsed.expert++;
     return parsed.expert;
@@ -38,7 +38,7 @@ static fp4_status find_or_add(fp4_weight **weight, fp4_builder *b, const fp4_exp
     const bool is_split = fp4_form_is_split(to->form);
     fp4_name name;
 
-    if (!fp4_make_expert_name(name, to, b->item->entry.name))
+    if (!fp4_make_expert_name(name, to, b->tensor->entry.name))
         return fp4_cannot_regroup(b, "their names would be too long");
     *weight = (fp4_weight *)(intptr_t)json_integer_value(json_object_get(b->stacks, name));
     if (*weight) {
@@ -62,7 +62,7 @@ static fp4_status find_or_add(fp4_weight **weight, fp4_builder *b, const fp4_exp
     return FP4_OK;
 }
 
-/* Moves one projection: all of the item's rows, or the half of them that `part` gives. */
+/* Moves one projection: all of the tensor's rows, or the half of them that `part` gives. */
 static fp4_status move_projection(fp4_builder *b, fp4_expert_name from, fp4_expert_name to,
                                   fp4_slice part)
 {
@@ -82,8 +82,8 @@ static fp4_status move_projection(fp4_builder *b, fp4_expert_name from, fp4_expe
         from.expert >= b->expert_count)
         return fp4_cannot_regroup(b, "some of their weights have no place in it");
 
-    part.experts = splits ? 1 : b->item->entry.experts;
-    for (; part.first_expert < b->item->entry.experts; part.first_expert += part.experts) {
+    part.experts = splits ? 1 : b->tensor->entry.experts;
+    for (; part.first_expert < b->tensor->entry.experts; part.first_expert += part.experts) {
         fp4_weight *weight;
         fp4_job *job;
 
@@ -100,17 +100,17 @@ static fp4_status move_projection(fp4_builder *b, fp4_expert_name from, fp4_expe
 fp4_status fp4_regroup_experts(fp4_builder *b, fp4_expert_name from, const fp4_expert_form *form)
 {
     const fp4_model *model = b->plan->model;
-    const fp4_item *item = b->item;
-    const char *name = item->entry.name;
+    const fp4_model_tensor *tensor = b->tensor;
+    const char *name = tensor->entry.name;
     const size_t half = fp4_builder_rows(b) / 2;
     fp4_expert_name to = from;
 
-    if (fp4_has_quirk(&model->family, FP4_INTERLEAVES_GATES))
+    if (fp4_has_quirk(model->family, FP4_INTERLEAVES_GATES))
         return fp4_cannot_regroup(
             b, "their gates' rows are interleaved, and no reader would find them split");
     if (fp4_has_bias(model, name))
         return fp4_cannot_regroup(b, "they have biases");
-    if (fp4_entry_values(&item->entry) == 0 || (!item->naming && !item->entry.has_dtype))
+    if (fp4_entry_values(&tensor->entry) == 0 || (!tensor->naming && !tensor->entry.has_dtype))
         return fp4_cannot_regroup(b, "they are empty, or not of a floating-point type");
 
     /* Counting takes a search for each expert, so the count is kept for the rest of the block. */
@@ -125,7 +125,7 @@ fp4_status fp4_regroup_experts(fp4_builder *b, fp4_expert_name from, const fp4_e
 
     if (fp4_builder_rows(b) % 2 != 0 ||
         (b->choice->action == FP4_CONVERT &&
-         half % fp4_format_describe(item->entry.format)->block_rows != 0))
+         half % fp4_format_describe(tensor->entry.format)->block_rows != 0))
         return fp4_cannot_regroup(b, "they cannot be cut into gate and up");
     to.projection = FP4_PROJECTION_GATE;
     FP4_TRY(move_projection(b, from, to, (fp4_slice){.rows = half}));
@@ -136,7 +136,7 @@ fp4_status fp4_regroup_experts(fp4_builder *b, fp4_expert_name from, const fp4_e
 /* Floats get back the form that the experts had at first, or else one that transformers loads. */
 static const fp4_expert_form *form_for_floats(const fp4_builder *b, const fp4_expert_form *form)
 {
-    const fp4_family *family = &b->plan->model->family;
+    const fp4_family *family = b->plan->model->family;
 
     if (b->first_form)
         return b->first_form;
@@ -151,12 +151,12 @@ const fp4_expert_form *fp4_wanted_form(const fp4_builder *b, const fp4_expert_fo
     const fp4_checkpoint *checkpoint = &b->plan->checkpoint;
     const bool is_packed = b->choice->format != 0;
 
-    if (b->plan->keeps_config || (!is_packed && b->item->entry.role != FP4_ROLE_LINEAR))
+    if (b->plan->keeps_config || (!is_packed && b->tensor->entry.role != FP4_ROLE_LINEAR))
         return form;
     if (!b->plan->packs)
         return form_for_floats(b, form);
     if (checkpoint->layout->expert_form)
         return checkpoint->layout->expert_form(checkpoint, form, is_packed);
-    return b->choice->action == FP4_CONVERT && fp4_has_unequal_halves(b->item) ? &fp4_split_form
-                                                                               : form;
+    return b->choice->action == FP4_CONVERT && fp4_has_unequal_halves(b->tensor) ? &fp4_split_form
+                                                                                 : form;
 }

@@ -1,14 +1,16 @@
 /* Tensors that a calibration has solved, and that take the place of the model's own. */
 #include "io/pipeline/plan.h"
 
-#define REFUSE(plan, entry, why)                                                                   \
-    FP4_FAIL((plan)->error, FP4_ERROR_BAD_REQUEST, "%s: %s cannot replace the model's tensor: %s", \
-             (entry)->file, (entry)->name, why)
+static fp4_status refuse(const fp4_plan *plan, const fp4_entry *entry, const char *why)
+{
+    return FP4_FAIL(plan->error, FP4_ERROR_BAD_REQUEST,
+                    "%s: %s cannot replace the model's tensor: %s", entry->file, entry->name, why);
+}
 
 /* Why the replacement does not suit the job; NULL if it does. */
 static const char *mismatch(const fp4_job *job, const fp4_entry *entry)
 {
-    const fp4_item *source = fp4_whole_item(job->item);
+    const fp4_model_tensor *source = fp4_whole_tensor(job->tensor);
     const fp4_weight *weight = job->weight;
 
     if (entry->experts != source->entry.experts || entry->rows != source->entry.rows ||
@@ -18,7 +20,7 @@ static const char *mismatch(const fp4_job *job, const fp4_entry *entry)
         return strcmp(entry->type, source->entry.type) == 0 ? NULL : "their types differ";
     if (job->action != FP4_QUANTIZE || entry->format != weight->format)
         return "the output has it in another format";
-    if (weight->is_turned || entry->blocks_along_outputs || entry->has_input_multipliers)
+    if (weight->blocks_along_outputs || entry->blocks_along_outputs || entry->has_input_multipliers)
         return "one of them is transformed";
     if (entry->rotation.points != weight->rotation.points ||
         entry->rotation.sign_seed != weight->rotation.sign_seed)
@@ -29,20 +31,20 @@ static const char *mismatch(const fp4_job *job, const fp4_entry *entry)
 static fp4_status attach(fp4_plan *plan, fp4_job *job)
 {
     const fp4_entry *entry = fp4_model_find(plan->options.statistics.replacements,
-                                            fp4_whole_item(job->item)->entry.name);
+                                            fp4_whole_tensor(job->tensor)->entry.name);
 
-    if (!entry || entry == &job->item->entry) /* The second is a scale of the KV cache. */
+    if (!entry || entry == &job->tensor->entry) /* The second is a scale of the KV cache. */
         return FP4_OK;
     if (mismatch(job, entry))
-        return REFUSE(plan, entry, mismatch(job, entry));
+        return refuse(plan, entry, mismatch(job, entry));
 
     /* It is the same view, of another whole. */
-    fp4_item *view = fp4_arena_alloc(&plan->arena, 1, sizeof *view);
+    fp4_model_tensor *view = fp4_arena_alloc(&plan->arena, 1, sizeof *view);
     FP4_NEED(job->replacement = view);
-    *view = *fp4_item_of(entry);
-    view->whole = fp4_item_of(entry);
-    view->first_expert = job->item->first_expert;
-    view->first_row = job->item->first_row;
+    *view = *fp4_tensor_of(entry);
+    view->whole = fp4_tensor_of(entry);
+    view->first_expert = job->tensor->first_expert;
+    view->first_row = job->tensor->first_row;
     return FP4_OK;
 }
 
@@ -62,8 +64,8 @@ static fp4_status check_scales(const fp4_plan *plan, const fp4_job *job)
     if (!info->has_tensor_scale || info->has_row_scales)
         return FP4_OK;
     if (!next->replacement)
-        return REFUSE(plan, entry, "it shares its tensor scale with a weight that is not replaced");
-    for (size_t expert = 0; expert < job->item->entry.experts; expert++) {
+        return refuse(plan, entry, "it shares its tensor scale with a weight that is not replaced");
+    for (size_t expert = 0; expert < job->tensor->entry.experts; expert++) {
         float own;
         float shared = 1;
 
@@ -71,7 +73,7 @@ static fp4_status check_scales(const fp4_plan *plan, const fp4_job *job)
         if (job->weight->has_tensor_scale)
             FP4_TRY(load_scale(&shared, plan, next, expert));
         if (own != shared)
-            return REFUSE(plan, entry,
+            return refuse(plan, entry,
                           job->weight->has_tensor_scale
                               ? "its tensor scale must be that of the weights fused with it"
                               : "its tensor scale must be 1, as readers apply no other");
@@ -87,7 +89,7 @@ fp4_status fp4_plan_replacements(fp4_plan *plan)
         const fp4_entry *entry = fp4_model_entry(replacements, i);
 
         if (!fp4_model_find(plan->model, entry->name) && !fp4_is_cache_scale(entry->name))
-            return REFUSE(plan, entry, "it has none of that name");
+            return refuse(plan, entry, "it has none of that name");
     }
     for (fp4_job *job = plan->jobs; replacements && job; job = job->next)
         FP4_TRY(attach(plan, job));

@@ -53,11 +53,11 @@ static fp4_status check_pattern(bool *matches_linear, const fp4_plan *plan, cons
     bool matches_any = false;
 
     *matches_linear = false;
-    for (size_t i = 0; i < model->item_count && !*matches_linear; i++) {
-        const bool is_match = matches(pattern, model->items[i].entry.name, false);
+    for (size_t i = 0; i < model->tensor_count && !*matches_linear; i++) {
+        const bool is_match = matches(pattern, model->tensors[i].entry.name, false);
 
         matches_any |= is_match;
-        *matches_linear = is_match && model->items[i].entry.role == FP4_ROLE_LINEAR;
+        *matches_linear = is_match && model->tensors[i].entry.role == FP4_ROLE_LINEAR;
     }
     if (matches_any || (is_head && excludes))
         return FP4_OK;
@@ -87,8 +87,8 @@ static void choose_by_default(fp4_plan *plan)
     const fp4_layout_class *layout = plan->checkpoint.layout;
     const char *const *include = plan->options.selection.include;
 
-    for (size_t i = 0; i < plan->model->item_count; i++) {
-        const fp4_entry *entry = &plan->model->items[i].entry;
+    for (size_t i = 0; i < plan->model->tensor_count; i++) {
+        const fp4_entry *entry = &plan->model->tensors[i].entry;
         const bool is_table = fp4_is_token_table(entry);
         fp4_choice *choice = &plan->choices[i];
 
@@ -110,7 +110,7 @@ typedef enum reach {
 
 static bool is_reached(const fp4_plan *plan, size_t index, const char *pattern, reach how_far)
 {
-    const fp4_entry *entry = &plan->model->items[index].entry;
+    const fp4_entry *entry = &plan->model->tensors[index].entry;
 
     if (how_far == ANY_MATRIX)
         return is_asked_for(pattern, entry);
@@ -126,7 +126,7 @@ static bool apply(fp4_plan *plan, const char *pattern, fp4_format format, reach 
 {
     bool has_reached = false;
 
-    for (size_t i = 0; i < plan->model->item_count; i++) {
+    for (size_t i = 0; i < plan->model->tensor_count; i++) {
         fp4_choice *choice = &plan->choices[i];
 
         if (!is_reached(plan, i, pattern, how_far))
@@ -172,14 +172,14 @@ fp4_status fp4_plan_select(fp4_plan *plan)
 {
     choose_by_default(plan);
     FP4_TRY(apply_patterns(plan));
-    for (size_t i = 0; i < plan->model->item_count; i++) {
-        const fp4_item *item = &plan->model->items[i];
+    for (size_t i = 0; i < plan->model->tensor_count; i++) {
+        const fp4_model_tensor *tensor = &plan->model->tensors[i];
 
         if (!plan->choices[i].format)
             continue;
-        if (!item->naming && !fp4_type_is_float(item->parts[FP4_CODES]->type))
+        if (!tensor->naming && !fp4_type_is_float(tensor->parts[FP4_CODES]->type))
             plan->choices[i] = (fp4_choice){.reason = "not of a floating-point type"};
-        else if (fp4_entry_values(&item->entry) == 0)
+        else if (fp4_entry_values(&tensor->entry) == 0)
             plan->choices[i] = (fp4_choice){.reason = "empty"};
     }
     return FP4_OK;
@@ -189,8 +189,8 @@ static void note_if_idle(const fp4_plan *plan, const char *option, const char *p
 {
     const fp4_entry *example = NULL;
 
-    for (size_t i = 0; i < plan->model->item_count; i++) {
-        const fp4_entry *entry = &plan->model->items[i].entry;
+    for (size_t i = 0; i < plan->model->tensor_count; i++) {
+        const fp4_entry *entry = &plan->model->tensors[i].entry;
         const fp4_choice *choice = &plan->choices[i];
 
         if (!matches(pattern, entry->name, false))
@@ -235,8 +235,8 @@ fp4_status fp4_plan_check_selected(const fp4_plan *plan)
     const fp4_model *model = plan->model;
     const fp4_entry *example = NULL;
 
-    for (size_t i = 0; i < model->item_count; i++) {
-        const fp4_entry *entry = &model->items[i].entry;
+    for (size_t i = 0; i < model->tensor_count; i++) {
+        const fp4_entry *entry = &model->tensors[i].entry;
 
         if (plan->choices[i].action == FP4_QUANTIZE)
             return FP4_OK;

@@ -104,12 +104,12 @@ static const fp4_array *find(const tally *t, const char *name)
 static fp4_status attach(const fp4_array **array, tally *t, const fp4_plan *plan,
                          const fp4_job *job)
 {
-    const fp4_entry *entry = &fp4_whole_item(job->item)->entry;
+    const fp4_entry *entry = &fp4_whole_tensor(job->tensor)->entry;
 
     if (!t->store)
         return FP4_OK;
     /* Statistics are of a layer's inputs, which are not the columns of a turned weight. */
-    *array = job->weight->is_turned ? NULL : find(t, entry->name);
+    *array = job->weight->blocks_along_outputs ? NULL : find(t, entry->name);
     if (!*array && job->weight->is_regrouped && job->weight->rank == 2)
         *array = find(t, job->weight->name);
     if (*array && *array != t->checked)
@@ -249,7 +249,8 @@ fp4_status fp4_plan_statistics(fp4_plan *plan)
 static float input_amax(const fp4_job *job, size_t expert)
 {
     const size_t count = fp4_array_count(job->input_amax);
-    const float own = energy(of_expert(job->input_amax, job->item->first_expert + expert, 1), 0, 1);
+    const float own =
+        energy(of_expert(job->input_amax, job->tensor->first_expert + expert, 1), 0, 1);
     float amax = own;
 
     for (size_t i = 0; own < LEAST_INPUT_AMAX && i < count; i++)
@@ -270,9 +271,9 @@ fp4_status fp4_load_input_scale(float *scale, const fp4_job *job, size_t expert)
 /* Relative to the mean, so that an expert that got no token weighs its columns alike. */
 static void load_importance(float *importance, const fp4_job *job, fp4_region region)
 {
-    const size_t cols = job->item->entry.cols;
+    const size_t cols = job->tensor->entry.cols;
     const bool is_diagonal = is_hessian(job->importance);
-    const uint8_t *values = of_expert(job->importance, job->item->first_expert + region.expert,
+    const uint8_t *values = of_expert(job->importance, job->tensor->first_expert + region.expert,
                                       cols * (is_diagonal ? cols : 1));
     const size_t step = step_in(job->importance, cols);
     double sum = 0;
@@ -319,7 +320,7 @@ fp4_status fp4_quantize_informed(fp4_tensor *dst, const fp4_floats *floats,
     options.stride = floats->stride;
     if (job->hessian)
         return run_gptq(dst, floats, &options, plan,
-                        of_expert(job->hessian, job->item->first_expert + region.expert,
+                        of_expert(job->hessian, job->tensor->first_expert + region.expert,
                                   dst->cols * dst->cols));
     if (job->importance) {
         FP4_NEED(options.importance = importance = malloc(region.cols * sizeof *importance));

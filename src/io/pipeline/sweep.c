@@ -53,12 +53,12 @@ static fp4_cut cut_for(const fp4_plan *plan, const fp4_job *job)
 {
     if (job->action == FP4_DEQUANTIZE && job->weight->is_transposed)
         return FP4_CUT_COLUMNS;
-    return job->action != FP4_COPY && plan->has_tiles ? FP4_CUT_BANDS : FP4_CUT_ROWS;
+    return job->action != FP4_COPY && plan->has_2d_blocks ? FP4_CUT_BANDS : FP4_CUT_ROWS;
 }
 
 static fp4_status add(batch *b, fp4_job *job, fp4_cut cut)
 {
-    const fp4_entry *entry = &job->item->entry;
+    const fp4_entry *entry = &job->tensor->entry;
     const fp4_entry shape = job->action == FP4_COPY
                                 ? (fp4_entry){.experts = 1, .rows = 1, .cols = entry->bytes}
                                 : *entry;
@@ -90,11 +90,11 @@ static fp4_status add_work(batch *b, fp4_job *job)
 
 static fp4_status measure_mxfp4(fp4_piece *piece, fp4_io_error *error)
 {
-    fp4_tensor tensor;
+    fp4_tensor quantized;
 
-    FP4_TRY(fp4_load_region(&tensor, piece->job->item, piece->region, error));
-    const fp4_status status = fp4_mxfp4_tensor_scale(&piece->measure, &tensor);
-    fp4_tensor_free(&tensor);
+    FP4_TRY(fp4_load_region(&quantized, piece->job->tensor, piece->region, error));
+    const fp4_status status = fp4_mxfp4_tensor_scale(&piece->measure, &quantized);
+    fp4_tensor_free(&quantized);
     return status;
 }
 
@@ -105,11 +105,11 @@ static fp4_status measure_floats(fp4_piece *piece, const fp4_plan *plan, fp4_io_
     fp4_floats floats;
 
     if (piece->ends_matrix)
-        FP4_TRY(fp4_sample_typical_amax(&job->typical[expert], job->item, expert, error));
+        FP4_TRY(fp4_sample_typical_amax(&job->typical[expert], job->tensor, expert, error));
 
     const fp4_rotation rotation = job->weight->rotation;
     fp4_status status =
-        fp4_load_floats(&floats, job->item, piece->region,
+        fp4_load_floats(&floats, job->tensor, piece->region,
                         (fp4_float_request){FP4_F32, job->phases || rotation.points, error});
     fp4_quantize_options options = {.stride = floats.stride, .rotation = rotation};
     if (status == FP4_OK)
@@ -122,19 +122,19 @@ static fp4_status measure_floats(fp4_piece *piece, const fp4_plan *plan, fp4_io_
                                         floats.rows, floats.cols, &options);
     }
     free(floats.allocation);
-    return status == FP4_ERROR_NOT_FINITE ? fp4_not_finite(job->item, piece->region, error)
+    return status == FP4_ERROR_NOT_FINITE ? fp4_not_finite(job->tensor, piece->region, error)
                                           : status;
 }
 
 static fp4_status measure(void *context, fp4_piece *piece, fp4_io_error *error)
 {
-    const fp4_item *item = piece->job->item;
+    const fp4_model_tensor *tensor = piece->job->tensor;
     const fp4_status status = piece->job->action == FP4_CONVERT
                                   ? measure_mxfp4(piece, error)
                                   : measure_floats(piece, ((const batch *)context)->plan, error);
 
-    if (item->entry.bytes > WAVE_BYTES)
-        fp4_release_region(item, piece->region);
+    if (tensor->entry.bytes > WAVE_BYTES)
+        fp4_release_region(tensor, piece->region);
     return status;
 }
 
@@ -176,7 +176,7 @@ static fp4_status run_wave(batch *b, fp4_job *const *jobs, size_t count, fp4_pas
 void fp4_expect_jobs(fp4_plan *plan, fp4_job *const *jobs, size_t count)
 {
     for (size_t i = 0; i < count; i++)
-        plan->bytes_to_read += (double)jobs[i]->item->entry.bytes * (jobs[i]->measures ? 2 : 1);
+        plan->bytes_to_read += (double)jobs[i]->tensor->entry.bytes * (jobs[i]->measures ? 2 : 1);
 }
 
 fp4_status fp4_sweep(fp4_plan *plan, fp4_job *const *jobs, size_t count, fp4_pass pass)
@@ -188,7 +188,7 @@ fp4_status fp4_sweep(fp4_plan *plan, fp4_job *const *jobs, size_t count, fp4_pas
     b->plan = plan;
     for (size_t first = 0, end = 0; first < count && status == FP4_OK; first = end) {
         for (uint64_t bytes = 0; end < count && bytes < WAVE_BYTES; end++)
-            bytes += jobs[end]->item->entry.bytes;
+            bytes += jobs[end]->tensor->entry.bytes;
         status = run_wave(b, jobs + first, end - first, pass);
     }
     free(b);

@@ -3,6 +3,7 @@
 
 #include "io/output/parts.h"
 #include "io/output/side_files.h"
+#include "io/output/transaction.h"
 #include "io/pipeline/piece.h"
 
 #define REWRITTEN_FILES                                                                            \
@@ -94,7 +95,7 @@ static json_t *make_properties(const fp4_plan *plan, const fp4_file *source)
     properties = set_if_any(properties, FP4_TRANSPOSED_KEY, plan->model->transposed);
     properties = set_if_any(properties, FP4_EXPERTS_KEY, form ? form->name : NULL);
     for (const fp4_weight *weight = checkpoint->weights; weight; weight = weight->next)
-        if (weight->is_turned)
+        if (weight->blocks_along_outputs)
             return set_if_any(properties, FP4_TURNED_KEY, FP4_STACK_NAMES);
     return properties;
 }
@@ -105,9 +106,9 @@ static void list_stale_keys(char *keys, size_t size, const fp4_plan *plan)
     const char *of_input = NULL;
     const char *of_output = plan->checkpoint.layout->metadata_keys;
 
-    for (size_t i = 0; i < plan->model->item_count && !of_input; i++)
-        if (plan->model->items[i].naming)
-            of_input = fp4_layout_class_of(plan->model->items[i].entry.layout)->metadata_keys;
+    for (size_t i = 0; i < plan->model->tensor_count && !of_input; i++)
+        if (plan->model->tensors[i].naming)
+            of_input = fp4_layout_class_of(plan->model->tensors[i].entry.layout)->metadata_keys;
     snprintf(keys, size, FP4_OWN_KEYS " " FP4_STALE_METADATA_KEYS " %s %s",
              of_input ? of_input : "", of_output ? of_output : "");
 }

@@ -138,14 +138,3 @@ json_t *fp4_json_set(json_t *object, const char *key, json_t *value)
     json_decref(object);
     return NULL;
 }
-
-fp4_status fp4_json_write_member(FILE *stream, const char *key, json_t *value)
-{
-    json_t *member = json_pack("{so}", key, value);
-
-    if (!member)
-        return FP4_ERROR_OUT_OF_MEMORY;
-    const bool failed = json_dumpf(member, stream, JSON_COMPACT | JSON_EMBED) != 0;
-    json_decref(member);
-    return failed && !ferror(stream) ? FP4_ERROR_OUT_OF_MEMORY : FP4_OK; /* closing reports that */
-}

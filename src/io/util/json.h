@@ -50,7 +50,4 @@ bool fp4_json_is_set(const json_t *value);
 json_t *fp4_json_append(json_t *list, json_t *value);
 json_t *fp4_json_set(json_t *object, const char *key, json_t *value);
 
-/* Writes `"key":value` and releases the value. A NULL one is taken for a failed allocation. */
-fp4_status fp4_json_write_member(FILE *stream, const char *key, json_t *value);
-
 #endif

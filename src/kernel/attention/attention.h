@@ -64,10 +64,10 @@ typedef void fp4_values_kernel(fp4_partial *partials, const fp4_scores *weights,
                                const fp4_tiles *values);
 
 /* The two GEMMs, which an extension for dot products replaces. */
-typedef struct fp4_attention_products {
+typedef struct fp4_attention_gemms {
     fp4_scores_kernel *scores;
     fp4_values_kernel *weigh_values;
-} fp4_attention_products;
+} fp4_attention_gemms;
 
 /* What is done between the GEMMs and after them. A count or a size is a multiple of 32. */
 typedef struct fp4_softmax_kernels {
@@ -94,7 +94,7 @@ typedef struct fp4_plain_kernels {
 } fp4_plain_kernels;
 
 typedef struct fp4_attention_kernels {
-    const fp4_attention_products *products;
+    const fp4_attention_gemms *gemms;
     const fp4_softmax_kernels *softmax;
     const fp4_plain_kernels *plain;
 } fp4_attention_kernels;

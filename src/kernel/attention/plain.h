@@ -203,7 +203,8 @@ FP4_INLINE float round_to_nibbles(uint8_t *restrict codes, const int8_t *restric
     return energy == 0 ? 0 : (float)energy / (float)fit.product;
 }
 
-/* No level is 0, so values that became 0 get their signs back. All one way, they would be a bias.
+/*
+ * No level is 0, so values that became 0 get their signs back. All one way, they would be a bias.
  */
 FP4_INLINE void keep_signs(int8_t *restrict x, const float *restrict values, size_t size)
 {

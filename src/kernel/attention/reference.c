@@ -17,8 +17,8 @@ static float add_parts(float parts[FP4_SUM_PARTS])
     return parts[0];
 }
 
-static void offsets(fp4_scores *scores, const fp4_queries *queries, const int8_t *const *centres,
-                    size_t count, size_t size)
+static void centre_offsets(fp4_scores *scores, const fp4_queries *queries,
+                           const int8_t *const *centres, size_t count, size_t size)
 {
     for (size_t i = 0; i < count; i++) {
         for (size_t row = 0; row < queries->rows; row++) {
@@ -156,5 +156,6 @@ static void narrow(uint8_t *dst, fp4_dtype dtype, const float *src, size_t size)
         fp4_store_value(dst, dtype, c, src[c]);
 }
 
-const fp4_attention_products fp4_scalar_attention_products = {score_keys, weigh_values};
-const fp4_softmax_kernels fp4_scalar_softmax_kernels = {offsets, soft_cap, softmax, merge, narrow};
+const fp4_attention_gemms fp4_scalar_attention_gemms = {score_keys, weigh_values};
+const fp4_softmax_kernels fp4_scalar_softmax_kernels = {centre_offsets, soft_cap, softmax, merge,
+                                                        narrow};

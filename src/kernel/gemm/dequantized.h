@@ -1,7 +1,15 @@
 /*
- * The micro-kernel of FP4_DEQUANTIZED, on FMAs. It takes weights from fp4_float_packer, and
- * activations of either kind. A batch decodes each span once, ahead of its rows; a GEMV decodes as
- * it goes, unless a SLOW_FMA makes that pointless.
+ * The micro-kernel of FP4_DEQUANTIZED, for FP8, 6-bit, table and unquantized weights.
+ *
+ *     Weights       one panel from fp4_float_packer: 16 bits of each of NR rows at a time
+ *     Activations   an MC block of float32, or of int8 that is widened to float32
+ *     Output        float accumulators [MC][NR], to which each K step's dot product is added
+ *     Tile          FLOAT_MR rows by TILE_VECTORS vectors
+ *     Parameters    a code_form; CODE_FORMS lists them
+ *     Built on      the conversion from f16, and FMA
+ *
+ * A GEMM decodes each span once, for all rows of activations. A GEMV decodes as it goes, unless a
+ * SLOW_FMA makes that pointless.
  */
 #ifndef FP4_KERNEL_GEMM_DEQUANTIZED_H
 #define FP4_KERNEL_GEMM_DEQUANTIZED_H
@@ -9,81 +17,80 @@
 #include "kernel/gemm/float_scales.h"
 #include "kernel/gemm/float_tile.h"
 
-/* A dot product is one chain of FMAs, so a GEMV takes this many steps at a time. */
-#define STEPS_AT_ONCE ((size_t)2)
+/* A dot product is one chain of FMAs, so a GEMV takes this many K steps at a time. */
+#define K_UNROLL ((size_t)2)
 
-FP4_INLINE void dequantize_strips(float_strips *out, strips s, const float_decoder *d,
-                                  code_form form)
+FP4_INLINE void dequantize_slice(float_weights *out, panel_slice s, const float_decoder *d,
+                                 code_form form)
 {
     const f16_recipe grids[2] = {d->grids[0], d->grids[1]};
 
     FP4_ROLLED
-    for (size_t first = 0; first < s.halves * FP4_HALF_STEP; first += GROUP_COLS) {
-        prefetch_codes(s, first / FP4_HALF_STEP, 1, form.bits);
+    for (size_t first = 0; first < s.halves * FP4_HALF_KR; first += GROUP_COLS) {
+        prefetch_codes(s, first / FP4_HALF_KR, 1, form.bits);
         FP4_UNROLL
         for (uint32_t i = 0; i < GROUP_COLS; i++)
             decode_column(out->values[first + i], s, d, grids, first, i, form);
     }
 }
 
-/* For a whole span. Its loop is over pairs of groups, one in each of two steps. */
-FP4_INLINE void multiply_dequantizing(float *sums, strips s, const float_decoder *d,
+/* For a whole span. Its loop is over pairs of groups, one in each of two K steps. */
+FP4_INLINE void multiply_dequantizing(float *acc, panel_slice s, const float_decoder *d,
                                       const fp4_float_span x, code_form form)
 {
     const f16_recipe grids[2] = {d->grids[0], d->grids[1]};
-    vfloat dots[STEPS_AT_ONCE][TILE_STRIPS] = {{NO_PRODUCTS, NO_PRODUCTS},
-                                               {NO_PRODUCTS, NO_PRODUCTS}};
+    vfloat dots[K_UNROLL][TILE_VECTORS] = {{NO_PRODUCTS, NO_PRODUCTS}, {NO_PRODUCTS, NO_PRODUCTS}};
 
     FP4_ROLLED
-    for (size_t done = 0; done < s.halves; done += STEPS_AT_ONCE) {
-        const bool ends_steps = done % (2 * STEPS_AT_ONCE) != 0;
-        const size_t start = (done - ends_steps) * FP4_HALF_STEP;
+    for (size_t done = 0; done < s.halves; done += K_UNROLL) {
+        const bool ends_k_steps = done % (2 * K_UNROLL) != 0;
+        const size_t start = (done - ends_k_steps) * FP4_HALF_KR;
 
         FP4_UNROLL
-        for (uint32_t i = 0; i < GROUP_COLS * STEPS_AT_ONCE; i++) {
-            const size_t step = i % STEPS_AT_ONCE;
-            const size_t first = start + step * FP4_STEP;
-            const vfloat activation = vf_splat(x[first + i / STEPS_AT_ONCE]);
-            vfloat values[TILE_STRIPS];
+        for (uint32_t i = 0; i < GROUP_COLS * K_UNROLL; i++) {
+            const size_t k_step = i % K_UNROLL;
+            const size_t first = start + k_step * FP4_KR;
+            const vfloat activation = vf_splat(x[first + i / K_UNROLL]);
+            vfloat values[TILE_VECTORS];
 
             if (i % GROUP_COLS == 0)
                 prefetch_codes(s, done + i / GROUP_COLS, 1, form.bits);
-            decode_column(values, s, d, grids, first, i / STEPS_AT_ONCE, form);
-            dots[step][0] = vf_in_order(vf_fma(values[0], activation, dots[step][0]));
-            dots[step][1] = vf_in_order(vf_fma(values[1], activation, dots[step][1]));
+            decode_column(values, s, d, grids, first, i / K_UNROLL, form);
+            dots[k_step][0] = vf_in_order(vf_fma(values[0], activation, dots[k_step][0]));
+            dots[k_step][1] = vf_in_order(vf_fma(values[1], activation, dots[k_step][1]));
         }
-        if (!ends_steps)
+        if (!ends_k_steps)
             continue;
-        FOR_EACH_OUTPUT (step, strip, STEPS_AT_ONCE) {
-            const size_t block = (start + step * FP4_STEP) >> d->block_shift;
+        FOR_EACH_OUTPUT (k_step, vec, K_UNROLL) {
+            const size_t block = (start + k_step * FP4_KR) >> d->block_shift;
             const vfloat scale =
-                form.scaling == SCALE_SUMS ? d->blocks.joint_scales[block][strip] : vf_splat(1);
+                form.scaling == SCALE_DOTS ? d->blocks.joint_scales[block][vec] : vf_splat(1);
 
-            vf_store(sums + strip * LANES,
-                     vf_fma(dots[step][strip], scale, vf_load(sums + strip * LANES)));
-            dots[step][strip] = NO_PRODUCTS;
+            vf_store(acc + vec * LANES,
+                     vf_fma(dots[k_step][vec], scale, vf_load(acc + vec * LANES)));
+            dots[k_step][vec] = NO_PRODUCTS;
         }
     }
 }
 
 /* What is to be done with a tile's span: multiply it by `x` if there is one, or else decode it. */
 typedef struct span_work {
-    strips packed;
+    panel_slice packed;
     const float_decoder *decoder;
     const float *x;
-    float *sums;
-    float_strips *decoded;
+    float *acc;
+    float_weights *decoded;
 } span_work;
 
-/* A batch has no use for SCALE_SUMS, since it scales each weight just once. */
-FP4_INLINE void take_span_as(span_work work, code_form form)
+/* An MC block has no use for SCALE_DOTS, since it scales each weight just once. */
+FP4_INLINE void process_span(span_work work, code_form form)
 {
-    if (SLOW_FMA && form.scaling == SCALE_SUMS)
+    if (SLOW_FMA && form.scaling == SCALE_DOTS)
         return;
-    if (!SLOW_FMA && (work.x || form.scaling == SCALE_SUMS))
-        multiply_dequantizing(work.sums, work.packed, work.decoder, work.x, form);
+    if (!SLOW_FMA && (work.x || form.scaling == SCALE_DOTS))
+        multiply_dequantizing(work.acc, work.packed, work.decoder, work.x, form);
     else
-        dequantize_strips(work.decoded, work.packed, work.decoder, form);
+        dequantize_slice(work.decoded, work.packed, work.decoder, form);
 }
 
 /* clang-format off */
@@ -93,36 +100,39 @@ FP4_INLINE void take_span_as(span_work work, code_form form)
     X(f16,            16, SCALE_IN_TURN, FP4_F16,  false)                                          \
     X(fp8_in_turn,    8,  SCALE_IN_TURN, FP4_F32,  false)                                          \
     X(fp8_at_once,    8,  SCALE_AT_ONCE, FP4_F32,  false)                                          \
-    X(fp8_sums,       8,  SCALE_SUMS,    FP4_F32,  false)                                          \
+    X(fp8_dots,       8,  SCALE_DOTS,    FP4_F32,  false)                                          \
     X(six_in_turn,    6,  SCALE_IN_TURN, FP4_F32,  false)                                          \
     X(six_at_once,    6,  SCALE_AT_ONCE, FP4_F32,  false)                                          \
-    X(six_sums,       6,  SCALE_SUMS,    FP4_F32,  false)                                          \
+    X(six_dots,       6,  SCALE_DOTS,    FP4_F32,  false)                                          \
     X(four_in_turn,   4,  SCALE_IN_TURN, FP4_F32,  false)                                          \
     X(three_in_turn,  3,  SCALE_IN_TURN, FP4_F32,  false)                                          \
     X(tables_in_turn, 3,  SCALE_IN_TURN, FP4_F32,  true)                                           \
     X(tables_at_once, 3,  SCALE_AT_ONCE, FP4_F32,  true)                                           \
-    X(tables_sums,    3,  SCALE_SUMS,    FP4_F32,  true)
+    X(tables_dots,    3,  SCALE_DOTS,    FP4_F32,  true)
 
-#define DEFINE_TAKER(name, ...)                                                                    \
-    FP4_SHARED void take_##name(const span_work *work)                                             \
+#define SPAN_KERNEL(name) FP4_ISA_KERNEL(span_##name)
+#define DEFINE_SPAN_KERNEL(name, ...)                                                                    \
+    FP4_NOINLINE void SPAN_KERNEL(name)(const span_work *work)                                             \
     {                                                                                              \
-        take_span_as(*work, (code_form){__VA_ARGS__});                                             \
+        process_span(*work, (code_form){__VA_ARGS__});                                             \
     }
 /* clang-format on */
 
-CODE_FORMS(DEFINE_TAKER)
+CODE_FORMS(DEFINE_SPAN_KERNEL)
 
-typedef void span_taker(const span_work *work);
+typedef void span_kernel(const span_work *work);
 
-/* A format's takers, indexed by the scalings that read_float_scales() can give it. */
-FP4_INLINE span_taker *const *takers_for(const fp4_format_row *format)
+/* A format's span kernels, indexed by the scalings that read_float_scales() can give it. */
+FP4_INLINE span_kernel *const *span_kernels_for(const fp4_format_row *format)
 {
-    static span_taker *const floats[] = {take_f32, take_bf16, take_f16};
-    static span_taker *const fp8[] = {take_fp8_in_turn, take_fp8_at_once, take_fp8_sums};
-    static span_taker *const six[] = {take_six_in_turn, take_six_at_once, take_six_sums};
-    static span_taker *const tables[] = {take_tables_in_turn, take_tables_at_once,
-                                         take_tables_sums};
-    static span_taker *const narrow[] = {take_three_in_turn, take_four_in_turn};
+    static span_kernel *const floats[] = {SPAN_KERNEL(f32), SPAN_KERNEL(bf16), SPAN_KERNEL(f16)};
+    static span_kernel *const fp8[] = {SPAN_KERNEL(fp8_in_turn), SPAN_KERNEL(fp8_at_once),
+                                       SPAN_KERNEL(fp8_dots)};
+    static span_kernel *const six[] = {SPAN_KERNEL(six_in_turn), SPAN_KERNEL(six_at_once),
+                                       SPAN_KERNEL(six_dots)};
+    static span_kernel *const tables[] = {SPAN_KERNEL(tables_in_turn), SPAN_KERNEL(tables_at_once),
+                                          SPAN_KERNEL(tables_dots)};
+    static span_kernel *const narrow[] = {SPAN_KERNEL(three_in_turn), SPAN_KERNEL(four_in_turn)};
     const size_t bits = format->info.element_bits;
 
     if (fp4_is_float_format(format))
@@ -133,13 +143,13 @@ FP4_INLINE span_taker *const *takers_for(const fp4_format_row *format)
 }
 
 /* Whether one row's integers have scales that are 0, or within MODERATE_BINADES of 1. */
-FP4_INLINE bool has_moderate_values(fp4_batch x)
+FP4_INLINE bool has_moderate_values(fp4_mc_block x)
 {
     const float *scales = *fp4_integers_of(x).scales;
     bool are_moderate = x.integer_block > 0;
 
     for (size_t half = 0; are_moderate && half < FP4_SPAN_HALVES;
-         half += x.integer_block / FP4_HALF_STEP) {
+         half += x.integer_block / FP4_HALF_KR) {
         const uint32_t size = fp4_magnitude_bits(scales[half]);
 
         are_moderate = size == 0 || size - FLOAT_EXPONENT(FP4_F32_BIAS - MODERATE_BINADES) <=
@@ -150,11 +160,11 @@ FP4_INLINE bool has_moderate_values(fp4_batch x)
 
 fp4_gemm_kernel FP4_ISA_KERNEL(dequantized);
 
-void FP4_ISA_KERNEL(dequantized)(fp4_sums *sums, const fp4_panel *weights, fp4_batch x)
+void FP4_ISA_KERNEL(dequantized)(fp4_accumulators *acc, const fp4_panel *weights, fp4_mc_block x)
 {
-    span_taker *const *takers = takers_for(weights->format);
+    span_kernel *const *kernels = span_kernels_for(weights->format);
     _Alignas(FP4_CACHE_LINE) fp4_float_span converted;
-    float_strips decoded[PANEL_TILES];
+    float_weights decoded[PANEL_TILES];
     float_decoder decoder;
 
     start_decoder(&decoder, weights->format);
@@ -171,17 +181,17 @@ void FP4_ISA_KERNEL(dequantized)(fp4_sums *sums, const fp4_panel *weights, fp4_b
         if (is_gemv && x.integer_block)
             integers_to_floats(converted, fp4_integers_of(walk.x));
 
-        const bool may_scale_sums = is_gemv && has_moderate_values(walk.x);
+        const bool may_scale_dots = is_gemv && has_moderate_values(walk.x);
         FP4_ROLLED
         for (size_t tile = 0; tile < PANEL_TILES; tile++) {
-            const strips s = strips_of(&walk, tile);
+            const panel_slice s = slice_of(&walk, tile);
             const scaling how = read_float_scales(&decoder, s, weights->is_valid);
 
-            takers[how == SCALE_SUMS && !may_scale_sums ? SCALE_AT_ONCE : how](
-                &(span_work){s, &decoder, is_gemv ? row : NULL, *sums + s.lane, &decoded[tile]});
+            kernels[how == SCALE_DOTS && !may_scale_dots ? SCALE_AT_ONCE : how](
+                &(span_work){s, &decoder, is_gemv ? row : NULL, *acc + s.lane, &decoded[tile]});
         }
         if (!is_gemv)
-            multiply_floats(sums, decoded, walk.x, cols, FP4_STEP, false);
+            multiply_floats(acc, decoded, walk.x, cols, FP4_KR, false);
     }
 }
 

@@ -1,8 +1,12 @@
-/* What is done to a GEMM's sums: the tensor scale, the bias, gating, accumulating and rounding. */
+/*
+ * A GEMM's epilogue. It takes float accumulators [MC][NR] through the tensor scale, the bias and
+ * any GLU, adds them to y if asked, and stores them as f32, bf16 or f16. A lane is an output. The
+ * GLUs are built on vf_exp().
+ */
 #ifndef FP4_KERNEL_GEMM_EPILOGUE_H
 #define FP4_KERNEL_GEMM_EPILOGUE_H
 
-#include "kernel/gemm/strip.h"
+#include "kernel/gemm/tile.h"
 #include "kernel/vec/dtype.h"
 #include "kernel/vec/exp.h"
 
@@ -50,10 +54,11 @@ FP4_INLINE vfloat load_alternate(const float *values, uint32_t odd)
  * As one loop this would be bound by the latency of its long chain of operations. Three short loops
  * let the CPU overlap many more vectors.
  */
-static void simd_glu(fp4_sums *first, fp4_sums *second, size_t rows, const fp4_glu *how)
+static void simd_glu(fp4_accumulators *first, fp4_accumulators *second, size_t rows,
+                     const fp4_glu *how)
 {
     enum {
-        ROW_VECTORS = FP4_PANEL_ROWS / LANES,
+        ROW_VECTORS = FP4_NR / LANES,
         PASS_ROWS = 16 / ROW_VECTORS
     };
     const fp4_glu glu = *how; /* which no store can change */
@@ -65,8 +70,7 @@ static void simd_glu(fp4_sums *first, fp4_sums *second, size_t rows, const fp4_g
         for (size_t n = 0; n < count; n++) {
             const size_t row = top + n / ROW_VECTORS;
             const size_t i = n % ROW_VECTORS * LANES;
-            const float *pairs =
-                (2 * i < FP4_PANEL_ROWS ? first : second)[row] + 2 * i % FP4_PANEL_ROWS;
+            const float *pairs = (2 * i < FP4_NR ? first : second)[row] + 2 * i % FP4_NR;
 
             terms[n] = glu.is_interleaved
                            ? terms_of(load_alternate(pairs, 0), load_alternate(pairs, 1), glu)
@@ -81,17 +85,17 @@ static void simd_glu(fp4_sums *first, fp4_sums *second, size_t rows, const fp4_g
     }
 }
 
-FP4_INLINE void finish(const fp4_outputs *outputs, fp4_sums *sums, fp4_dtype dtype)
+FP4_INLINE void finish(const fp4_outputs *outputs, fp4_accumulators *acc, fp4_dtype dtype)
 {
     const fp4_outputs out = *outputs; /* which no store to y can change */
 
     for (size_t row = 0; row < out.rows; row++) {
         uint8_t *y = out.y + out.y_offsets[row];
-        vfloat values[FP4_PANEL_ROWS / LANES];
+        vfloat values[FP4_NR / LANES];
 
         FP4_UNROLL
-        for (size_t i = 0; i < FP4_PANEL_ROWS; i += LANES) {
-            vfloat value = vf_add(vf_mul(vf_load(sums[row] + i), vf_load(out.tensor_scales + i)),
+        for (size_t i = 0; i < FP4_NR; i += LANES) {
+            vfloat value = vf_add(vf_mul(vf_load(acc[row] + i), vf_load(out.tensor_scales + i)),
                                   vf_load(out.bias + i));
 
             if (out.router_weights)
@@ -101,21 +105,21 @@ FP4_INLINE void finish(const fp4_outputs *outputs, fp4_sums *sums, fp4_dtype dty
             values[i / LANES] = vf_with_standard_nan(value);
         }
         FP4_UNROLL
-        for (size_t i = 0; i < FP4_PANEL_ROWS / LANES; i += 2)
+        for (size_t i = 0; i < FP4_NR / LANES; i += 2)
             vf_store_two_as(y, i * LANES, dtype, values[i], values[i + 1]);
     }
 }
 
-static void simd_finish(const fp4_outputs *out, fp4_sums *sums)
+static void simd_finish(const fp4_outputs *out, fp4_accumulators *acc)
 {
-    if (out->count < FP4_PANEL_ROWS)
-        fp4_scalar_finish(out, sums);
+    if (out->count < FP4_NR)
+        fp4_scalar_finish(out, acc);
     else if (out->dtype == FP4_F32)
-        finish(out, sums, FP4_F32);
+        finish(out, acc, FP4_F32);
     else if (out->dtype == FP4_BF16)
-        finish(out, sums, FP4_BF16);
+        finish(out, acc, FP4_BF16);
     else
-        finish(out, sums, FP4_F16);
+        finish(out, acc, FP4_F16);
 }
 
 #endif

@@ -1,7 +1,15 @@
 /*
- * The micro-kernel of FP4_FLOAT_BLOCKS, on FMAs. It takes weights from fp4_integer_packer, and
- * float activations. A batch decodes each span once, ahead of its rows. For a few rows that costs
- * too much, and weights are used as they are decoded.
+ * The micro-kernel of FP4_FLOAT_BLOCKS.
+ *
+ *     Weights       one panel from fp4_integer_packer, decoded to floats by byte lookups
+ *     Activations   an MC block of float32
+ *     Output        float accumulators [MC][NR], which take one FMA for each block's dot product
+ *     Tile          FLOAT_MR rows by TILE_VECTORS vectors
+ *     Parameters    the kind of scale
+ *     Built on      FMA, with each activation broadcast
+ *
+ * Each span is decoded once, for all rows of activations. For up to FEW_FLOAT_ROWS rows that costs
+ * too much, and the weights are used as they are decoded.
  */
 #ifndef FP4_KERNEL_GEMM_FLOAT_BLOCKS_H
 #define FP4_KERNEL_GEMM_FLOAT_BLOCKS_H
@@ -69,74 +77,73 @@ FP4_INLINE void nibbles_to_floats(vfloat values[8], vint word, float_tables tabl
 }
 
 /* The eight weights of each row that are the `index`-th of a span. */
-FP4_INLINE void decode_eight(vfloat values[8], strips s, size_t index, size_t strip,
+FP4_INLINE void decode_eight(vfloat values[8], panel_slice s, size_t index, size_t vec,
                              float_tables tables, scale_kind kind)
 {
     if (packed_bits(kind) == 8)
-        bytes_to_floats(values, load_word(s, 2 * index, strip), load_word(s, 2 * index + 1, strip));
+        bytes_to_floats(values, load_word(s, 2 * index, vec), load_word(s, 2 * index + 1, vec));
     else
-        nibbles_to_floats(values, load_word(s, index, strip), tables,
-                          on_second_grid(s, index / 2, strip, kind), kind);
+        nibbles_to_floats(values, load_word(s, index, vec), tables,
+                          on_second_grid(s, index / 2, vec, kind), kind);
 }
 
-FP4_INLINE void decode_to_floats(float_strips *out, strips s, float_tables tables, scale_decoder d,
-                                 scale_kind kind)
+FP4_INLINE void decode_to_floats(float_weights *out, panel_slice s, float_tables tables,
+                                 scale_decoder d, scale_kind kind)
 {
     FP4_ROLLED
     for (size_t half = 0; half < s.halves; half++) {
         prefetch_codes(s, half, 1, packed_bits(kind));
-        FOR_EACH_OUTPUT (word, strip, 2) {
+        FOR_EACH_OUTPUT (word, vec, 2) {
             vfloat values[8];
 
-            decode_eight(values, s, 2 * half + word, strip, tables, kind);
+            decode_eight(values, s, 2 * half + word, vec, tables, kind);
             FP4_UNROLL
             for (size_t i = 0; i < 8; i++)
-                out->values[half * FP4_HALF_STEP + 8 * word + i][strip] = values[i];
-            out->scales[half][strip] = read_scale(s, half / block_halves(kind), strip, d, kind);
+                out->values[half * FP4_HALF_KR + 8 * word + i][vec] = values[i];
+            out->scales[half][vec] = read_scale(s, half / block_halves(kind), vec, d, kind);
         }
     }
 }
 
 #define FEW_FLOAT_ROWS (REGISTERS / 8)
 
-/* Strips and rows take turns, since each one's dot product is a single chain of FMAs. */
-FP4_INLINE void multiply_few_rows(float *sums, strips s, fp4_float_span *x, size_t rows,
+/* Vectors and rows take turns, since each one's dot product is a single chain of FMAs. */
+FP4_INLINE void multiply_few_rows(float *acc, panel_slice s, fp4_float_span *x, size_t rows,
                                   float_tables tables, scale_decoder d, scale_kind kind)
 {
     const size_t words = 2 * block_halves(kind);
 
     FP4_ROLLED
     for (size_t block = 0; block * block_halves(kind) < s.halves; block++) {
-        vfloat dots[FEW_FLOAT_ROWS][TILE_STRIPS];
+        vfloat dots[FEW_FLOAT_ROWS][TILE_VECTORS];
 
         prefetch_codes(s, block * block_halves(kind), block_halves(kind), packed_bits(kind));
-        FOR_EACH_OUTPUT (row, strip, rows)
-            dots[row][strip] = NO_PRODUCTS;
+        FOR_EACH_OUTPUT (row, vec, rows)
+            dots[row][vec] = NO_PRODUCTS;
         FP4_ROLLED
         for (size_t word = block * words; word < (block + 1) * words; word++) {
-            vfloat values[TILE_STRIPS][8];
+            vfloat values[TILE_VECTORS][8];
 
             decode_eight(values[0], s, word, 0, tables, kind);
             decode_eight(values[1], s, word, 1, tables, kind);
             FP4_UNROLL
             for (size_t i = 0; i < 8; i++) {
-                FOR_EACH_OUTPUT (row, strip, rows)
-                    dots[row][strip] = vf_in_order(
-                        vf_fma(values[strip][i], vf_splat(x[row][8 * word + i]), dots[row][strip]));
+                FOR_EACH_OUTPUT (row, vec, rows)
+                    dots[row][vec] = vf_in_order(
+                        vf_fma(values[vec][i], vf_splat(x[row][8 * word + i]), dots[row][vec]));
             }
         }
-        FOR_EACH_OUTPUT (row, strip, rows) {
-            float *sum = sums + row * FP4_PANEL_ROWS + strip * LANES;
+        FOR_EACH_OUTPUT (row, vec, rows) {
+            float *sum = acc + row * FP4_NR + vec * LANES;
 
-            vf_store(sum,
-                     vf_fma(dots[row][strip], read_scale(s, block, strip, d, kind), vf_load(sum)));
+            vf_store(sum, vf_fma(dots[row][vec], read_scale(s, block, vec, d, kind), vf_load(sum)));
         }
     }
 }
 
-FP4_INLINE void multiply_float_blocks(fp4_sums *sums, const fp4_panel *weights, fp4_batch x,
-                                      float_strips decoded[PANEL_TILES], scale_decoder d,
-                                      scale_kind kind)
+FP4_INLINE void multiply_float_blocks(fp4_accumulators *acc, const fp4_panel *weights,
+                                      fp4_mc_block x, float_weights decoded[PANEL_TILES],
+                                      scale_decoder d, scale_kind kind)
 {
     const fp4_format_row *format = weights->format;
     const float_tables tables = {
@@ -144,35 +151,35 @@ FP4_INLINE void multiply_float_blocks(fp4_sums *sums, const fp4_panel *weights, 
         tables_for(format, next_bytes)};
 
     for (span_walk walk = first_span(weights, x); walk.panel.cols > 0; next_span(&walk)) {
-        const size_t cols = strips_of(&walk, 0).halves * FP4_HALF_STEP;
+        const size_t cols = slice_of(&walk, 0).halves * FP4_HALF_KR;
 
         prefetch_scales(&walk);
         FP4_ROLLED
         for (size_t tile = 0; tile < PANEL_TILES; tile++) {
-            const strips s = strips_of(&walk, tile);
+            const panel_slice s = slice_of(&walk, tile);
 
             if (SLOW_FMA || x.rows > FEW_FLOAT_ROWS) {
                 decode_to_floats(&decoded[tile], s, tables, d, kind);
                 continue;
             }
-#define TILE_OF_HEIGHT(height)                                                                     \
-    multiply_few_rows(*sums + s.lane, s, fp4_floats_of(walk.x), height, tables, d, kind)
-            SWITCH_ON_HEIGHT(x.rows, FEW_FLOAT_ROWS, TILE_OF_HEIGHT)
-#undef TILE_OF_HEIGHT
+#define TILE_OF_MR(mr)                                                                             \
+    multiply_few_rows(*acc + s.lane, s, fp4_floats_of(walk.x), mr, tables, d, kind)
+            SWITCH_ON_MR(x.rows, FEW_FLOAT_ROWS, TILE_OF_MR)
+#undef TILE_OF_MR
         }
         if (SLOW_FMA || x.rows > FEW_FLOAT_ROWS)
-            multiply_floats(sums, decoded, walk.x, cols, block_halves(kind) * FP4_HALF_STEP, true);
+            multiply_floats(acc, decoded, walk.x, cols, block_halves(kind) * FP4_HALF_KR, true);
     }
 }
 
 fp4_gemm_kernel FP4_ISA_KERNEL(float_blocks);
 
-void FP4_ISA_KERNEL(float_blocks)(fp4_sums *sums, const fp4_panel *weights, fp4_batch x)
+void FP4_ISA_KERNEL(float_blocks)(fp4_accumulators *acc, const fp4_panel *weights, fp4_mc_block x)
 {
     const scale_decoder decoder = scale_decoder_for(weights->format);
-    float_strips decoded[PANEL_TILES];
+    float_weights decoded[PANEL_TILES];
 
-    SWITCH_ON_SCALES(decoder, multiply_float_blocks, sums, weights, x, decoded, decoder)
+    SWITCH_ON_SCALES(decoder, multiply_float_blocks, acc, weights, x, decoded, decoder)
 }
 
 #endif

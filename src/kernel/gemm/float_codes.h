@@ -6,10 +6,10 @@
 #ifndef FP4_KERNEL_GEMM_FLOAT_CODES_H
 #define FP4_KERNEL_GEMM_FLOAT_CODES_H
 
-#include "kernel/gemm/strip.h"
+#include "kernel/gemm/tile.h"
 #include "kernel/vec/dtype.h"
 
-#define HALF_LINE (FP4_PANEL_ROWS * FP4_UNIT_HALF)
+#define HALF_LINE (FP4_NR * FP4_UNIT_HALF)
 
 #define F16_EXPONENT_BITS 5
 
@@ -59,7 +59,7 @@ FP4_INLINE f16_recipe f16_recipe_for(fp4_grid grid, uint32_t bits, float step)
 typedef enum scaling {
     SCALE_IN_TURN, /* as the definition has it; only this allows for NaN and for a second grid */
     SCALE_AT_ONCE, /* by their product, which is exact */
-    SCALE_SUMS /* not at all: their product is a power of two, and can wait for the dot product */
+    SCALE_DOTS /* not at all: their product is a power of two, and can wait for the dot product */
 } scaling;
 
 /* All of these are constants. */
@@ -72,9 +72,9 @@ typedef struct code_form {
 
 /* What goes with the codes of one tile's span, for each block. */
 typedef struct block_factors {
-    vfloat scales[FP4_SPAN / FP4_MIN_BLOCK_SIZE][TILE_STRIPS];
-    vfloat factors[FP4_SPAN / FP4_MIN_BLOCK_SIZE][TILE_STRIPS];
-    vfloat joint_scales[FP4_SPAN / FP4_MIN_BLOCK_SIZE][TILE_STRIPS]; /* of those two */
+    vfloat scales[FP4_SPAN / FP4_MIN_BLOCK_SIZE][TILE_VECTORS];
+    vfloat factors[FP4_SPAN / FP4_MIN_BLOCK_SIZE][TILE_VECTORS];
+    vfloat joint_scales[FP4_SPAN / FP4_MIN_BLOCK_SIZE][TILE_VECTORS]; /* of those two */
     vint choices[FP4_SPAN / FP4_MIN_BLOCK_SIZE]; /* a mask of the second grid, or the tables */
 } block_factors;
 
@@ -113,17 +113,17 @@ FP4_INLINE vint to_f16(vint code, const f16_recipe *grid, uint32_t bits, scaling
 }
 
 /* The weights of one column, under a tensor scale of 1. `first` starts its group. */
-FP4_INLINE void decode_column(vfloat values[TILE_STRIPS], strips s, const float_decoder *d,
+FP4_INLINE void decode_column(vfloat values[TILE_VECTORS], panel_slice s, const float_decoder *d,
                               const f16_recipe grids[2], size_t first, uint32_t index,
                               code_form form)
 {
     const size_t unit = form.bits == 32 ? FP4_UNIT_WORD : FP4_UNIT_HALF;
-    const uint8_t *group = s.codes + first * form.bits / 8 * FP4_PANEL_ROWS + s.lane * unit;
+    const uint8_t *group = s.codes + first * form.bits / 8 * FP4_NR + s.lane * unit;
 
     if (form.bits > 8) {
         FP4_UNROLL
-        for (size_t strip = 0; strip < TILE_STRIPS; strip++)
-            values[strip] = vf_load_as(group, index * FP4_PANEL_ROWS + strip * LANES, form.dtype);
+        for (size_t vec = 0; vec < TILE_VECTORS; vec++)
+            values[vec] = vf_load_as(group, index * FP4_NR + vec * LANES, form.dtype);
         return;
     }
 
@@ -138,16 +138,16 @@ FP4_INLINE void decode_column(vfloat values[TILE_STRIPS], strips s, const float_
         half = vi_select(d->blocks.choices[block], to_f16(code, &grids[1], form.bits, form.scaling),
                          half);
     FP4_UNROLL
-    for (size_t strip = 0; strip < TILE_STRIPS; strip++) {
-        const vfloat value = vf_from_f16(half, strip);
+    for (size_t vec = 0; vec < TILE_VECTORS; vec++) {
+        const vfloat value = vf_from_f16(half, vec);
 
         if (form.scaling == SCALE_IN_TURN)
-            values[strip] = vf_mul(vf_mul(value, d->blocks.factors[block][strip]),
-                                   d->blocks.scales[block][strip]);
+            values[vec] =
+                vf_mul(vf_mul(value, d->blocks.factors[block][vec]), d->blocks.scales[block][vec]);
         else if (form.scaling == SCALE_AT_ONCE)
-            values[strip] = vf_mul(value, d->blocks.joint_scales[block][strip]);
+            values[vec] = vf_mul(value, d->blocks.joint_scales[block][vec]);
         else
-            values[strip] = value;
+            values[vec] = value;
     }
 }
 

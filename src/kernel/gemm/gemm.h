@@ -1,7 +1,14 @@
 /*
- * What a backend provides for matrix products. A micro-kernel multiplies a panel of weights by a
- * batch of activations, and the stages come before and after that. None of them checks anything,
- * and all expect the default floating-point mode.
+ * What a backend provides for GEMM. The loop nest is that of BLIS, with these sizes:
+ *
+ *     NR     32 rows of weights, and so 32 outputs: a packed panel (panel.h)
+ *     MC     up to 128 rows of activations, packed as one block (mc_block.h)
+ *     KR     32 columns, a "K step": the unit of packing, padding and decoding along K
+ *     span   128 columns: the unit in which an MC block is stored, and in which scales are read
+ *     MR     the rows of activations that a micro-kernel keeps in registers (tile.h)
+ *
+ * A micro-kernel multiplies one panel by one MC block, along the whole of K. The stages come before
+ * and after that. None of them checks anything, and all expect the default floating-point mode.
  */
 #ifndef FP4_KERNEL_GEMM_GEMM_H
 #define FP4_KERNEL_GEMM_GEMM_H
@@ -22,7 +29,8 @@ typedef enum fp4_arithmetic {
 
 static inline fp4_arithmetic fp4_arithmetic_for(const fp4_format_row *format, size_t integer_block)
 {
-    /* Longer scales would leave an int32 no room for a span. A second grid's step makes them long.
+    /*
+     * Longer scales would leave an int32 no room for a span. A second grid's step makes them long.
      */
     const bool has_short_scales =
         format->info.scale_bytes == 1 && format->second_grid == FP4_GRID_NONE;
@@ -34,12 +42,14 @@ static inline fp4_arithmetic fp4_arithmetic_for(const fp4_format_row *format, si
     return integer_block == FP4_SPAN && has_short_scales ? FP4_INTEGER_SPANS : FP4_INTEGER_BLOCKS;
 }
 
-/* One row of a batch's outputs for one panel. */
-typedef float fp4_sums[FP4_PANEL_ROWS];
+/* The accumulators of one row of activations, for one panel. */
+typedef float fp4_accumulators[FP4_NR];
 
-/* Adds to the sums of each row of the batch. With the integer packer, an invalid scale gives
- * anything. */
-typedef void fp4_gemm_kernel(fp4_sums *sums, const fp4_panel *weights, fp4_batch x);
+/*
+ * Adds to the accumulators of each row of the MC block. With the integer packer, an invalid scale
+ * gives anything.
+ */
+typedef void fp4_gemm_kernel(fp4_accumulators *acc, const fp4_panel *weights, fp4_mc_block x);
 
 typedef struct fp4_microkernel {
     const char *name;
@@ -63,37 +73,38 @@ const fp4_packer *fp4_find_packer(const fp4_format_row *format);
 
 /*
  * Spans of float32 to int8, in their own order, with a scale for each `block`, given for each half
- * step. It returns the largest magnitude as an fp4_amax_kernel does, and gives up if that is not
+ * K step. It returns the largest magnitude as an fp4_amax_kernel does, and gives up if that is not
  * finite.
  */
 typedef uint32_t fp4_int8_kernel(int8_t *values, float *scales, const uint8_t *src, size_t spans,
                                  size_t block);
 
-/* Spans of such integers and scales, into one row of a batch. */
-typedef void fp4_arrange_kernel(fp4_batch dst, size_t row, const int8_t *values,
+/* Spans of such integers and scales, into one row of an MC block. */
+typedef void fp4_arrange_kernel(fp4_mc_block dst, size_t row, const int8_t *values,
                                 const float *scales, size_t spans);
 
-/* Where a batch's sums go, and what happens to them on the way. */
+/* Where an MC block's accumulators go, and what happens to them on the way. */
 typedef struct fp4_outputs {
     uint8_t *y;
     fp4_dtype dtype;
     size_t rows;
-    const size_t *y_offsets;     /* in bytes, for each row of the batch */
+    const size_t *y_offsets;     /* in bytes, for each row of the MC block */
     const float *router_weights; /* NULL, or one for each row; it implies `accumulate` */
     bool accumulate;
-    size_t first_lane; /* of the sums; the rest is counted from there */
+    size_t first_lane; /* of the accumulators; the rest is counted from there */
     size_t count;
-    fp4_sums tensor_scales;
-    fp4_sums bias; /* -0 for none: adding that changes no value, not even a zero */
+    fp4_accumulators tensor_scales;
+    fp4_accumulators bias; /* -0 for none: adding that changes no value, not even a zero */
 } fp4_outputs;
 
-typedef void fp4_finish_kernel(const fp4_outputs *out, fp4_sums *sums);
+typedef void fp4_finish_kernel(const fp4_outputs *out, fp4_accumulators *acc);
 
 /*
  * Applies a GLU, whose limit is Inf for none, and leaves the results in `first`. That holds the
  * gates and `second` the up projections; or if they are interleaved, each holds half of both.
  */
-typedef void fp4_glu_kernel(fp4_sums *first, fp4_sums *second, size_t rows, const fp4_glu *glu);
+typedef void fp4_glu_kernel(fp4_accumulators *first, fp4_accumulators *second, size_t rows,
+                            const fp4_glu *glu);
 
 typedef struct fp4_gemm_stages {
     fp4_int8_kernel *to_int8;

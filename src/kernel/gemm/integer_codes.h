@@ -5,13 +5,15 @@
 #include "kernel/gemm/integer_scales.h"
 #include "kernel/vec/dot.h"
 
-#define HALF_FOURS (FP4_HALF_STEP / 4) /* the vectors that hold a half step of a strip */
+#define HALF_FOURS (FP4_HALF_KR / 4) /* the groups of four columns in half a K step */
 
-/* For a GEMV's loop over strips. Computing the integers makes it too long to be worth unrolling. */
+/*
+ * For a GEMV's loop over vectors. Computing the integers makes it too long to be worth unrolling.
+ */
 #if SLOW_LOOK_UP
-#define UNROLL_STRIPS FP4_ROLLED
+#define UNROLL_VECTORS FP4_ROLLED
 #else
-#define UNROLL_STRIPS FP4_UNROLL
+#define UNROLL_VECTORS FP4_UNROLL
 #endif
 
 FP4_INLINE size_t packed_bits(scale_kind kind)
@@ -57,7 +59,7 @@ FP4_INLINE nibble_tables dot_tables(const fp4_format_row *format)
     return integer_tables(format, form_of_dots() == DOT_SIGNED ? 0 : FP4_WEIGHT_OFFSET);
 }
 
-/* What a dot product of a row's nibbles starts from, over one or two half steps. */
+/* What a dot product of a row's nibbles starts from, over one or two half K steps. */
 FP4_INLINE vdot start_dot(fp4_integer_span x, size_t row, size_t half, size_t halves)
 {
     const int32_t *starts =
@@ -70,9 +72,9 @@ FP4_INLINE vdot start_dot(fp4_integer_span x, size_t row, size_t half, size_t ha
     return halves == 2 ? dot_join(start, dot_start(vi_load_splat(starts + 1))) : start;
 }
 
-FP4_INLINE vint load_word(strips s, size_t word, size_t strip)
+FP4_INLINE vint load_word(panel_slice s, size_t word, size_t vec)
 {
-    return vi_load(s.codes + word * WORD_LINE + (s.lane + strip * LANES) * FP4_UNIT_WORD);
+    return vi_load(s.codes + word * WORD_LINE + (s.lane + vec * LANES) * FP4_UNIT_WORD);
 }
 
 /* The integers of E2M1 rise by 1 as far as 4, then by 2, and at last by 4. */

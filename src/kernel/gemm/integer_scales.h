@@ -2,16 +2,16 @@
 #ifndef FP4_KERNEL_GEMM_INTEGER_SCALES_H
 #define FP4_KERNEL_GEMM_INTEGER_SCALES_H
 
-#include "kernel/gemm/strip.h"
+#include "kernel/gemm/tile.h"
 
 #define FLOAT_EXPONENT(e) ((uint32_t)(e) << FP4_F32_MANTISSA_BITS)
 
 /* E4M3 and UE5M3 have this many. */
 #define SCALE_MANTISSA_BITS 3
 
-FP4_INLINE const uint8_t *scales_at(strips s, size_t block, size_t strip, size_t bytes)
+FP4_INLINE const uint8_t *scales_at(panel_slice s, size_t block, size_t vec, size_t bytes)
 {
-    return s.scales + (block * FP4_PANEL_ROWS + s.lane + strip * LANES) * bytes;
+    return s.scales + (block * FP4_NR + s.lane + vec * LANES) * bytes;
 }
 
 /* Moves the exponent and the mantissa of one-byte codes to where a float has them. */
@@ -80,27 +80,28 @@ FP4_INLINE size_t block_halves(scale_kind kind)
 }
 
 /* A mask of the rows whose block is on the second grid. */
-FP4_INLINE vint on_second_grid(strips s, size_t block, size_t strip, scale_kind kind)
+FP4_INLINE vint on_second_grid(panel_slice s, size_t block, size_t vec, scale_kind kind)
 {
     if (kind != SCALES_FLAGGED)
         return vi_splat(0);
-    return vi_greater(vi_load_bytes(scales_at(s, block, strip, 1)), vi_splat(INT8_MAX));
+    return vi_greater(vi_load_bytes(scales_at(s, block, vec, 1)), vi_splat(INT8_MAX));
 }
 
 /* fp4_integer_scale() of a block of the span. */
-FP4_INLINE vfloat read_scale(strips s, size_t block, size_t strip, scale_decoder d, scale_kind kind)
+FP4_INLINE vfloat read_scale(panel_slice s, size_t block, size_t vec, scale_decoder d,
+                             scale_kind kind)
 {
     const vfloat unit = vf_splat(d.units[0]);
 
     /* The grids of these two are integers, with a unit of 1. */
     if (kind == SCALES_BF16)
-        return vf_load_bf16(scales_at(s, block, strip, 2));
+        return vf_load_bf16(scales_at(s, block, vec, 2));
     if (kind == SCALES_F16)
-        return vf_load_f16(scales_at(s, block, strip, 2));
+        return vf_load_f16(scales_at(s, block, vec, 2));
     if (kind == SCALES_F32)
-        return vf_mul(vf_load(scales_at(s, block, strip, 4)), unit);
+        return vf_mul(vf_load(scales_at(s, block, vec, 4)), unit);
 
-    const vint codes = vi_load_bytes(scales_at(s, block, strip, 1));
+    const vint codes = vi_load_bytes(scales_at(s, block, vec, 1));
     if (kind == SCALES_E8M0)
         return vf_mul(e8m0_value(scale_fields(codes, true)), unit);
     if (kind == SCALES_MINIFLOAT) /* whose unit is a power of two */
@@ -108,7 +109,7 @@ FP4_INLINE vfloat read_scale(strips s, size_t block, size_t strip, scale_decoder
                         vi_splat(d.rebias + fp4_to_bits(d.units[0]) - fp4_to_bits(1)), false);
     return vf_mul(
         rebiased(scale_fields(vi_and(codes, vi_splat(INT8_MAX)), false), vi_splat(d.rebias), false),
-        vf_select(on_second_grid(s, block, strip, kind), vf_splat(d.units[1]), unit));
+        vf_select(on_second_grid(s, block, vec, kind), vf_splat(d.units[1]), unit));
 }
 
 /* clang-format off */

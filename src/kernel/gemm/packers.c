@@ -5,12 +5,7 @@
 
 #define FLOAT_FORMAT(label, bits)                                                                  \
     {                                                                                              \
-        .info = {                                                                                  \
-            .name = (label),                                                                       \
-            .block_size = FP4_STEP,                                                                \
-            .element_bits = (bits),                                                                \
-            .block_rows = 1                                                                        \
-        }                                                                                          \
+        .info = {.name = (label), .block_size = FP4_KR, .element_bits = (bits), .block_rows = 1 }  \
     }
 
 const fp4_format_row fp4_float_formats[] = {[FP4_F32] = FLOAT_FORMAT("f32", 32),
@@ -21,10 +16,10 @@ fp4_panel fp4_panel_columns(fp4_panel panel, size_t col, size_t count)
 {
     const size_t scale_bytes = fp4_panel_scale_bytes(panel.format, col);
 
-    panel.codes += col / FP4_STEP * panel.step_bytes;
+    panel.codes += col / FP4_KR * panel.kr_bytes;
     panel.scales += scale_bytes;
     panel.cols = fp4_min_size(count, panel.cols - col);
-    panel.next_codes += col / FP4_STEP * panel.next_step_bytes;
+    panel.next_codes += col / FP4_KR * panel.next_kr_bytes;
     panel.next_scales += scale_bytes;
     return panel;
 }
@@ -47,9 +42,9 @@ static bool takes_integers(const fp4_format_row *format)
     return fp4_fits_integers(format);
 }
 
-static size_t integer_step_bytes(const fp4_format_row *format)
+static size_t integer_kr_bytes(const fp4_format_row *format)
 {
-    return FP4_PANEL_ROWS * FP4_STEP / (format->info.element_bits == 8 ? 1 : 2);
+    return FP4_NR * FP4_KR / (format->info.element_bits == 8 ? 1 : 2);
 }
 
 static void widen_to_nibbles(uint8_t *dst, fp4_byte_rows codes)
@@ -107,7 +102,7 @@ static void unpack_integers(uint8_t *codes, const fp4_panel *panel, size_t row)
         gather(codes, panel, row, FP4_UNIT_WORD);
 }
 
-const fp4_packer fp4_integer_packer = {takes_integers, integer_step_bytes, pack_integers,
+const fp4_packer fp4_integer_packer = {takes_integers, integer_kr_bytes, pack_integers,
                                        unpack_integers};
 
 static bool takes_floats(const fp4_format_row *format)
@@ -115,9 +110,9 @@ static bool takes_floats(const fp4_format_row *format)
     return !fp4_fits_integers(format);
 }
 
-static size_t float_step_bytes(const fp4_format_row *format)
+static size_t float_kr_bytes(const fp4_format_row *format)
 {
-    return FP4_PANEL_ROWS * FP4_STEP * format->info.element_bits / 8;
+    return FP4_NR * FP4_KR * format->info.element_bits / 8;
 }
 
 static void pack_floats(const fp4_panel *panel, size_t row, fp4_byte_rows codes,
@@ -136,4 +131,4 @@ static void unpack_floats(uint8_t *codes, const fp4_panel *panel, size_t row)
         gather(codes, panel, row, FP4_UNIT_HALF);
 }
 
-const fp4_packer fp4_float_packer = {takes_floats, float_step_bytes, pack_floats, unpack_floats};
+const fp4_packer fp4_float_packer = {takes_floats, float_kr_bytes, pack_floats, unpack_floats};

@@ -1,6 +1,6 @@
 /*
  * How weights lie in memory. A panel is 32 rows, interleaved so that a vector lane is a row, and so
- * an output. Its rows are padded with zeros to whole steps.
+ * an output. Its rows are padded with zeros to whole K steps.
  *
  *     codes    for each unit of a row's bytes   [row 0] [row 1] ... [row 31]
  *     scales   for each block                   [row 0] [row 1] ... [row 31]
@@ -11,9 +11,9 @@
 #define FP4_KERNEL_GEMM_PANEL_H
 
 #include "format/view.h"
-#include "kernel/gemm/batch.h"
+#include "kernel/gemm/mc_block.h"
 
-#define FP4_PANEL_ROWS ((size_t)32)
+#define FP4_NR ((size_t)32)
 
 /* Some columns of a panel, from the start of a span on. */
 typedef struct fp4_panel {
@@ -21,10 +21,10 @@ typedef struct fp4_panel {
     uint8_t *codes;
     uint8_t *scales;
     size_t cols;
-    size_t step_bytes; /* of codes */
-    /* Hints: memory wanted soon, to ask for a step at a time. It may lie outside any object. */
+    size_t kr_bytes; /* of codes */
+    /* Hints: memory wanted soon, to ask for a K step at a time. It may lie outside any object. */
     uintptr_t next_codes;
-    size_t next_step_bytes;
+    size_t next_kr_bytes;
     uintptr_t next_scales;
     bool is_valid; /* its scales and codes are known to be finite */
 } fp4_panel;
@@ -54,14 +54,14 @@ FP4_INLINE size_t fp4_scale_line_bytes(const fp4_format_row *format)
 {
     const size_t block_rows = format->info.block_rows;
 
-    return (block_rows == 1 ? FP4_PANEL_ROWS : fp4_divide_up(FP4_PANEL_ROWS, block_rows)) *
+    return (block_rows == 1 ? FP4_NR : fp4_divide_up(FP4_NR, block_rows)) *
            format->info.scale_bytes;
 }
 
 /* Of a panel's scales for `cols` values, and for their padding. */
 FP4_INLINE size_t fp4_panel_scale_bytes(const fp4_format_row *format, size_t cols)
 {
-    return fp4_divide_up(fp4_divide_up(cols, FP4_STEP) * FP4_STEP, format->info.block_size) *
+    return fp4_divide_up(fp4_divide_up(cols, FP4_KR) * FP4_KR, format->info.block_size) *
            fp4_scale_line_bytes(format);
 }
 
@@ -78,7 +78,7 @@ FP4_INLINE uint8_t *fp4_panel_scale(const fp4_panel *panel, size_t row, size_t c
 typedef struct fp4_byte_rows {
     const uint8_t *data;
     size_t stride;
-    size_t rows;    /* up to FP4_PANEL_ROWS */
+    size_t rows;    /* up to FP4_NR */
     size_t bytes;   /* of each */
     uintptr_t next; /* a hint: memory wanted soon, half as much as these; any address */
 } fp4_byte_rows;
@@ -91,7 +91,7 @@ typedef enum fp4_unit {
     FP4_UNIT_INT8_WORD /* a word, once the bytes are in the order of fp4_integer_position() */
 } fp4_unit;
 
-#define WORD_LINE (FP4_PANEL_ROWS * FP4_UNIT_WORD) /* the bytes in a word of every row */
+#define WORD_LINE (FP4_NR * FP4_UNIT_WORD) /* the bytes in a word of every row */
 
 FP4_INLINE size_t fp4_unit_bytes(fp4_unit unit)
 {
@@ -105,7 +105,7 @@ FP4_INLINE size_t fp4_interleaved_offset(fp4_unit unit, size_t row, size_t at)
 
     if (unit == FP4_UNIT_INT8_WORD)
         at = fp4_integer_position(at);
-    return (at / size * FP4_PANEL_ROWS + row) * size + at % size;
+    return (at / size * FP4_NR + row) * size + at % size;
 }
 
 /* Lays out rows from the place of the first one's first byte, and touches no other row. */
@@ -114,7 +114,7 @@ typedef void fp4_interleave_kernel(uint8_t *dst, fp4_byte_rows src, fp4_unit uni
 /* A layout of codes, which belongs to the micro-kernels that read it. */
 typedef struct fp4_packer {
     bool (*takes)(const fp4_format_row *format);
-    size_t (*step_bytes)(const fp4_format_row *format);
+    size_t (*kr_bytes)(const fp4_format_row *format);
     /* Fills the rows of `panel` from `row` on. */
     void (*pack)(const fp4_panel *panel, size_t row, fp4_byte_rows codes,
                  fp4_interleave_kernel *interleave);
@@ -134,11 +134,11 @@ extern const fp4_packer fp4_float_packer;
 /* The columns of a panel from `col` on, which starts a span, up to `count` of them. */
 fp4_panel fp4_panel_columns(fp4_panel panel, size_t col, size_t count);
 
-/* Whether a GEMM can take the format as integers, with a scale for each half step. */
+/* Whether a GEMM can take the format as integers, with a scale for each half K step. */
 FP4_INLINE bool fp4_fits_integers(const fp4_format_row *format)
 {
     return (fp4_grids[format->grid].unit != 0 || format->grid == FP4_GRID_INT8) &&
-           format->info.block_size >= FP4_HALF_STEP;
+           format->info.block_size >= FP4_HALF_KR;
 }
 
 /* Each code in its grid's unit: E2M1 is doubled, and its scales halved. */

@@ -1,8 +1,12 @@
-/* What is done to a GEMM's operands beforehand. */
+/*
+ * Packs a GEMM's operands. Rows of float32 activations become int8 in the layout of mc_block.h, and
+ * rows of codes are interleaved as panel.h describes. It is built on byte shuffles, and on a load
+ * that transposes words.
+ */
 #ifndef FP4_KERNEL_GEMM_PREPARE_H
 #define FP4_KERNEL_GEMM_PREPARE_H
 
-#include "kernel/gemm/strip.h"
+#include "kernel/gemm/tile.h"
 #include "kernel/vec/dot.h"
 #include "kernel/vec/dtype.h"
 
@@ -23,15 +27,15 @@ FP4_INLINE uint32_t to_int8(int8_t *values, float *scales, const uint8_t *src, s
         const float scale = fp4_from_bits(amax) / FP4_INT8_LIMIT;
         largest = fp4_max_u32(largest, amax);
         FP4_UNROLL
-        for (size_t i = 0; i < block; i += FP4_HALF_STEP)
-            scales[(first + i) / FP4_HALF_STEP] = scale;
+        for (size_t i = 0; i < block; i += FP4_HALF_KR)
+            scales[(first + i) / FP4_HALF_KR] = scale;
     }
     for (size_t first = 0; largest < FP4_F32_INF && first < count; first += sizeof(vint)) {
         vint integers[4];
 
         FP4_UNROLL
         for (size_t i = 0; i < 4; i++) {
-            const float scale = scales[(first + i * LANES / block * block) / FP4_HALF_STEP];
+            const float scale = scales[(first + i * LANES / block * block) / FP4_HALF_KR];
 
             /* Values under a zero scale are so small that they round to zero as they are. */
             integers[i] = vi_from_float(vf_div(vf_load_as(src, first + i * LANES, FP4_F32),
@@ -46,19 +50,20 @@ FP4_INLINE uint32_t to_int8(int8_t *values, float *scales, const uint8_t *src, s
 static uint32_t simd_to_int8(int8_t *values, float *scales, const uint8_t *src, size_t spans,
                              size_t block)
 {
-    if (block == FP4_STEP)
-        return to_int8(values, scales, src, spans * FP4_SPAN, FP4_STEP);
+    if (block == FP4_KR)
+        return to_int8(values, scales, src, spans * FP4_SPAN, FP4_KR);
     return to_int8(values, scales, src, spans * FP4_SPAN, FP4_SPAN);
 }
 
-static void simd_arrange(fp4_batch dst, size_t row, const int8_t *values, const float *scales,
+static void simd_arrange(fp4_mc_block dst, size_t row, const int8_t *values, const float *scales,
                          size_t spans)
 {
     static const uint8_t evens_first[16] = {0, 2, 4, 6, 1, 3, 5, 7, 8, 10, 12, 14, 9, 11, 13, 15};
     static const uint8_t swap_eights[16] = {8, 9, 10, 11, 12, 13, 14, 15, 0, 1, 2, 3, 4, 5, 6, 7};
 
     for (size_t span = 0; span < spans; span++, values += FP4_SPAN, scales += FP4_SPAN_HALVES) {
-        const fp4_integer_span x = fp4_rows_after(fp4_integers_of(fp4_batch_after(dst, span)), row);
+        const fp4_integer_span x =
+            fp4_rows_after(fp4_integers_of(fp4_mc_block_after(dst, span)), row);
         int32_t starts[FP4_SPAN_HALVES][4];
 
         FP4_UNROLL
@@ -69,7 +74,7 @@ static void simd_arrange(fp4_batch dst, size_t row, const int8_t *values, const 
                 dot_total(dot_add(dot_start(vi_splat(0)), vb_splat(FP4_WEIGHT_OFFSET), natural));
 
             vi_store(*x.values + i, vb_look_up(natural, vb_repeat(evens_first)));
-            vi_store(starts[i / FP4_HALF_STEP],
+            vi_store(starts[i / FP4_HALF_KR],
                      vi_sub(vi_sub(vi_splat(0), fours), vb_look_up(fours, vb_repeat(swap_eights))));
         }
         memcpy(x.scales, scales, sizeof *x.scales);
@@ -93,7 +98,7 @@ FP4_INLINE void put_evens_first(vint words[2])
     words[1] = vi_or(vi_right(low, 16), vi_left(high, 16));
 }
 
-/* For the rows of one strip. More at a time would crowd the cache's sets, at the usual strides. */
+/* For the rows of one vector. More at a time would crowd the cache's sets, at the usual strides. */
 FP4_INLINE void interleave_columns(uint8_t *dst, const uint8_t *src, size_t stride, fp4_unit unit)
 {
     vint words[4];
@@ -104,11 +109,11 @@ FP4_INLINE void interleave_columns(uint8_t *dst, const uint8_t *src, size_t stri
         put_evens_first(words + 2);
     }
     FP4_UNROLL
-    for (size_t i = 0; i < 4; i++, dst += FP4_UNIT_WORD * FP4_PANEL_ROWS) {
+    for (size_t i = 0; i < 4; i++, dst += FP4_UNIT_WORD * FP4_NR) {
         if (unit == FP4_UNIT_BYTE) {
             FP4_UNROLL
             for (uint32_t byte = 0; byte < 4; byte++)
-                vi_store_bytes(dst + byte * FP4_PANEL_ROWS,
+                vi_store_bytes(dst + byte * FP4_NR,
                                vi_and(vi_right(words[i], 8 * byte), vi_splat(UINT8_MAX)));
         } else if (unit == FP4_UNIT_HALF) {
             uint16_t halves[2][LANES];
@@ -116,7 +121,7 @@ FP4_INLINE void interleave_columns(uint8_t *dst, const uint8_t *src, size_t stri
             vi_store(halves,
                      vi_narrow(vi_and(words[i], vi_splat(UINT16_MAX)), vi_right(words[i], 16)));
             memcpy(dst, halves[0], sizeof halves[0]);
-            memcpy(dst + FP4_UNIT_HALF * FP4_PANEL_ROWS, halves[1], sizeof halves[1]);
+            memcpy(dst + FP4_UNIT_HALF * FP4_NR, halves[1], sizeof halves[1]);
         } else {
             vi_store(dst, words[i]);
         }
@@ -134,13 +139,13 @@ FP4_INLINE void interleave(uint8_t *dst, fp4_byte_rows src, fp4_unit unit)
             FP4_UNROLL
             for (size_t i = 0; i < LANES * COLUMNS_BYTES / 2; i += FP4_CACHE_LINE)
                 prefetch(src.next + (row * src.bytes + at * LANES) / 2 + i);
-            interleave_columns(dst + at * FP4_PANEL_ROWS + row * size,
-                               src.data + row * src.stride + at, src.stride, unit);
+            interleave_columns(dst + at * FP4_NR + row * size, src.data + row * src.stride + at,
+                               src.stride, unit);
         }
     }
     if (bytes < src.bytes)
         fp4_scalar_interleave(
-            dst + bytes * FP4_PANEL_ROWS,
+            dst + bytes * FP4_NR,
             (fp4_byte_rows){src.data + bytes, src.stride, rows, src.bytes - bytes, 0}, unit);
     if (rows < src.rows)
         fp4_scalar_interleave(dst + rows * size,

@@ -5,25 +5,25 @@
 #include "base/fma.h"
 #include "kernel/quant/reference/reference.h"
 
-/* One span of one row of a panel, padded with zeros to whole steps. */
+/* One span of one row of a panel, padded with zeros to whole K steps. */
 typedef struct integer_weights {
     size_t cols;
     size_t block;
     int8_t values[FP4_SPAN];       /* in the order of fp4_integer_position() */
-    float scales[FP4_SPAN_HALVES]; /* of each half step */
+    float scales[FP4_SPAN_HALVES]; /* of each half K step */
 } integer_weights;
 
 static integer_weights read_integers(const fp4_panel *span, size_t row)
 {
     const fp4_format_row *format = span->format;
     integer_weights w = {
-        fp4_divide_up(span->cols, FP4_STEP) * FP4_STEP, format->info.block_size, {0}, {0}};
+        fp4_divide_up(span->cols, FP4_KR) * FP4_KR, format->info.block_size, {0}, {0}};
 
-    for (size_t first = 0; first < w.cols; first += FP4_HALF_STEP) {
+    for (size_t first = 0; first < w.cols; first += FP4_HALF_KR) {
         const uint32_t scale = fp4_load_scale(format, fp4_panel_scale(span, row, first), 0);
 
-        w.scales[first / FP4_HALF_STEP] = fp4_integer_scale(format, scale);
-        for (size_t i = first; i < first + FP4_HALF_STEP; i++) {
+        w.scales[first / FP4_HALF_KR] = fp4_integer_scale(format, scale);
+        for (size_t i = first; i < first + FP4_HALF_KR; i++) {
             int8_t *value = &w.values[fp4_integer_position(i)];
 
             if (format->info.element_bits == 8) {
@@ -56,7 +56,8 @@ static float dot_of_floats(const float *w, const float *x, size_t count)
 }
 
 /* A block ends wherever either operand's scale changes. */
-static void add_integer_blocks(fp4_sums *sums, const fp4_panel *span, size_t row, fp4_batch x)
+static void add_integer_blocks(fp4_accumulators *acc, const fp4_panel *span, size_t row,
+                               fp4_mc_block x)
 {
     const integer_weights w = read_integers(span, row);
     const fp4_integer_span q = fp4_integers_of(x);
@@ -64,15 +65,16 @@ static void add_integer_blocks(fp4_sums *sums, const fp4_panel *span, size_t row
 
     for (size_t i = 0; i < x.rows; i++) {
         for (size_t first = 0; first < w.cols; first += block) {
-            const size_t half = first / FP4_HALF_STEP;
+            const size_t half = first / FP4_HALF_KR;
             const int32_t dot = dot_of_integers(w.values + first, q.values[i] + first, block);
 
-            sums[i][row] = fp4_fma((float)dot, w.scales[half] * q.scales[i][half], sums[i][row]);
+            acc[i][row] = fp4_fma((float)dot, w.scales[half] * q.scales[i][half], acc[i][row]);
         }
     }
 }
 
-void fp4_scalar_add_span(fp4_sums *sums, const fp4_panel *weights, size_t row, fp4_batch x)
+void fp4_scalar_add_span(fp4_accumulators *acc, const fp4_panel *weights, size_t row,
+                         fp4_mc_block x)
 {
     const fp4_panel span = fp4_panel_columns(*weights, 0, FP4_SPAN);
     const integer_weights w = read_integers(&span, row);
@@ -81,15 +83,16 @@ void fp4_scalar_add_span(fp4_sums *sums, const fp4_panel *weights, size_t row, f
     for (size_t i = 0; i < x.rows; i++) {
         double terms[FP4_SPAN_HALVES]; /* each of them exact */
 
-        for (size_t half = 0, first = 0; half < FP4_SPAN_HALVES; half++, first += FP4_HALF_STEP)
+        for (size_t half = 0, first = 0; half < FP4_SPAN_HALVES; half++, first += FP4_HALF_KR)
             terms[half] = (double)w.scales[half] *
-                          dot_of_integers(w.values + first, q.values[i] + first, FP4_HALF_STEP);
-        sums[i][row] =
-            fp4_fma(fp4_round_exact_sum(terms, FP4_SPAN_HALVES), q.terms[i].scale, sums[i][row]);
+                          dot_of_integers(w.values + first, q.values[i] + first, FP4_HALF_KR);
+        acc[i][row] =
+            fp4_fma(fp4_round_exact_sum(terms, FP4_SPAN_HALVES), q.terms[i].scale, acc[i][row]);
     }
 }
 
-static void add_float_blocks(fp4_sums *sums, const fp4_panel *span, size_t row, fp4_batch x)
+static void add_float_blocks(fp4_accumulators *acc, const fp4_panel *span, size_t row,
+                             fp4_mc_block x)
 {
     const integer_weights w = read_integers(span, row);
     fp4_float_span values;
@@ -98,9 +101,9 @@ static void add_float_blocks(fp4_sums *sums, const fp4_panel *span, size_t row, 
         values[i] = (float)w.values[fp4_integer_position(i)];
     for (size_t i = 0; i < x.rows; i++)
         for (size_t first = 0; first < w.cols; first += w.block)
-            sums[i][row] =
+            acc[i][row] =
                 fp4_fma(dot_of_floats(values + first, fp4_floats_of(x)[i] + first, w.block),
-                        w.scales[first / FP4_HALF_STEP], sums[i][row]);
+                        w.scales[first / FP4_HALF_KR], acc[i][row]);
 }
 
 /* Under a tensor scale of 1. */
@@ -123,7 +126,8 @@ static void dequantize_span(fp4_float_span values, const fp4_panel *span, size_t
             &(fp4_decoding){format, 1, false, row % format->info.block_rows});
 }
 
-static void add_dequantized(fp4_sums *sums, const fp4_panel *span, size_t row, fp4_batch x)
+static void add_dequantized(fp4_accumulators *acc, const fp4_panel *span, size_t row,
+                            fp4_mc_block x)
 {
     const fp4_integer_span q = fp4_integers_of(x);
     fp4_float_span w = {0};
@@ -133,41 +137,42 @@ static void add_dequantized(fp4_sums *sums, const fp4_panel *span, size_t row, f
     for (size_t i = 0; i < x.rows; i++) {
         for (size_t col = 0; col < FP4_SPAN; col++)
             values[col] = x.integer_block ? (float)q.values[i][fp4_integer_position(col)] *
-                                                q.scales[i][col / FP4_HALF_STEP]
+                                                q.scales[i][col / FP4_HALF_KR]
                                           : fp4_floats_of(x)[i][col];
-        for (size_t first = 0; first < span->cols; first += FP4_STEP)
-            sums[i][row] += dot_of_floats(w + first, values + first, FP4_STEP);
+        for (size_t first = 0; first < span->cols; first += FP4_KR)
+            acc[i][row] += dot_of_floats(w + first, values + first, FP4_KR);
     }
 }
 
-typedef void span_adder(fp4_sums *sums, const fp4_panel *span, size_t row, fp4_batch x);
+typedef void span_adder(fp4_accumulators *acc, const fp4_panel *span, size_t row, fp4_mc_block x);
 
-static void multiply(fp4_sums *sums, const fp4_panel *weights, fp4_batch x, span_adder *add)
+static void multiply(fp4_accumulators *acc, const fp4_panel *weights, fp4_mc_block x,
+                     span_adder *add)
 {
-    for (size_t col = 0; col < weights->cols; col += FP4_SPAN, x = fp4_batch_after(x, 1)) {
+    for (size_t col = 0; col < weights->cols; col += FP4_SPAN, x = fp4_mc_block_after(x, 1)) {
         const fp4_panel span = fp4_panel_columns(*weights, col, FP4_SPAN);
 
-        for (size_t row = 0; row < FP4_PANEL_ROWS; row++)
-            add(sums, &span, row, x);
+        for (size_t row = 0; row < FP4_NR; row++)
+            add(acc, &span, row, x);
     }
 }
 
-void fp4_scalar_integer_blocks(fp4_sums *sums, const fp4_panel *weights, fp4_batch x)
+void fp4_scalar_integer_blocks(fp4_accumulators *acc, const fp4_panel *weights, fp4_mc_block x)
 {
-    multiply(sums, weights, x, add_integer_blocks);
+    multiply(acc, weights, x, add_integer_blocks);
 }
 
-void fp4_scalar_integer_spans(fp4_sums *sums, const fp4_panel *weights, fp4_batch x)
+void fp4_scalar_integer_spans(fp4_accumulators *acc, const fp4_panel *weights, fp4_mc_block x)
 {
-    multiply(sums, weights, x, fp4_scalar_add_span);
+    multiply(acc, weights, x, fp4_scalar_add_span);
 }
 
-void fp4_scalar_float_blocks(fp4_sums *sums, const fp4_panel *weights, fp4_batch x)
+void fp4_scalar_float_blocks(fp4_accumulators *acc, const fp4_panel *weights, fp4_mc_block x)
 {
-    multiply(sums, weights, x, add_float_blocks);
+    multiply(acc, weights, x, add_float_blocks);
 }
 
-void fp4_scalar_dequantized(fp4_sums *sums, const fp4_panel *weights, fp4_batch x)
+void fp4_scalar_dequantized(fp4_accumulators *acc, const fp4_panel *weights, fp4_mc_block x)
 {
-    multiply(sums, weights, x, add_dequantized);
+    multiply(acc, weights, x, add_dequantized);
 }

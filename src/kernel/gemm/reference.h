@@ -1,4 +1,5 @@
-/* The scalar GEMM, which defines the results. SIMD kernels also use it for what is rare or ragged.
+/*
+ * The scalar GEMM, which defines the results. SIMD kernels also use it for what is rare or ragged.
  */
 #ifndef FP4_KERNEL_GEMM_REFERENCE_H
 #define FP4_KERNEL_GEMM_REFERENCE_H
@@ -13,7 +14,8 @@ fp4_gemm_kernel fp4_scalar_float_blocks;
 fp4_gemm_kernel fp4_scalar_dequantized;
 
 /* FP4_INTEGER_SPANS for the first span of one row of a panel. */
-void fp4_scalar_add_span(fp4_sums *sums, const fp4_panel *weights, size_t row, fp4_batch x);
+void fp4_scalar_add_span(fp4_accumulators *acc, const fp4_panel *weights, size_t row,
+                         fp4_mc_block x);
 
 fp4_interleave_kernel fp4_scalar_interleave;
 fp4_finish_kernel fp4_scalar_finish;

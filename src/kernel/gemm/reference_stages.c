@@ -1,4 +1,7 @@
-/* The definition of what is done to a GEMM's operands beforehand, and to its sums afterwards. */
+/*
+ * The definition of what is done to a GEMM's operands beforehand, and to its accumulators
+ * afterwards.
+ */
 #include "kernel/gemm/reference.h"
 
 #include "base/exp.h"
@@ -20,23 +23,24 @@ static uint32_t to_int8(int8_t *values, float *scales, const uint8_t *src, size_
             const float y = scale == 0 ? 0 : fp4_load_value(src, FP4_F32, i) / scale;
 
             values[i] = (int8_t)rintf(fabsf(y) > FP4_INT8_LIMIT ? copysignf(FP4_INT8_LIMIT, y) : y);
-            scales[i / FP4_HALF_STEP] = scale;
+            scales[i / FP4_HALF_KR] = scale;
         }
     }
     return largest;
 }
 
-static void arrange(fp4_batch dst, size_t row, const int8_t *values, const float *scales,
+static void arrange(fp4_mc_block dst, size_t row, const int8_t *values, const float *scales,
                     size_t spans)
 {
     for (size_t span = 0; span < spans; span++, values += FP4_SPAN, scales += FP4_SPAN_HALVES) {
-        const fp4_integer_span x = fp4_rows_after(fp4_integers_of(fp4_batch_after(dst, span)), row);
+        const fp4_integer_span x =
+            fp4_rows_after(fp4_integers_of(fp4_mc_block_after(dst, span)), row);
 
         memcpy(x.scales, scales, sizeof *x.scales);
         memset(x.split_starts, 0, sizeof *x.split_starts);
         for (size_t i = 0; i < FP4_SPAN; i++) {
             const size_t position = fp4_integer_position(i);
-            int16_t *start = &x.split_starts[0][i / FP4_HALF_STEP][position % 4 / 2];
+            int16_t *start = &x.split_starts[0][i / FP4_HALF_KR][position % 4 / 2];
 
             x.values[0][position] = values[i];
             *start = (int16_t)(*start - FP4_WEIGHT_OFFSET * values[i]);
@@ -88,12 +92,12 @@ static float gated(float gate, float up, const fp4_glu *glu)
     return gate / (1 + fp4_exp(-(gate * slope))) * up;
 }
 
-static void apply_glu(fp4_sums *first, fp4_sums *second, size_t rows, const fp4_glu *glu)
+static void apply_glu(fp4_accumulators *first, fp4_accumulators *second, size_t rows,
+                      const fp4_glu *glu)
 {
     for (size_t row = 0; row < rows; row++) {
-        for (size_t i = 0; i < FP4_PANEL_ROWS; i++) {
-            const float *pair =
-                (2 * i < FP4_PANEL_ROWS ? first : second)[row] + 2 * i % FP4_PANEL_ROWS;
+        for (size_t i = 0; i < FP4_NR; i++) {
+            const float *pair = (2 * i < FP4_NR ? first : second)[row] + 2 * i % FP4_NR;
 
             first[row][i] = glu->is_interleaved ? gated(pair[0], pair[1], glu)
                                                 : gated(first[row][i], second[row][i], glu);
@@ -101,13 +105,13 @@ static void apply_glu(fp4_sums *first, fp4_sums *second, size_t rows, const fp4_
     }
 }
 
-void fp4_scalar_finish(const fp4_outputs *out, fp4_sums *sums)
+void fp4_scalar_finish(const fp4_outputs *out, fp4_accumulators *acc)
 {
     for (size_t row = 0; row < out->rows; row++) {
         uint8_t *y = out->y + out->y_offsets[row];
 
         for (size_t i = 0; i < out->count; i++) {
-            float value = sums[row][out->first_lane + i] * out->tensor_scales[i] + out->bias[i];
+            float value = acc[row][out->first_lane + i] * out->tensor_scales[i] + out->bias[i];
 
             if (out->router_weights)
                 value = fp4_fma(value, out->router_weights[row], fp4_load_value(y, out->dtype, i));

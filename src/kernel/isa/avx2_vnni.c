@@ -8,7 +8,7 @@ FP4_BEGIN_TARGET(FP4_TARGET_AVX_VNNI)
 #include "kernel/vec/avx2.h"
 
 #define KERNEL_ISA avx2_vnni
-#include "kernel/attention/products.h"
+#include "kernel/attention/gemms.h"
 #include "kernel/gemm/integer_blocks.h"
 #include "kernel/gemm/integer_spans.h"
 

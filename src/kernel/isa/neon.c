@@ -5,6 +5,7 @@
 
 #include "kernel/vec/neon.h"
 
+#define KERNEL_ISA neon
 #include "kernel/quant/kernels.h"
 
 const fp4_kernels fp4_neon_kernels = SIMD_KERNELS(FP4_BACKEND_NEON, fp4_neon_stages);

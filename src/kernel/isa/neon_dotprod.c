@@ -8,7 +8,7 @@ FP4_BEGIN_TARGET(FP4_TARGET_DOTPROD)
 #include "kernel/vec/neon_dot.h"
 
 #define KERNEL_ISA neon_dotprod
-#include "kernel/attention/products.h"
+#include "kernel/attention/gemms.h"
 #include "kernel/gemm/integer_blocks.h"
 #include "kernel/gemm/integer_spans.h"
 

@@ -5,6 +5,7 @@
 
 #include "kernel/vec/portable.h"
 
+#define KERNEL_ISA portable
 #include "kernel/quant/kernels.h"
 
 const fp4_kernels fp4_portable_kernels = SIMD_KERNELS(FP4_BACKEND_PORTABLE, fp4_portable_stages);

@@ -1,4 +1,7 @@
-/* Kernels that know nothing of blocks. */
+/*
+ * Kernels over consecutive values in f32, bf16 or f16: their largest magnitude, and widening to
+ * float32. They are specialised by the type. The maximum is taken on the values' bits, as integers.
+ */
 #ifndef FP4_KERNEL_QUANT_ARRAYS_H
 #define FP4_KERNEL_QUANT_ARRAYS_H
 
@@ -64,7 +67,7 @@ static uint32_t simd_amax(const uint8_t *src, fp4_dtype dtype, size_t count)
     return dtype == FP4_BF16 ? amax_of(src, FP4_BF16, count) : amax_of(src, FP4_F16, count);
 }
 
-FP4_INLINE void widen(float *dst, const uint8_t *src, fp4_dtype dtype, size_t count)
+FP4_INLINE void widen_as(float *dst, const uint8_t *src, fp4_dtype dtype, size_t count)
 {
     const size_t whole = count - count % LANES;
 
@@ -73,14 +76,14 @@ FP4_INLINE void widen(float *dst, const uint8_t *src, fp4_dtype dtype, size_t co
     fp4_scalar_widen(dst + whole, src + whole * fp4_dtype_size(dtype), dtype, count - whole);
 }
 
-FP4_SHARED void simd_widen(float *dst, const uint8_t *src, fp4_dtype dtype, size_t count)
+FP4_NOINLINE void simd_widen(float *dst, const uint8_t *src, fp4_dtype dtype, size_t count)
 {
     if (dtype == FP4_F32)
         memcpy(dst, src, count * sizeof *dst);
     else if (dtype == FP4_BF16)
-        widen(dst, src, FP4_BF16, count);
+        widen_as(dst, src, FP4_BF16, count);
     else
-        widen(dst, src, FP4_F16, count);
+        widen_as(dst, src, FP4_F16, count);
 }
 
 #endif

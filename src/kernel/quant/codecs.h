@@ -10,8 +10,8 @@
 
 #define ENCODE_PREFETCH_BYTES 8192
 
-FP4_SHARED uint32_t encode_as_integers(uint8_t *codes, const float *values, size_t count,
-                                       const fp4_encoding *encoding)
+FP4_NOINLINE uint32_t encode_as_integers(uint8_t *codes, const float *values, size_t count,
+                                         const fp4_encoding *encoding)
 {
     /* Copies, because a store through `codes` might otherwise change them. */
     const fp4_minifloat type = *encoding->type;
@@ -48,7 +48,7 @@ FP4_INLINE uint32_t encode_to_nearest(uint8_t *codes, const float *values, size_
             bits[i] = vi_load(values + first + i * LANES);
 
             const vfloat size = vf_abs(vf_from_bits(bits[i]));
-            sizes[i] = round_to_grid(saturate(size, &grid), &grid).code;
+            sizes[i] = round_to_grid(clamp_to_grid(size, &grid), &grid).code;
             max = vi_max(max, vi_bits(size));
         }
 
@@ -71,8 +71,8 @@ static uint32_t simd_encode(uint8_t *codes, const float *values, size_t count,
                        encode_as_integers(codes + done, values + done, count - done, encoding));
 }
 
-FP4_SHARED void decode_as_integers(float *values, const uint8_t *codes, size_t count,
-                                   const fp4_minifloat *type)
+FP4_NOINLINE void decode_as_integers(float *values, const uint8_t *codes, size_t count,
+                                     const fp4_minifloat *type)
 {
     const fp4_minifloat own_type = *type;
     const size_t whole = count - count % LANES;

@@ -1,4 +1,13 @@
-/* Decoding: the scales of LANES blocks at once, then each block's elements in memory order. */
+/*
+ * The dequantizing kernel of the tuned formats.
+ *
+ *     Input        two codes to a byte, and a scale byte for each block
+ *     Output       consecutive values in f32, bf16 or f16; large outputs bypass the cache
+ *     Parameters   a variant: the format and the output's type
+ *     Built on     a lookup of each nibble in a table of 16 floats, and one multiplication
+ *
+ * It decodes the scales of LANES blocks at once, and then each block's elements in memory order.
+ */
 #ifndef FP4_KERNEL_QUANT_DEQUANTIZE_H
 #define FP4_KERNEL_QUANT_DEQUANTIZE_H
 
@@ -40,7 +49,7 @@ FP4_INLINE void write_decoded(uint8_t *dst, bool stream, const vfloat values[2],
 /* The fewest blocks that make whole pairs of vectors. */
 FP4_INLINE size_t span_blocks(variant v)
 {
-    return fp4_divide_up(2 * LANES, block_size(v));
+    return fp4_divide_up(2 * LANES, block_size_of(v));
 }
 
 FP4_INLINE void dequantize_span(uint8_t *dst, bool stream, fp4_blocks src, const float *scales,
@@ -49,8 +58,8 @@ FP4_INLINE void dequantize_span(uint8_t *dst, bool stream, fp4_blocks src, const
     vfloat values[2];
 
     FP4_UNROLL
-    for (size_t i = 0; i < span_blocks(v) * block_size(v); i += LANES) {
-        const size_t block = i / block_size(v);
+    for (size_t i = 0; i < span_blocks(v) * block_size_of(v); i += LANES) {
+        const size_t block = i / block_size_of(v);
         const float *grid = grids[(src.scales[block] & fp4_second_grid_flag(v.format)) != 0];
 
         values[i / LANES % 2] = decode_vector(src.codes + i / 2, grid, vf_splat(scales[block]), v);
@@ -88,26 +97,29 @@ typedef void group_dequantizer(uint8_t *dst, bool stream, fp4_blocks src, size_t
                                float tensor_scale);
 
 #define DEFINE_DEQUANTIZER(format_id, dtype_id)                                                    \
-    static void dequantize_##format_id##_##dtype_id(uint8_t *dst, bool stream, fp4_blocks src,     \
-                                                    size_t groups, float tensor_scale)             \
+    static void FP4_ISA_KERNEL(dequantize_##format_id##_##dtype_id)(                               \
+        uint8_t * dst, bool stream, fp4_blocks src, size_t groups, float tensor_scale)             \
     {                                                                                              \
         dequantize_groups(dst, stream, src, groups, tensor_scale,                                  \
                           (variant){.format = FP4_TUNED_ROW(format_id), .dtype = (dtype_id)});     \
     }
-#define LIST_DEQUANTIZER(format, dtype)  [(format)-FP4_MXFP4][dtype] = dequantize_##format##_##dtype,
+#define LIST_DEQUANTIZER(format, dtype)                                                            \
+    [(format)-FP4_MXFP4][dtype] = FP4_ISA_KERNEL(dequantize_##format##_##dtype),
 #define DEFINE_DEQUANTIZERS(format, ...) FP4_DTYPES(DEFINE_DEQUANTIZER, format)
 #define LIST_DEQUANTIZERS(format, ...)   FP4_DTYPES(LIST_DEQUANTIZER, format)
 
-FP4_TUNED_FORMATS(DEFINE_DEQUANTIZERS)
+FP4_COMPILED_FORMATS(DEFINE_DEQUANTIZERS)
 static group_dequantizer *const group_dequantizers[][FP4_DTYPE_COUNT] = {
-    FP4_TUNED_FORMATS(LIST_DEQUANTIZERS)};
+    FP4_COMPILED_FORMATS(LIST_DEQUANTIZERS)};
 
 #ifdef NARROWER_KERNELS
-#define dequantize_tail NARROWER_KERNELS.dequantize
+#define DEQUANTIZE_TAIL NARROWER_KERNELS.dequantize
 #else
+#define DEQUANTIZE_TAIL dequantize_padded
+
 /* Less than a group, by way of buffers that hold a whole one. */
-static void dequantize_tail(uint8_t *dst, fp4_dtype dtype, fp4_blocks src, size_t count,
-                            const fp4_decoding *decoding)
+static void dequantize_padded(uint8_t *dst, fp4_dtype dtype, fp4_blocks src, size_t count,
+                              const fp4_decoding *decoding)
 {
     const fp4_format_row *format = decoding->format;
     uint8_t values[LANES * FP4_MAX_TUNED_BLOCK * sizeof(float)];
@@ -133,7 +145,7 @@ FP4_INLINE void dequantize_tuned(uint8_t *dst, fp4_dtype dtype, fp4_blocks src, 
     group_dequantizers[fp4_format_index(format)][dtype](dst, stream, src, groups,
                                                         decoding->tensor_scale);
     if (done < count)
-        dequantize_tail(dst + done * fp4_dtype_size(dtype), dtype,
+        DEQUANTIZE_TAIL(dst + done * fp4_dtype_size(dtype), dtype,
                         fp4_blocks_after(src, groups * LANES, format), count - done, decoding);
 }
 

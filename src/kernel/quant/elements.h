@@ -1,4 +1,8 @@
-/* Rounds and packs a group's elements, under scales that are already chosen. */
+/*
+ * Rounds a group's values to 4-bit codes, under scales that are already chosen, and packs them two
+ * to a byte in memory order. It is specialised by a variant, and built on round_to_grid() and on
+ * saturating packs.
+ */
 #ifndef FP4_KERNEL_QUANT_ELEMENTS_H
 #define FP4_KERNEL_QUANT_ELEMENTS_H
 
@@ -53,7 +57,7 @@ FP4_INLINE vint round_on_either_grid(vfloat y, uint32_t scale_byte, bool may_sat
  */
 FP4_INLINE vfloat scale_vector(group in, size_t index, variant v)
 {
-    const size_t block = index * LANES / block_size(v);
+    const size_t block = index * LANES / block_size_of(v);
     const vfloat x = load_values(in.values, index * LANES, v);
     const vfloat factor = vf_splat(in.scales->factors[block]);
 
@@ -67,7 +71,7 @@ FP4_INLINE vfloat scale_vector(group in, size_t index, variant v)
 /* What to_bytes() needs of a vector: -y as an integer, or the code of its magnitude. */
 FP4_INLINE vint round_vector(vfloat minus_y, group in, size_t index, variant v)
 {
-    const uint32_t scale_byte = in.scales->bytes[index * LANES / block_size(v)];
+    const uint32_t scale_byte = in.scales->bytes[index * LANES / block_size_of(v)];
 
     /* Overflow converts to the least integer, so the lower clamp can wait until after packing. */
     if (v.format->grid == FP4_GRID_INT4)
@@ -115,7 +119,7 @@ FP4_INLINE vint blocks_of_lanes(size_t first, variant v)
 
     FP4_UNROLL
     for (size_t lane = 0; lane < LANES; lane++)
-        blocks[lane] = (uint32_t)((first * LANES + 8 * lane) / block_size(v));
+        blocks[lane] = (uint32_t)((first * LANES + 8 * lane) / block_size_of(v));
     return vi_load(blocks);
 }
 
@@ -140,7 +144,7 @@ FP4_INLINE vint to_nibbles(const vint bytes[2], size_t first, const candidate *s
 
 FP4_INLINE void round_elements(uint8_t *codes, group in, variant v)
 {
-    const size_t vectors = block_size(v); /* LANES blocks, LANES values to a vector */
+    const size_t vectors = block_size_of(v); /* LANES blocks, LANES values to a vector */
     vint minus_y[FP4_MAX_TUNED_BLOCK];
     vint rounded_vectors[4];
     vint bytes[2];
@@ -150,10 +154,10 @@ FP4_INLINE void round_elements(uint8_t *codes, group in, variant v)
         minus_y[i] = vi_in_order(vi_bits(scale_vector(in, i, v)));
     FP4_UNROLL
     for (size_t i = 0; i < vectors; i++) {
-        const size_t lead = i + LEAD_VECTORS;
+        const size_t difference = i + LEAD_VECTORS;
 
-        if (lead < vectors)
-            minus_y[lead] = vi_in_order(vi_bits(scale_vector(in, lead, v)));
+        if (difference < vectors)
+            minus_y[difference] = vi_in_order(vi_bits(scale_vector(in, difference, v)));
         rounded_vectors[i % 4] = vi_in_order(round_vector(vf_from_bits(minus_y[i]), in, i, v));
         if (i % 4 == 3)
             bytes[i / 4 % 2] = vi_in_order(to_bytes(rounded_vectors, &minus_y[i - 3], v));

@@ -44,14 +44,14 @@ FP4_INLINE vint stays_on_grid(const candidate *scales, vfloat amax, variant v)
                    vf_mul(amax, vf_load(scales->factors)));
 }
 
-FP4_INLINE size_t block_size(variant v)
+FP4_INLINE size_t block_size_of(variant v)
 {
     return v.format->info.block_size;
 }
 
 FP4_INLINE size_t unquantized_block_bytes(variant v)
 {
-    return block_size(v) * fp4_dtype_size(v.dtype);
+    return block_size_of(v) * fp4_dtype_size(v.dtype);
 }
 
 FP4_INLINE bool has_second_grid(variant v)
@@ -96,7 +96,7 @@ FP4_INLINE void write_two_vectors(uint8_t *dst, bool stream, const vfloat values
 
 FP4_INLINE vfloat block_maxima(const uint8_t *src, variant v)
 {
-    return group_maxima(src, block_size(v), v.dtype);
+    return group_maxima(src, block_size_of(v), v.dtype);
 }
 
 #endif

@@ -79,8 +79,8 @@ FP4_INLINE uint32_t quantize_int8_groups_of(fp4_blocks dst, const uint8_t *src, 
     return vi_reduce_max(amax);
 }
 
-FP4_SHARED uint32_t quantize_int8_groups(fp4_blocks dst, const uint8_t *src, fp4_dtype dtype,
-                                         size_t groups, const fp4_recipe *recipe)
+FP4_NOINLINE uint32_t quantize_int8_groups(fp4_blocks dst, const uint8_t *src, fp4_dtype dtype,
+                                           size_t groups, const fp4_recipe *recipe)
 {
     if (dtype == FP4_F32)
         return quantize_int8_groups_of(dst, src, groups, recipe,
@@ -93,8 +93,8 @@ FP4_SHARED uint32_t quantize_int8_groups(fp4_blocks dst, const uint8_t *src, fp4
 }
 
 /* What is less than a group goes by way of buffers that hold a whole one. */
-FP4_SHARED uint32_t quantize_int8(fp4_blocks dst, const uint8_t *src, fp4_dtype dtype, size_t count,
-                                  const fp4_recipe *recipe)
+FP4_NOINLINE uint32_t quantize_int8(fp4_blocks dst, const uint8_t *src, fp4_dtype dtype,
+                                    size_t count, const fp4_recipe *recipe)
 {
     const size_t size = fp4_dtype_size(dtype);
     const size_t groups = count / INT8_GROUP;
@@ -164,8 +164,8 @@ FP4_INLINE void dequantize_int8_blocks(uint8_t *dst, bool stream, fp4_blocks src
     }
 }
 
-FP4_SHARED void dequantize_int8(uint8_t *dst, fp4_dtype dtype, fp4_blocks src, size_t count,
-                                const fp4_decoding *decoding)
+FP4_NOINLINE void dequantize_int8(uint8_t *dst, fp4_dtype dtype, fp4_blocks src, size_t count,
+                                  const fp4_decoding *decoding)
 {
     const size_t blocks = count / INT8_BLOCK;
     const size_t bytes = blocks * INT8_BLOCK * fp4_dtype_size(dtype);

@@ -1,6 +1,6 @@
 /*
- * The SIMD kernels, written once. A backend is one source file that defines what primitives.h
- * and dot.h declare, includes this, and initialises its table with SIMD_KERNELS.
+ * All of a backend's SIMD quantizing, written once. Its file in kernel/isa/ defines KERNEL_ISA and
+ * what vec/primitives.h declares, includes this, and initialises its table with SIMD_KERNELS.
  */
 #ifndef FP4_KERNEL_QUANT_KERNELS_H
 #define FP4_KERNEL_QUANT_KERNELS_H

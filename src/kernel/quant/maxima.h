@@ -67,8 +67,8 @@ FP4_INLINE void maxima_of_groups_in(uint32_t *maxima, const uint8_t *src, size_t
                                                   : group_maxima(src, 32, dtype));
 }
 
-FP4_SHARED void maxima_of_groups(uint32_t *maxima, const uint8_t *src, size_t groups, size_t size,
-                                 fp4_dtype dtype)
+FP4_NOINLINE void maxima_of_groups(uint32_t *maxima, const uint8_t *src, size_t groups, size_t size,
+                                   fp4_dtype dtype)
 {
     if (dtype == FP4_F32)
         maxima_of_groups_in(maxima, src, groups, size, FP4_F32);
@@ -93,8 +93,8 @@ FP4_INLINE void join_quarters(uint32_t *maxima, size_t count)
 }
 
 /* For at most a chunk. Zeros fill the last vector of maxima. */
-FP4_SHARED void find_maxima(uint32_t maxima[CHUNK_BLOCKS], const uint8_t *src, fp4_dtype dtype,
-                            size_t count, size_t block_size)
+FP4_NOINLINE void find_maxima(uint32_t maxima[CHUNK_BLOCKS], const uint8_t *src, fp4_dtype dtype,
+                              size_t count, size_t block_size)
 {
     const size_t size = fp4_min_size(block_size, FP4_MAX_TUNED_BLOCK);
     const size_t group_bytes = LANES * size * fp4_dtype_size(dtype);

@@ -34,7 +34,7 @@ FP4_INLINE void try_phases(double errors[LANES], const float *sizes, const uint3
         FP4_UNROLL
         for (size_t i = 0; i < PHASE_BLOCK; i++) {
             const vfloat x = vf_splat(sizes[i]);
-            const vfloat element = nearest_value(saturate(vf_mul(x, inverse), &grid), &grid);
+            const vfloat element = nearest_value(clamp_to_grid(vf_mul(x, inverse), &grid), &grid);
 
             vf_store(differences + i * LANES, vf_sub(vf_mul(element, unit), x));
         }

@@ -1,27 +1,35 @@
-/* The quantizing loop, and its copies for each format, method and input type. */
+/*
+ * The quantizing kernel of the tuned formats.
+ *
+ *     Input        consecutive values in f32, bf16 or f16, taken a group of LANES blocks at a time
+ *     Output       two codes to a byte, and a scale byte for each block
+ *     Parameters   a variant: the format, the method and the input's type
+ *     Built on     maxima.h for the blocks' maxima, scales.h or candidates.h for their scales, and
+ *                  elements.h for rounding
+ */
 #ifndef FP4_KERNEL_QUANT_QUANTIZE_H
 #define FP4_KERNEL_QUANT_QUANTIZE_H
 
 #include "base/size.h"
-#include "kernel/quant/contest.h"
+#include "kernel/quant/candidates.h"
 #include "kernel/quant/elements.h"
 #include "kernel/quant/general/quantize.h"
 #include "kernel/quant/int8.h"
 
 /*
- * Each stage runs over a whole tile of groups before the next begins: a scale is one long chain of
+ * Each stage runs over a whole batch of groups before the next begins: a scale is one long chain of
  * dependent steps, and so the chains overlap.
  */
-typedef struct tile {
+typedef struct group_batch {
     const uint8_t *src;
     fp4_blocks dst;
     size_t groups;
     uintptr_t lookahead;
-} tile;
+} group_batch;
 
-#define TILE_GROUPS (64 / LANES)
+#define BATCH_GROUPS (64 / LANES)
 
-FP4_INLINE const uint8_t *group_input(tile t, size_t g, variant v)
+FP4_INLINE const uint8_t *group_input(group_batch t, size_t g, variant v)
 {
     return t.src + g * LANES * unquantized_block_bytes(v);
 }
@@ -30,7 +38,7 @@ FP4_INLINE const uint8_t *group_input(tile t, size_t g, variant v)
  * Only the first stage reads new memory, which would leave the bus idle during the others. So the
  * long stages each ask for some quarters of a later group.
  */
-FP4_INLINE void prefetch_quarters(tile t, size_t g, size_t first, size_t end, variant v)
+FP4_INLINE void prefetch_quarters(group_batch t, size_t g, size_t first, size_t end, variant v)
 {
     const size_t quarter = LANES * unquantized_block_bytes(v) / 4;
 
@@ -39,29 +47,29 @@ FP4_INLINE void prefetch_quarters(tile t, size_t g, size_t first, size_t end, va
         prefetch((uintptr_t)group_input(t, g, v) + t.lookahead + offset);
 }
 
-FP4_INLINE void hold_contests(candidate *winners, tile t, const vfloat *maxima,
-                              const fp4_recipe *recipe, variant v)
+FP4_INLINE void choose_between_two(candidate *winners, group_batch t, const vfloat *maxima,
+                                   const fp4_recipe *recipe, variant v)
 {
-    contest contests[TILE_GROUPS];
-    vfloat leads[TILE_GROUPS];
+    candidate_pair pairs[BATCH_GROUPS];
+    vfloat differences[BATCH_GROUPS];
 
     for (size_t g = 0; g < t.groups; g++)
-        open_contest(&contests[g], maxima[g], recipe, v);
+        make_candidates(&pairs[g], maxima[g], recipe, v);
     for (size_t g = 0; g < t.groups; g++) {
         prefetch_quarters(t, g, 1, 3, v);
-        leads[g] = estimate_lead(&contests[g], group_input(t, g, v), v);
+        differences[g] = estimate_difference(&pairs[g], group_input(t, g, v), v);
     }
     for (size_t g = 0; g < t.groups; g++)
-        close_contest(&winners[g], &contests[g], group_input(t, g, v), maxima[g], leads[g], recipe,
-                      v);
+        pick_winner(&winners[g], &pairs[g], group_input(t, g, v), maxima[g], differences[g], recipe,
+                    v);
 }
 
 /* Returns the largest magnitude in each lane. */
-FP4_INLINE vint quantize_tile(tile t, const fp4_recipe *recipe, variant v)
+FP4_INLINE vint quantize_batch(group_batch t, const fp4_recipe *recipe, variant v)
 {
-    const size_t prefetched = has_contest(v) ? 3 : 1;
-    vfloat maxima[TILE_GROUPS];
-    candidate scales[TILE_GROUPS];
+    const size_t prefetched = has_two_candidates(v) ? 3 : 1;
+    vfloat maxima[BATCH_GROUPS];
+    candidate scales[BATCH_GROUPS];
     vint amax = vi_splat(0);
 
     for (size_t g = 0; g < t.groups; g++) {
@@ -73,8 +81,8 @@ FP4_INLINE vint quantize_tile(tile t, const fp4_recipe *recipe, variant v)
         FP4_ROLLED
         for (size_t g = 0; g < t.groups; g++)
             take_scales(&scales[g], t.dst.scales + g * LANES, recipe, v);
-    } else if (has_contest(v)) {
-        hold_contests(scales, t, maxima, recipe, v);
+    } else if (has_two_candidates(v)) {
+        choose_between_two(scales, t, maxima, recipe, v);
     } else {
         for (size_t g = 0; g < t.groups; g++)
             choose_scales(&scales[g], maxima[g], recipe, v);
@@ -95,14 +103,14 @@ FP4_INLINE uint32_t quantize_groups(fp4_blocks dst, const uint8_t *src, size_t g
     const fp4_recipe own_recipe = *recipe; /* which no store through `dst` can change */
     vint amax = vi_splat(0);
 
-    for (size_t first = 0; first < groups; first += TILE_GROUPS) {
-        const tile t = {
+    for (size_t first = 0; first < groups; first += BATCH_GROUPS) {
+        const group_batch t = {
             .src = src + first * LANES * unquantized_block_bytes(v),
             .dst = fp4_blocks_after(dst, first * LANES, v.format),
-            .groups = fp4_min_size(groups - first, TILE_GROUPS),
+            .groups = fp4_min_size(groups - first, BATCH_GROUPS),
             .lookahead = own_recipe.lookahead,
         };
-        amax = vi_max(amax, quantize_tile(t, &own_recipe, v));
+        amax = vi_max(amax, quantize_batch(t, &own_recipe, v));
     }
     return vi_reduce_max(amax);
 }
@@ -121,25 +129,28 @@ typedef uint32_t group_quantizer(fp4_blocks dst, const uint8_t *src, size_t grou
                                  const fp4_recipe *recipe);
 
 #define DEFINE_QUANTIZER(format, dtype)                                                            \
-    static uint32_t quantize_##format##_##dtype(fp4_blocks dst, const uint8_t *src, size_t groups, \
-                                                const fp4_recipe *recipe)                          \
+    static uint32_t FP4_ISA_KERNEL(quantize_##format##_##dtype)(                                   \
+        fp4_blocks dst, const uint8_t *src, size_t groups, const fp4_recipe *recipe)               \
     {                                                                                              \
         return quantize_variant(dst, src, groups, recipe, FP4_TUNED_ROW(format), dtype);           \
     }
-#define LIST_QUANTIZER(format, dtype)  [(format)-FP4_MXFP4][dtype] = quantize_##format##_##dtype,
+#define LIST_QUANTIZER(format, dtype)                                                              \
+    [(format)-FP4_MXFP4][dtype] = FP4_ISA_KERNEL(quantize_##format##_##dtype),
 #define DEFINE_QUANTIZERS(format, ...) FP4_DTYPES(DEFINE_QUANTIZER, format)
 #define LIST_QUANTIZERS(format, ...)   FP4_DTYPES(LIST_QUANTIZER, format)
 
-FP4_TUNED_FORMATS(DEFINE_QUANTIZERS)
+FP4_COMPILED_FORMATS(DEFINE_QUANTIZERS)
 static group_quantizer *const group_quantizers[][FP4_DTYPE_COUNT] = {
-    FP4_TUNED_FORMATS(LIST_QUANTIZERS)};
+    FP4_COMPILED_FORMATS(LIST_QUANTIZERS)};
 
 #ifdef NARROWER_KERNELS
-#define quantize_tail NARROWER_KERNELS.quantize
+#define QUANTIZE_TAIL NARROWER_KERNELS.quantize
 #else
+#define QUANTIZE_TAIL quantize_padded
+
 /* Less than a group, by way of buffers that hold a whole one. */
-static uint32_t quantize_tail(fp4_blocks dst, const uint8_t *src, fp4_dtype dtype, size_t count,
-                              const fp4_recipe *recipe)
+static uint32_t quantize_padded(fp4_blocks dst, const uint8_t *src, fp4_dtype dtype, size_t count,
+                                const fp4_recipe *recipe)
 {
     const fp4_format_row *format = recipe->format;
     const size_t size = fp4_dtype_size(dtype);
@@ -167,7 +178,7 @@ FP4_INLINE uint32_t quantize_tuned(fp4_blocks dst, const uint8_t *src, fp4_dtype
         groups ? group_quantizers[fp4_format_index(format)][dtype](dst, src, groups, recipe) : 0;
 
     if (done < count)
-        amax = fp4_max_u32(amax, quantize_tail(fp4_blocks_after(dst, groups * LANES, format),
+        amax = fp4_max_u32(amax, QUANTIZE_TAIL(fp4_blocks_after(dst, groups * LANES, format),
                                                src + done * fp4_dtype_size(dtype), dtype,
                                                count - done, recipe));
     return amax;

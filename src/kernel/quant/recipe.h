@@ -30,8 +30,9 @@ typedef struct fp4_recipe {
 
     /* The rest belongs to one run. Either array may be NULL. */
     const float *importance; /* for each value */
-    const uint32_t *maxima;  /* for each block, in place of its own: those of the rows of a tile */
-    uintptr_t lookahead;     /* a hint: from the address of a value to memory wanted soon */
+    const uint32_t
+        *maxima;         /* for each block, in place of its own: those of the rows of a 2-D block */
+    uintptr_t lookahead; /* a hint: from the address of a value to memory wanted soon */
     uint32_t noise_keys[2];
 } fp4_recipe;
 

@@ -1,4 +1,8 @@
-/* The Hadamard transform, in registers. */
+/*
+ * The Hadamard transform of 16 to 128 consecutive values, from f32, bf16 or f16 to float32. It is
+ * built on butterflies in registers: lane swaps within a vector, and then sums and differences of
+ * whole vectors.
+ */
 #ifndef FP4_KERNEL_QUANT_ROTATE_H
 #define FP4_KERNEL_QUANT_ROTATE_H
 

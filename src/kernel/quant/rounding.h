@@ -55,7 +55,7 @@ FP4_INLINE grid_lanes lanes_of_grid(const fp4_format_row *format, bool second)
     return lanes;
 }
 
-FP4_INLINE vfloat saturate(vfloat size, const grid_lanes *grid)
+FP4_INLINE vfloat clamp_to_grid(vfloat size, const grid_lanes *grid)
 {
     return vf_min_positive(size, grid->max);
 }

@@ -36,7 +36,8 @@ FP4_INLINE rounded encode_scales(vfloat ideal, const rule_lanes *r)
     const fp4_minifloat *type = r->format->scale_type;
 
     if (r->format->info.scale_bytes == 1) {
-        const rounded nearest = round_to_grid(saturate(ideal, &r->byte_scales), &r->byte_scales);
+        const rounded nearest =
+            round_to_grid(clamp_to_grid(ideal, &r->byte_scales), &r->byte_scales);
         return (rounded){vi_and(nearest.code, vi_splat(0xFF)), nearest.value};
     }
 
@@ -94,11 +95,11 @@ FP4_INLINE vfloat inverse_units(vfloat scales, const rule_lanes *r)
     return vf_from_bits(vi_and_not(vi_bits(inverse), vi_equal(vi_bits(scales), vi_splat(0))));
 }
 
-/* The terms of contest_error(), for magnitudes `x`. Here the lanes may be anything. */
+/* The terms of candidate_error(), for magnitudes `x`. Here the lanes may be anything. */
 FP4_INLINE vfloat squared_errors(vfloat x, vfloat scale, vfloat inverse, const grid_lanes *grid,
                                  const fp4_recipe *recipe)
 {
-    const vfloat y = saturate(vf_mul(vf_mul(x, inverse), grid->stretch), grid);
+    const vfloat y = clamp_to_grid(vf_mul(vf_mul(x, inverse), grid->stretch), grid);
     const vfloat value = vf_mul(round_to_grid(break_ties(y, grid), grid).value, scale);
     const vfloat scaled = vf_mul(vf_mul(value, vf_splat(recipe->tensor_amax)), grid->step);
     const vfloat difference = vf_sub(vf_div(scaled, vf_splat(recipe->range)), x);

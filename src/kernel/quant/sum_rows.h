@@ -1,4 +1,8 @@
-/* Weighted sums of rows: each row is decoded once, and added into every sum. */
+/*
+ * The kernel of fp4_weighted_sum(): float sums [m][FP4_SUM_COLS] of a tensor's plain rows, times
+ * float weights [m][rows]. A lane is a column. Each row is decoded once, and goes into every sum by
+ * an FMA. Each tuned format has a copy of its own.
+ */
 #ifndef FP4_KERNEL_QUANT_SUM_ROWS_H
 #define FP4_KERNEL_QUANT_SUM_ROWS_H
 
@@ -11,14 +15,14 @@ FP4_INLINE void add_block(float (*sums)[FP4_SUM_COLS], size_t col, const vfloat 
         const vfloat weight = vf_splat(fp4_load_value(job->x + i * job->x_stride, FP4_F32, row));
 
         FP4_UNROLL
-        for (size_t j = 0; j < block_size(v) / LANES; j++) {
+        for (size_t j = 0; j < block_size_of(v) / LANES; j++) {
             float *sum = sums[i] + col + j * LANES;
             vf_store(sum, vf_fma(weight, values[j], vf_load(sum)));
         }
     }
 }
 
-FP4_INLINE void sum_rows(float (*sums)[FP4_SUM_COLS], fp4_weighting job, variant v)
+FP4_INLINE void sum_tuned_rows(float (*sums)[FP4_SUM_COLS], fp4_weighting job, variant v)
 {
     const fp4_view tensor = *job.tensor;
     const fp4_blocks first = fp4_view_blocks(&tensor, 0, job.col);
@@ -30,29 +34,30 @@ FP4_INLINE void sum_rows(float (*sums)[FP4_SUM_COLS], fp4_weighting job, variant
         const uint8_t *scales = first.scales + row * tensor.scales_stride;
         const float tensor_scale = fp4_view_tensor_scale(&tensor, row);
 
-        for (size_t block = 0; block * block_size(v) < job.count;
+        for (size_t block = 0; block * block_size_of(v) < job.count;
              block++, codes += fp4_block_bytes(v.format)) {
             const float *grid = grids[(scales[block] & fp4_second_grid_flag(v.format)) != 0];
             const vfloat scale = vf_splat(fp4_scale_value(v.format, scales[block]) * tensor_scale);
             vfloat values[FP4_MAX_TUNED_BLOCK / LANES];
 
             FP4_UNROLL
-            for (size_t j = 0; j < block_size(v) / LANES; j++)
+            for (size_t j = 0; j < block_size_of(v) / LANES; j++)
                 values[j] = decode_vector(codes + j * LANES / 2, grid, scale, v);
-            add_block(sums, block * block_size(v), values, row, &job, v);
+            add_block(sums, block * block_size_of(v), values, row, &job, v);
         }
     }
 }
 
 #define DEFINE_ROW_SUMMER(format_id, ...)                                                          \
-    static void sum_rows_##format_id(float(*sums)[FP4_SUM_COLS], const fp4_weighting *job)         \
+    static void FP4_ISA_KERNEL(sum_rows_##format_id)(float(*sums)[FP4_SUM_COLS],                   \
+                                                     const fp4_weighting *job)                     \
     {                                                                                              \
-        sum_rows(sums, *job, (variant){.format = FP4_TUNED_ROW(format_id)});                       \
+        sum_tuned_rows(sums, *job, (variant){.format = FP4_TUNED_ROW(format_id)});                 \
     }
-#define LIST_ROW_SUMMER(format, ...) sum_rows_##format,
+#define LIST_ROW_SUMMER(format, ...) [(format)-FP4_MXFP4] = FP4_ISA_KERNEL(sum_rows_##format),
 
-FP4_TUNED_FORMATS(DEFINE_ROW_SUMMER)
-static fp4_sum_rows_kernel *const row_summers[] = {FP4_TUNED_FORMATS(LIST_ROW_SUMMER)};
+FP4_COMPILED_FORMATS(DEFINE_ROW_SUMMER)
+static fp4_sum_rows_kernel *const row_summers[] = {FP4_COMPILED_FORMATS(LIST_ROW_SUMMER)};
 
 FP4_INLINE void sum_decoded_rows(float (*sums)[FP4_SUM_COLS], const fp4_weighting *job)
 {

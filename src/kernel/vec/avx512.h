@@ -97,8 +97,10 @@ FP4_INLINE vfloat vf_load_bf16(const void *src)
         0xAAAAAAAA, into_upper_halves, _mm512_castsi256_si512(_mm256_loadu_si256(src))));
 }
 
-/* Lane i of each quarter: all of that quarter of v[i]. Each step of the transposition halves the
- * data. */
+/*
+ * Lane i of each quarter: all of that quarter of v[i]. Each step of the transposition halves the
+ * data.
+ */
 FP4_INLINE vint fold_quarters(const vint v[4], fold how)
 {
     const vint low =

@@ -29,7 +29,8 @@ FP4_INLINE vdot dot_add_signed(vdot dot, vint weights, vint activations);
 FP4_INLINE vdot dot_join(vdot a, vdot b);
 FP4_INLINE vint dot_total(vdot dot);
 
-/* sum + dot_total(dot) * m, where m is whole and below 2^13. If not, only a zero dot gives `sum`.
+/*
+ * sum + dot_total(dot) * m, where m is whole and below 2^13. If not, only a zero dot gives `sum`.
  */
 FP4_INLINE vint dot_multiplier(vfloat m);
 FP4_INLINE vint dot_add_multiple(vint sum, vdot dot, vint multiplier);

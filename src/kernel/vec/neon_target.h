@@ -9,23 +9,20 @@
 #define FP4_TARGET_DOTPROD "dotprod"
 #define FP4_TARGET_I8MM    "dotprod,i8mm"
 
-#if __clang_major__ >= 16
-/* Each intrinsic has a target of its own, so they are declared outside ours. */
-#include <arm_neon.h>
-#else
-/*
- * The older header declares an extension only under the macro that -march would define. It is
- * included later, and so its intrinsics take the target of the file.
- */
+/* An older header declares an extension only under the macro that -march would define. */
+#if __clang_major__ < 16
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
-#if defined(FP4_DOTPROD) && !defined(__ARM_FEATURE_DOTPROD)
+#ifndef __ARM_FEATURE_DOTPROD
 #define __ARM_FEATURE_DOTPROD 1
 #endif
-#if defined(FP4_I8MM) && !defined(__ARM_FEATURE_MATMUL_INT8)
+#ifndef __ARM_FEATURE_MATMUL_INT8
 #define __ARM_FEATURE_MATMUL_INT8 1
 #endif
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 #endif
+
+/* The intrinsics are declared outside our targets, so that they can be inlined into any. */
+#include <arm_neon.h>
 
 #elif defined(FP4_AARCH64)
 

@@ -104,7 +104,7 @@ FP4_INLINE vint vi_from_float(vfloat a)
 
 #if SLOW_FMA
 
-FP4_SHARED __attribute__((const, cold)) vfloat fma_by_lanes(vfloat a, vfloat b, vfloat c)
+FP4_NOINLINE __attribute__((const, cold)) vfloat fma_by_lanes(vfloat a, vfloat b, vfloat c)
 {
     for (size_t i = 0; i < LANES; i++)
         c[i] = fp4_fma(a[i], b[i], c[i]);
@@ -139,7 +139,7 @@ FP4_INLINE vfloat vf_fma_in_loop(vfloat a, vfloat b, vfloat c, bool fits_double)
 }
 
 /* Inlined everywhere, it would more than double the size of the kernels. */
-FP4_SHARED __attribute__((const)) vfloat fma_in_doubles(vfloat a, vfloat b, vfloat c)
+FP4_NOINLINE __attribute__((const)) vfloat fma_in_doubles(vfloat a, vfloat b, vfloat c)
 {
     return vf_fma_in_loop(a, b, c, false);
 }
@@ -282,7 +282,7 @@ FP4_INLINE vint round_to_f16(vfloat a)
     return vi_select((vfloat)finite < 0x1p-14F, subnormal, normal) | nan | ((vint)a ^ size) >> 16;
 }
 
-FP4_SHARED __attribute__((const, unused)) vint narrow_to_f16(vfloat first, vfloat second)
+FP4_NOINLINE __attribute__((const, unused)) vint narrow_to_f16(vfloat first, vfloat second)
 {
     return saturate_words(round_to_f16(first), round_to_f16(second));
 }

@@ -55,7 +55,7 @@ FP4_INLINE vint shuffle_bytes(vint table, vint index)
 #define SLOW_LOOK_UP true
 
 /* It gathers in words, since loading a vector that was stored as bytes stalls. */
-FP4_SHARED __attribute__((const, unused)) vint shuffle_bytes(vint table, vint index)
+FP4_NOINLINE __attribute__((const, unused)) vint shuffle_bytes(vint table, vint index)
 {
     uint8_t entries[16];
     uint8_t at[16];

@@ -68,7 +68,7 @@ FP4_INLINE void begin_decoding(dequantizer *d, const fp4_decoding *decoding)
 }
 
 /* This and the next return whether every scale is finite, with its factor. */
-FP4_SHARED bool decode_scales(dequantizer *restrict d, const uint8_t *stored, size_t count)
+FP4_NOINLINE bool decode_scales(dequantizer *restrict d, const uint8_t *stored, size_t count)
 {
     const fp4_format_row *format = d->decoding->format;
     const size_t bytes = format->info.scale_bytes;
@@ -105,25 +105,25 @@ FP4_SHARED bool decode_scales(dequantizer *restrict d, const uint8_t *stored, si
     return !vi_any(vi_greater(largest, vi_splat(FP4_F32_INF - 1)));
 }
 
-/* Also replaces each code with its entry in the tile's table, which is in E4M3. */
-FP4_INLINE bool decode_tables(dequantizer *restrict d, uint8_t *restrict codes, const uint8_t *tile,
-                              size_t count)
+/* Also replaces each code with its entry in the 2-D block's table, which is in E4M3. */
+FP4_INLINE bool decode_tables(dequantizer *restrict d, uint8_t *restrict codes,
+                              const uint8_t *table, size_t count)
 {
     const fp4_format_row *format = d->decoding->format;
     const size_t size = format->info.block_size;
     uint32_t largest = 0;
 
-    for (size_t start = 0; start < count; start += size, tile += format->info.scale_bytes) {
-        const vint first_four = vi_load_splat(tile);
+    for (size_t start = 0; start < count; start += size, table += format->info.scale_bytes) {
+        const vint first_four = vi_load_splat(table);
         const vint entries = vi_select(vi_equal(vi_and(lane_numbers(), vi_splat(1)), vi_splat(0)),
-                                       first_four, vi_load_splat(tile + 4));
+                                       first_four, vi_load_splat(table + 4));
 
         FP4_ROLLED
         for (size_t i = start; i < start + size; i += SPAN_VALUES)
             vi_store(codes + i, vb_look_up(entries, vi_load(codes + i)));
         FP4_ROLLED
         for (size_t col = 0; col < size; col += FP4_TABLE_SPAN) {
-            const float scale = fp4_table_scale(format, tile, d->decoding->tile_row, col) *
+            const float scale = fp4_table_scale(format, table, d->decoding->row_in_block, col) *
                                 d->decoding->tensor_scale * d->forms[0].factor;
 
             for (size_t i = 0; i < FP4_TABLE_SPAN / OCTET; i++)
@@ -237,8 +237,8 @@ FP4_INLINE vint decode_spans_in(uint8_t *restrict dst, bool stream, const uint8_
  * Decodes whole spans, from `first` to `end`. Both pointers are to the first. Returns whether every
  * code was a number.
  */
-FP4_SHARED bool decode_spans(uint8_t *restrict dst, bool stream, const uint8_t *codes, size_t first,
-                             size_t end, const dequantizer *d, fp4_dtype dtype)
+FP4_NOINLINE bool decode_spans(uint8_t *restrict dst, bool stream, const uint8_t *codes,
+                               size_t first, size_t end, const dequantizer *d, fp4_dtype dtype)
 {
     const vint largest =
         dtype == FP4_F32    ? decode_spans_in(dst, stream, codes, first, end, d, FP4_F32)
@@ -297,8 +297,8 @@ FP4_INLINE bool decode_part(uint8_t *dst, fp4_dtype dtype, bool stream, fp4_bloc
     return is_finite;
 }
 
-FP4_SHARED void dequantize_generally(uint8_t *dst, fp4_dtype dtype, fp4_blocks src, size_t count,
-                                     const fp4_decoding *decoding)
+FP4_NOINLINE void dequantize_generally(uint8_t *dst, fp4_dtype dtype, fp4_blocks src, size_t count,
+                                       const fp4_decoding *decoding)
 {
     const fp4_format_row *format = decoding->format;
     const size_t blocks = CHUNK_VALUES >> fp4_log2(format->info.block_size);

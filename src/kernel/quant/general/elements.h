@@ -118,7 +118,7 @@ FP4_INLINE vint round_magnitudes(vfloat minus_y, size_t first, size_t index, con
                                  element_rule rule)
 {
     const recipe_lanes *r = job->r;
-    const vfloat size = saturate(vf_abs(minus_y), &r->grids[0]);
+    const vfloat size = clamp_to_grid(vf_abs(minus_y), &r->grids[0]);
 
     if (rule == ROUND_TO_E2M1)
         return round_to_nibble(size, FP4_GRID_E2M1);
@@ -135,7 +135,8 @@ FP4_INLINE vint round_magnitudes(vfloat minus_y, size_t first, size_t index, con
         return codes;
 
     /* Blocks take either grid as often as not, so both are computed. */
-    const vfloat stretched = saturate(vf_mul(vf_abs(minus_y), r->grids[1].stretch), &r->grids[1]);
+    const vfloat stretched =
+        clamp_to_grid(vf_mul(vf_abs(minus_y), r->grids[1].stretch), &r->grids[1]);
     return vi_select(entries_of_lanes(job->takes_second_grid, first, index * LANES, 1),
                      is_stochastic ? stochastic_codes(stretched, &r->grids[1], noise)
                                    : round_to_integer(stretched).code,
@@ -239,8 +240,8 @@ FP4_INLINE void round_spans_in(uint8_t *restrict codes, const uint8_t *src, size
 }
 
 /* For whole spans, from `first` in the chunk to `end`. Both pointers are to the first. */
-FP4_SHARED void round_spans(uint8_t *restrict codes, const uint8_t *src, size_t first, size_t end,
-                            const rounder *job, fp4_dtype dtype)
+FP4_NOINLINE void round_spans(uint8_t *restrict codes, const uint8_t *src, size_t first, size_t end,
+                              const rounder *job, fp4_dtype dtype)
 {
     if (dtype == FP4_F32)
         round_spans_in(codes, src, first, end, job, FP4_F32);

@@ -18,7 +18,7 @@ typedef struct recipe_lanes {
     uint32_t block_shift; /* the logarithm of the block size */
 } recipe_lanes;
 
-FP4_SHARED void fill_recipe(recipe_lanes *out, const fp4_recipe *recipe)
+FP4_NOINLINE void fill_recipe(recipe_lanes *out, const fp4_recipe *recipe)
 {
     const fp4_format_row *format = recipe->format;
 
@@ -32,7 +32,7 @@ FP4_SHARED void fill_recipe(recipe_lanes *out, const fp4_recipe *recipe)
         out->grids[1] = lanes_of_grid(format, true);
 }
 
-FP4_SHARED vfloat units_under(vint scales, const recipe_lanes *r)
+FP4_NOINLINE vfloat units_under(vint scales, const recipe_lanes *r)
 {
     return vf_mul(scale_values(r->format, scales), r->rule.tensor_scale);
 }
@@ -44,7 +44,7 @@ typedef struct block_lanes {
     size_t size;
 } block_lanes;
 
-FP4_SHARED void load_lanes(vint *dst, size_t size, const void *src, fp4_dtype dtype, size_t count)
+FP4_NOINLINE void load_lanes(vint *dst, size_t size, const void *src, fp4_dtype dtype, size_t count)
 {
     _Alignas(vint) float padded[LANES * FP4_MAX_TUNED_BLOCK];
 

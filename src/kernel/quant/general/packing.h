@@ -50,7 +50,7 @@ FP4_INLINE void pack_codes_of(uint8_t *dst, size_t bytes, uint8_t *codes, uint32
 }
 
 /* Writes just `bytes`. It reads whole vectors of `codes`, and overwrites some. */
-FP4_SHARED void pack_codes(uint8_t *dst, size_t bytes, uint8_t *codes, size_t bits)
+FP4_NOINLINE void pack_codes(uint8_t *dst, size_t bytes, uint8_t *codes, size_t bits)
 {
     if (bits == 3)
         pack_codes_of(dst, bytes, codes, 3);
@@ -62,7 +62,8 @@ FP4_SHARED void pack_codes(uint8_t *dst, size_t bytes, uint8_t *codes, size_t bi
         memcpy(dst, codes, bytes);
 }
 
-/* Keeps `lower_part`, and moves as many bits from just above it up by `gap`, to `distance` from it.
+/*
+ * Keeps `lower_part`, and moves as many bits from just above it up by `gap`, to `distance` from it.
  */
 FP4_INLINE vint open_gap(vint a, uint32_t lower_part, uint32_t gap, uint32_t distance)
 {
@@ -101,8 +102,8 @@ FP4_INLINE void unpack_codes_of(uint8_t *codes, const uint8_t *packed, size_t co
 }
 
 /* Each code is shifted up within its byte. It writes whole vectors, and reads up to one too far. */
-FP4_SHARED void unpack_codes(uint8_t *codes, const uint8_t *packed, size_t count, size_t bits,
-                             uint32_t shift)
+FP4_NOINLINE void unpack_codes(uint8_t *codes, const uint8_t *packed, size_t count, size_t bits,
+                               uint32_t shift)
 {
     if (bits == 3)
         unpack_codes_of(codes, packed, count, 3, shift);

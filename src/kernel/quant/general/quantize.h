@@ -43,8 +43,8 @@ FP4_INLINE void write_codes(uint8_t *dst, const chunk *c, const rounder *job)
         pack_codes(dst, fp4_code_bytes(format, c->count), room, format->info.element_bits);
 }
 
-FP4_SHARED uint32_t quantize_generally(fp4_blocks dst, const uint8_t *src, fp4_dtype dtype,
-                                       size_t count, const fp4_recipe *recipe)
+FP4_NOINLINE uint32_t quantize_generally(fp4_blocks dst, const uint8_t *src, fp4_dtype dtype,
+                                         size_t count, const fp4_recipe *recipe)
 {
     uint32_t amax = 0;
     recipe_lanes r;
@@ -70,8 +70,8 @@ FP4_SHARED uint32_t quantize_generally(fp4_blocks dst, const uint8_t *src, fp4_d
 }
 
 /* The first stage alone, for at most a chunk. */
-FP4_SHARED void store_general_scales(uint8_t *dst, const uint8_t *src, fp4_dtype dtype,
-                                     size_t count, const fp4_recipe *recipe)
+FP4_NOINLINE void store_general_scales(uint8_t *dst, const uint8_t *src, fp4_dtype dtype,
+                                       size_t count, const fp4_recipe *recipe)
 {
     recipe_lanes r;
     chunk_scales scales;

@@ -64,7 +64,7 @@ FP4_INLINE rounded standard_scales(vfloat amax, const recipe_lanes *r)
 }
 
 /* Improves on the standard scales, where the rule asks for more than a block's maximum. */
-FP4_SHARED void refine_scales(chunk_scales *restrict out, const chunk *c, const recipe_lanes *r)
+FP4_NOINLINE void refine_scales(chunk_scales *restrict out, const chunk *c, const recipe_lanes *r)
 {
     const fp4_recipe *recipe = r->recipe;
     block_lanes in;
@@ -84,7 +84,7 @@ FP4_SHARED void refine_scales(chunk_scales *restrict out, const chunk *c, const 
         if (recipe->rule == FP4_SCALE_SEARCH)
             scales.code = search_scales(&in, scales.code, r);
         else if (compares_errors(r))
-            scales = hold_contest(&in, amax, scales, r);
+            scales = choose_between_two_generally(&in, amax, scales, r);
         if (recipe->is_stochastic)
             scales.code = without_saturation(scales.code, amax, r);
         if (recipe->is_stochastic || recipe->rule == FP4_SCALE_SEARCH)
@@ -95,8 +95,8 @@ FP4_SHARED void refine_scales(chunk_scales *restrict out, const chunk *c, const 
 }
 
 /* Returns the largest magnitude. */
-FP4_SHARED uint32_t choose_chunk_scales(chunk_scales *restrict out, const chunk *c,
-                                        const recipe_lanes *r)
+FP4_NOINLINE uint32_t choose_chunk_scales(chunk_scales *restrict out, const chunk *c,
+                                          const recipe_lanes *r)
 {
     vint largest = vi_splat(0);
 

@@ -1,8 +1,12 @@
-/* Scale search. Each function follows its namesake in kernel/quant/reference/search.c. */
+/*
+ * Scale search, on a group of blocks that lanes.h has transposed so that a lane is a block. It
+ * tries the scales of the recipe's window, and gives each block the code of the best. It is built
+ * on nearest_value(). Each function follows its namesake in kernel/quant/reference/search.c.
+ */
 #ifndef FP4_KERNEL_QUANT_GENERAL_SEARCH_H
 #define FP4_KERNEL_QUANT_GENERAL_SEARCH_H
 
-#include "kernel/quant/general/contest.h"
+#include "kernel/quant/general/candidates.h"
 
 #define MAX_TRIALS 16 /* under way at once */
 
@@ -40,7 +44,7 @@ FP4_INLINE vfloat sum_distances(const search *s, vfloat inverse, const grid_lane
             y[i] = vf_mul(s->sizes[first + i], inverse);
         FP4_UNROLL
         for (size_t i = 0; i < 4; i++)
-            nearest[i] = nearest_value(saturate(y[i], &own), &own);
+            nearest[i] = nearest_value(clamp_to_grid(y[i], &own), &own);
         FP4_UNROLL
         for (size_t i = 0; i < 4; i++) {
             const vfloat distance = vf_sub(y[i], nearest[i]);
@@ -53,7 +57,7 @@ FP4_INLINE vfloat sum_distances(const search *s, vfloat inverse, const grid_lane
     return vf_add(sums[0], sums[1]);
 }
 
-FP4_SHARED void find_errors(trials *t, const search *s, const grid_lanes *grid)
+FP4_NOINLINE void find_errors(trials *t, const search *s, const grid_lanes *grid)
 {
     const fp4_format_row format = *s->r->format; /* which no store can change */
     const vfloat tensor_scale = vf_splat(s->r->recipe->tensor_scale);
@@ -86,7 +90,7 @@ FP4_INLINE vfloat clearly_below(const search *s, vfloat error)
 }
 
 /* Each offset of the window but 0. */
-FP4_SHARED void try_scales(search *s, vint from, fp4_window window, const grid_lanes *grid)
+FP4_NOINLINE void try_scales(search *s, vint from, fp4_window window, const grid_lanes *grid)
 {
     const fp4_minifloat *type = s->r->format->scale_type;
     const vint flags = vi_and(from, vi_splat(s->r->flag));
@@ -132,20 +136,20 @@ FP4_INLINE void start_from(search *s, vint standard)
 
     s->best = standard;
     if (r->flag) {
-        const vint rival = vi_or(standard, vi_splat(r->flag));
-        const vfloat rival_error = errors_under(s, rival, &r->grids[1]);
-        const vint loses = vf_less(error, clearly_below(s, rival_error));
-        vint wins = vf_less(rival_error, clearly_below(s, error));
+        const vint second = vi_or(standard, vi_splat(r->flag));
+        const vfloat second_error = errors_under(s, second, &r->grids[1]);
+        const vint loses = vf_less(error, clearly_below(s, second_error));
+        vint wins = vf_less(second_error, clearly_below(s, error));
 
         if (!vi_all(vi_or(wins, loses)))
-            wins = vi_or(wins, vi_and_not(rival_wins_exactly(s->in, standard, rival, r), loses));
-        s->best = vi_select(wins, rival, standard);
-        error = vf_select(wins, rival_error, error);
+            wins = vi_or(wins, vi_and_not(second_wins_exactly(s->in, standard, second, r), loses));
+        s->best = vi_select(wins, second, standard);
+        error = vf_select(wins, second_error, error);
     }
     s->error = clearly_below(s, error);
 }
 
-FP4_SHARED vint search_scales(const block_lanes *in, vint standard, const recipe_lanes *r)
+FP4_NOINLINE vint search_scales(const block_lanes *in, vint standard, const recipe_lanes *r)
 {
     const vint centre = vi_max(standard, vi_splat(!r->format->scale_type->has_no_zero));
     search s;

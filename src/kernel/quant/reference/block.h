@@ -20,8 +20,8 @@ typedef struct fp4_block {
 uint32_t fp4_scalar_choose_scale(const fp4_block *in, const fp4_recipe *recipe);
 
 /* Its parts. Formats that use either have blocks of at most FP4_MAX_TUNED_BLOCK. */
-bool fp4_scalar_rival_wins(const fp4_block *in, uint32_t first, uint32_t rival,
-                           const fp4_recipe *recipe);
+bool fp4_scalar_second_wins(const fp4_block *in, uint32_t first, uint32_t second,
+                            const fp4_recipe *recipe);
 uint32_t fp4_scalar_search(const fp4_block *in, uint32_t standard, const fp4_recipe *recipe);
 
 /* What follows from a scale. */

@@ -1,12 +1,12 @@
 /* The definition of decoding. */
 #include "kernel/quant/reference/reference.h"
 
-static float decode_from_table(fp4_blocks tile, size_t index, const fp4_decoding *decoding)
+static float decode_from_table(fp4_blocks block, size_t index, const fp4_decoding *decoding)
 {
     const fp4_format_row *format = decoding->format;
-    const float entry = fp4_e4m3_decode(tile.scales[fp4_load_code(format, tile.codes, index)]);
+    const float entry = fp4_e4m3_decode(block.scales[fp4_load_code(format, block.codes, index)]);
 
-    return entry * (fp4_table_scale(format, tile.scales, decoding->tile_row, index) *
+    return entry * (fp4_table_scale(format, block.scales, decoding->row_in_block, index) *
                     decoding->tensor_scale);
 }
 

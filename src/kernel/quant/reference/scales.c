@@ -32,7 +32,7 @@ static uint32_t scale_by_division(float amax, const fp4_recipe *recipe)
 }
 
 /* As fouroversix takes it. Rounding is symmetric, so this works on magnitudes. */
-static float contest_error(const fp4_block *in, uint32_t scale, const fp4_recipe *recipe)
+static float candidate_error(const fp4_block *in, uint32_t scale, const fp4_recipe *recipe)
 {
     const fp4_scaling s = fp4_scaling_of(scale, recipe);
     float squares[FP4_MAX_TUNED_BLOCK] = {0};
@@ -47,10 +47,10 @@ static float contest_error(const fp4_block *in, uint32_t scale, const fp4_recipe
     return fp4_sum_squares(squares, in->size);
 }
 
-bool fp4_scalar_rival_wins(const fp4_block *in, uint32_t first, uint32_t rival,
-                           const fp4_recipe *recipe)
+bool fp4_scalar_second_wins(const fp4_block *in, uint32_t first, uint32_t second,
+                            const fp4_recipe *recipe)
 {
-    return contest_error(in, rival, recipe) < contest_error(in, first, recipe);
+    return candidate_error(in, second, recipe) < candidate_error(in, first, recipe);
 }
 
 /* A search decides between the grids itself. */
@@ -59,13 +59,13 @@ static uint32_t scale_by_reciprocal(const fp4_block *in, const fp4_recipe *recip
     const fp4_format_row *format = recipe->format;
     const float ideal = (in->amax / fp4_grid_max(format->grid)) * recipe->inverse_scale;
     const uint32_t first = encode_scale(format, ideal);
-    const uint32_t rival = recipe->method == FP4_METHOD_FOUR_OVER_SIX
-                               ? encode_scale(format, ideal * 1.5F)
-                               : first | fp4_second_grid_flag(format);
+    const uint32_t second = recipe->method == FP4_METHOD_FOUR_OVER_SIX
+                                ? encode_scale(format, ideal * 1.5F)
+                                : first | fp4_second_grid_flag(format);
 
-    if (rival == first || recipe->rule == FP4_SCALE_SEARCH)
+    if (second == first || recipe->rule == FP4_SCALE_SEARCH)
         return first;
-    return fp4_scalar_rival_wins(in, first, rival, recipe) ? rival : first;
+    return fp4_scalar_second_wins(in, first, second, recipe) ? second : first;
 }
 
 /* Saturating would bias stochastic rounding. One step up is enough, if that stays finite. */

@@ -63,16 +63,16 @@ static void try_scale(search *s, uint32_t from, int32_t offset)
 /* The standard rule's choice is the one to beat. It is asked for its grid only if in doubt. */
 static void start_from(search *s, uint32_t standard)
 {
-    const uint32_t rival = standard | fp4_second_grid_flag(s->recipe->format);
+    const uint32_t second = standard | fp4_second_grid_flag(s->recipe->format);
     const float errors[2] = {error_under(s, standard),
-                             rival != standard ? error_under(s, rival) : 0};
-    bool rival_wins = false;
+                             second != standard ? error_under(s, second) : 0};
+    bool second_wins = false;
 
-    if (rival != standard && !(errors[0] < clearly_below(s, errors[1])))
-        rival_wins = errors[1] < clearly_below(s, errors[0]) ||
-                     fp4_scalar_rival_wins(s->in, standard, rival, s->recipe);
-    s->best = rival_wins ? rival : standard;
-    s->error = clearly_below(s, errors[rival_wins]);
+    if (second != standard && !(errors[0] < clearly_below(s, errors[1])))
+        second_wins = errors[1] < clearly_below(s, errors[0]) ||
+                      fp4_scalar_second_wins(s->in, standard, second, s->recipe);
+    s->best = second_wins ? second : standard;
+    s->error = clearly_below(s, errors[second_wins]);
 }
 
 uint32_t fp4_scalar_search(const fp4_block *in, uint32_t standard, const fp4_recipe *recipe)
