@@ -32,6 +32,9 @@ target_link_libraries(bench_family PRIVATE bench_support)
 add_executable(bench_runtime runtime.c)
 target_link_libraries(bench_runtime PRIVATE bench_support)
 
+add_executable(bench_builds builds.c)
+target_link_libraries(bench_builds PRIVATE bench_support ${CMAKE_DL_LIBS})
+
 # Links `target` with the named libraries of the peer installed under `prefix`.
 function(link_peer target prefix)
     target_include_directories(${target} SYSTEM PRIVATE ${prefix}/include)

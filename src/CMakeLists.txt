@@ -108,6 +108,7 @@ add_library(fp4::fp4 ALIAS fp4)
 fp4_set_up_library(fp4)
 target_link_libraries(fp4 PRIVATE ${FP4_LIBM})
 include(kernel/backends.cmake)
+add_subdirectory(amalgamation)
 set(libraries fp4)
 
 if(DEFINED FP4_BUILD_CALIBRATE AND NOT FP4_BUILD_CALIBRATE)

@@ -193,6 +193,14 @@ add_package_test(shared installed -D LINKAGE=shared -D SIMD=${FP4_TEST_MORE_BUIL
 if(FP4_TARGET_HAS_SIMD)
     add_package_test(refusals refusals)
 endif()
+add_test(NAME amalgamate COMMAND ${CMAKE_COMMAND} --build ${PROJECT_BINARY_DIR}
+                                 --target ${FP4_AMALGAMATION_TARGET})
+set_tests_properties(amalgamate PROPERTIES FIXTURES_SETUP amalgamation)
+function(add_amalgamation_test name flags)
+    add_package_test(${name} amalgamation -D BUILD=${PROJECT_BINARY_DIR} "-DFLAGS=${flags}")
+    set_tests_properties(package.${name} PROPERTIES FIXTURES_REQUIRED amalgamation)
+endfunction()
+add_amalgamation_test(amalgamation "")
 if(FP4_TEST_MORE_BUILDS)
     set(package_label builds)
     add_package_test(parent.debug parent -D SETTINGS=debug)
@@ -200,6 +208,8 @@ if(FP4_TEST_MORE_BUILDS)
     add_package_test(parent.multi_config parent -D SETTINGS=multi_config)
     add_package_test(bare bare -D FLAGS=-O2)
     add_package_test(bare.native bare "-DFLAGS=-O2 NATIVE")
+    add_amalgamation_test(amalgamation.native "-O2 NATIVE")
+    add_amalgamation_test(amalgamation.small "-O2 -DFP4_TUNE_NVFP4_ONLY -DFP4_NO_PORTABLE")
 endif()
 
 add_test(NAME docs COMMAND ${CMAKE_COMMAND}

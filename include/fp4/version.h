@@ -9,7 +9,7 @@
 FP4_BEGIN_DECLS
 
 #define FP4_VERSION_MAJOR 0
-#define FP4_VERSION_MINOR 1
+#define FP4_VERSION_MINOR 2
 #define FP4_VERSION_PATCH 0
 
 /* Returns the version of the library that is running, as "MAJOR.MINOR.PATCH" in static storage. */

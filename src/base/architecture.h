@@ -1,6 +1,7 @@
 /*
  * Which SIMD backends the library holds. The compiler's own macros decide, so that no build can
- * lose the backends by leaving out a flag. Defining FP4_NO_SIMD asks for the scalar core alone.
+ * lose the backends by leaving out a flag. Defining FP4_NO_SIMD asks for the scalar core alone,
+ * and FP4_NO_PORTABLE leaves out the portable backend.
  */
 #ifndef FP4_BASE_ARCHITECTURE_H
 #define FP4_BASE_ARCHITECTURE_H
@@ -21,7 +22,7 @@
  * without one it takes minutes to compile. That of 32-bit Arm will not do, as it flushes
  * subnormals. The kernels read a lane's bytes in little-endian order.
  */
-#if !defined(FP4_NO_SIMD) && defined(__GNUC__) &&                                                  \
+#if !defined(FP4_NO_SIMD) && !defined(FP4_NO_PORTABLE) && defined(__GNUC__) &&                     \
     (__GNUC__ >= 10 || (defined(__clang__) && __clang_major__ >= 12)) &&                           \
     __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ &&                                                   \
     (defined(__SSE2__) || defined(FP4_AARCH64) || defined(__riscv_v) ||                            \

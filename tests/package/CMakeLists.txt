@@ -15,7 +15,7 @@ if(FP4_REPOSITORY)
     FetchContent_Declare(fp4 GIT_REPOSITORY ${FP4_REPOSITORY} GIT_TAG main)
     FetchContent_MakeAvailable(fp4)
 else()
-    find_package(fp4 0.1 REQUIRED)
+    find_package(fp4 0.2 REQUIRED)
 endif()
 
 add_compile_options(-w) # The warnings above are meant for libfp4.

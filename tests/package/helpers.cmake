@@ -1,6 +1,7 @@
 # What the scripts in this folder share. Each is given SOURCE, WORK and the compilers.
 
 set(model ${SOURCE}/tests/data/checkpoints/source_bf16)
+set(backends scalar avx2 avx2-base avx512 avx512-base neon neon-base portable)
 
 # Stops the script if the command fails, and sets `output` to what it printed.
 function(run)
@@ -30,7 +31,8 @@ endfunction()
 # this machine, with their primitives inlined, and give the known bits on every backend.
 function(expect_right_core)
     execute_process(COMMAND ${NM} ${ARGN} OUTPUT_VARIABLE symbols COMMAND_ERROR_IS_FATAL ANY)
-    string(REGEX MATCHALL " t (v[fib]_|dot_add|_mm)[a-z0-9_]*" primitives "${symbols}")
+    string(REGEX MATCHALL " t ([a-z0-9_]+_)?(v[fib]_|dot_add|_mm)[a-z0-9_]*" primitives
+           "${symbols}")
     if(primitives)
         message(FATAL_ERROR "these were not inlined: ${primitives}")
     endif()
@@ -46,7 +48,7 @@ function(expect_right_core)
         ${tests}/support/spy.c ${ARGN} ${cmocka} -lm -o ${WORK}/hashes)
 
     # A backend that the main build can run must not be missing here, so a skip is a failure.
-    foreach(backend scalar avx2 avx2-base avx512 avx512-base neon neon-base portable)
+    foreach(backend ${backends})
         execute_process(COMMAND ${MAIN_HASHES} ${backend} RESULT_VARIABLE status
                         OUTPUT_QUIET ERROR_QUIET)
         if(NOT status EQUAL 77)
