@@ -44,7 +44,7 @@ def set_glu(options: Any, glu: str, weights: Weights | Tensor, up: Weights | Non
         options.up.weights = ctypes.addressof(up._handles)
 
 
-class _Product:
+class _Call:
     """The operands and options that the two kinds of matmul share."""
 
     def __init__(
@@ -113,14 +113,14 @@ def matmul(
     """
     _check_weights(weights, 2, Weights, Tensor)
     options = matmul_options(weights, activations, activation_scale)
-    product = _Product(x, weights, options, bias, glu, up)
-    shape = (*product.x.shape[:-1], product.outputs)
+    call = _Call(x, weights, options, bias, glu, up)
+    shape = (*call.x.shape[:-1], call.outputs)
     if out is None:
-        held, options.y_dtype = _arrays.as_dtype(product.x.dtype if dtype is None else dtype)
+        held, options.y_dtype = _arrays.as_dtype(call.x.dtype if dtype is None else dtype)
         y = np.empty(shape, held)
     else:
-        y, options.y_dtype, options.y_stride = _arrays.as_output(out, shape, product.x)
-    operands = address(y), address(product.x), math.prod(y.shape[:-1])
+        y, options.y_dtype, options.y_stride = _arrays.as_output(out, shape, call.x)
+    operands = address(y), address(call.x), math.prod(y.shape[:-1])
     if isinstance(weights, Weights):
         check(core.fp4_matmul(*operands, weights._handles[0], options))
     else:
@@ -157,18 +157,18 @@ def matmul_experts(
     """
     _check_weights(experts, 3, Weights)
     options = matmul_options(experts, activations, activation_scale)
-    product = _Product(x, experts, options, bias, glu, up)
+    call = _Call(x, experts, options, bias, glu, up)
     chosen = _arrays.as_indexes(choices, "the choices")
-    if chosen.ndim != 2 or product.x.shape[:-1] not in (chosen.shape[:1], chosen.shape):
-        raise ShapeError(f"choices of shape {chosen.shape} do not fit x of {product.x.shape}")
+    if chosen.ndim != 2 or call.x.shape[:-1] not in (chosen.shape[:1], chosen.shape):
+        raise ShapeError(f"choices of shape {chosen.shape} do not fit x of {call.x.shape}")
     routing = c.routing(ctypes.addressof(experts._handles), experts.shape[0], address(chosen))
-    routing.choices_per_token, routing.input_per_choice = chosen.shape[1], product.x.ndim == 3
+    routing.choices_per_token, routing.input_per_choice = chosen.shape[1], call.x.ndim == 3
     leading = chosen.shape
     if routing_weights is not None:
         shares = _arrays.as_float32(routing_weights, chosen.shape, "the routing weights")
         routing.weights, leading = address(shares), chosen.shape[:1]
-    y = np.zeros((*leading, product.outputs), np.float32)
-    check(core.fp4_matmul_experts(address(y), address(product.x), len(chosen), routing, options))
+    y = np.zeros((*leading, call.outputs), np.float32)
+    check(core.fp4_matmul_experts(address(y), address(call.x), len(chosen), routing, options))
     return _arrays.like(x, y)
 
 

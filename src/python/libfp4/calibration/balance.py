@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from .model import Matrix, original_product, replacing
+from .model import Matrix, original_matmul, replacing
 from .stages import Stage, is_close
 from .streams import ORIGINAL, LayerRun
 
@@ -23,15 +23,15 @@ _DTYPES = {"F32": torch.float32, "BF16": torch.bfloat16, "F16": torch.float16}
 def _input_energies(run: LayerRun) -> dict[Matrix, Any]:
     energies: dict[Matrix, Any] = {}
 
-    def product(matrix: Matrix, x: Any) -> Any:
+    def matmul(matrix: Matrix, x: Any) -> Any:
         squares = x.flatten(0, -2).square()
         # A few tokens have huge activations, and would stand for all.
         energies[matrix] = energies.get(matrix, 0) + (
             squares / squares.mean(1, keepdim=True).clamp(min=1e-30)
         ).mean(0)
-        return original_product(matrix, x)
+        return original_matmul(matrix, x)
 
-    with replacing(run.model, "on_product", product):
+    with replacing(run.model, "on_matmul", matmul):
         for batch in run.batches[:: max(len(run.batches) // MEASURED_BATCHES, 1)]:
             run.functions[batch](run.store[ORIGINAL, batch])
     return energies

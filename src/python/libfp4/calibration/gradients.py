@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from ..calibrate import hessian
-from .model import Matrix, Model, draw_tokens, original_product, replacing
+from .model import Matrix, Model, draw_tokens, original_matmul, replacing
 from .stages import Stage
 from .streams import Store
 
@@ -29,7 +29,7 @@ class Curvature:
     output_energies: dict[Matrix, Any] = field(default_factory=lambda: defaultdict(float))
     """The sum of each output's squared gradients."""
     input_energies: dict[Matrix, list[Any]] = field(default_factory=lambda: defaultdict(list))
-    """The mean of each input's squares, in each product."""
+    """The mean of each input's squares, in each matmul."""
 
     def add(self, name: str, gradient: Any) -> None:
         if gradient.shape[-1] <= LARGEST_OUTPUT_HESSIAN:
@@ -48,9 +48,9 @@ def _gradient_of_loss(model: Model, tokens: Any, hidden: Any, generator: Any) ->
 def _observers(model: Model, stages: list[Stage], found: Curvature) -> contextlib.ExitStack:
     dense = {matrix for stage in stages if not stage.experts for matrix in stage.matrices}
 
-    def product(matrix: Matrix, x: Any) -> Any:
+    def matmul(matrix: Matrix, x: Any) -> Any:
         found.input_energies[matrix].append(x.flatten(0, -2).square().mean(0))
-        return original_product(matrix, x)
+        return original_matmul(matrix, x)
 
     def gradient(matrix: Matrix, slopes: Any) -> None:
         found.output_energies[matrix] += slopes.flatten(0, -2).square().sum(0)
@@ -61,7 +61,7 @@ def _observers(model: Model, stages: list[Stage], found: Curvature) -> contextli
         output.register_hook(partial(found.add, stage.name))
 
     stack = contextlib.ExitStack()
-    stack.enter_context(replacing(model, "on_product", product))
+    stack.enter_context(replacing(model, "on_matmul", matmul))
     stack.enter_context(replacing(model, "on_gradient", gradient))
     for stage in stages:
         if stage.experts:

@@ -28,7 +28,7 @@ class Stop(Exception):
 
 
 class Matrix:
-    """One of the checkpoint's matrices. All its products go through its model's observers."""
+    """One of the checkpoint's matrices. All its matmuls go through its model's observers."""
 
     def __init__(self, model: Model, name: str, expert: int, shape: tuple[int, ...]) -> None:
         self.model, self.name, self.expert, self.shape, self.nbytes = model, name, expert, shape, 0
@@ -59,7 +59,7 @@ class Matrix:
 
     def multiply(self, x: Any) -> Any:
         try:
-            return self.model.on_product(self, x)
+            return self.model.on_matmul(self, x)
         except NotFiniteError:
             raise NotFiniteError(f"NaN or Inf arises at {self.name}, or just before it") from None
 
@@ -70,7 +70,7 @@ class Matrix:
         return self._transposed.multiply(gradient)
 
 
-def original_product(matrix: Matrix, x: Any) -> Any:
+def original_matmul(matrix: Matrix, x: Any) -> Any:
     return matrix.original.multiply(x)
 
 
@@ -115,7 +115,7 @@ class Model:
     def __init__(self, folder: Path, planned: set[str], length: int) -> None:
         """`planned` names the weights that will be quantized, by which the layers are found."""
         self.folder = folder
-        self.on_product: Callable[[Matrix, Any], Any] = original_product
+        self.on_matmul: Callable[[Matrix, Any], Any] = original_matmul
         self.on_gradient: Callable[[Matrix, Any], None] = lambda _matrix, _gradient: None
         self._matrices: list[Matrix] = []
         self._checkpoint: Checkpoint | None = None
@@ -127,7 +127,7 @@ class Model:
         for module in self.module.modules():
             if layers.RMSNorm.fits(module):
                 layers.accelerate(module, layers.RMSNorm)
-            elif isinstance(module, torch.nn.Linear):  # so that each call is one product
+            elif isinstance(module, torch.nn.Linear):  # so that each call is one matmul
                 module.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
         self._names = {x.data_ptr(): name for name, x in state.items() if type(x) is torch.Tensor}
 

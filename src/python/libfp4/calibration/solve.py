@@ -138,10 +138,14 @@ class Solver:
             )
             (x,) = quantized.inputs
             if stage.reader:
-                miss = (original.read - quantized.read).div_(stage.factor)
-                sums.add(x, _inverse_norms(original.read), output_miss=miss)
+                wanted = (original.read - quantized.read).div_(stage.factor)
+                sums.add(x, _inverse_norms(original.read), output_miss=wanted)
             else:
                 sums.add(x, None, input_miss=original.inputs[0] - x)
+        if stage.reader:
+            # What the weights give already is far cheaper to take from the sums than by token.
+            given = stage.matrices[0].dense().T.neg().contiguous()
+            sums.output_drift = drift(given, sums.hessian, add_to=sums.output_drift)
         self._solve(stage.matrices, sums)
 
     def _solve_experts(self, stage: Stage, run: LayerRun) -> None:
@@ -178,7 +182,7 @@ class Solver:
             self._solve(parts, sums)
 
             wanted, hidden = (
-                _activate(module, expert, [run.product(stream, part, rows) for part in parts])
+                _activate(module, expert, [run.matmul(stream, part, rows) for part in parts])
                 for stream, rows in zip((ORIGINAL, QUANTIZED), inputs, strict=True)
             )
             sums, hidden = Statistics(), self.round_inputs(down, hidden)
@@ -194,8 +198,8 @@ def _tokens_for(is_chosen: Any, width: int) -> Any:
     return torch.cat([own, spread_evenly(others, lacking)])
 
 
-def _activate(module: Any, expert: int, products: list[Any]) -> Any:
-    y = torch.cat(products, -1)
+def _activate(module: Any, expert: int, matmuls: list[Any]) -> Any:
+    y = torch.cat(matmuls, -1)
     if module.has_bias:
         y += (module.gate_up_proj_bias if module.has_gate else module.up_proj_bias)[expert]
     return (module._apply_gate(y) if module.has_gate else module.act_fn(y)).contiguous()

@@ -14,7 +14,7 @@ import torch
 
 from ..errors import CheckpointError, NotFiniteError
 from ..torch.experts import Experts
-from .model import Matrix, Model, first_of, matrices_in, original_product, replacing
+from .model import Matrix, Model, first_of, matrices_in, original_matmul, replacing
 
 TRACED_TOKENS = 32
 TOLERANCE = 0.02  # of a layer's own contribution; attention in bfloat16 is coarser than float32
@@ -75,11 +75,11 @@ class _Tracer:
     def trace(
         self, change: Callable[[Any, Any], Any] = lambda _source, y: y
     ) -> list[tuple[Any, Any, Any]]:
-        """Returns each product, mixture and norm in turn, with its input and any output."""
+        """Returns each matmul, mixture and norm in turn, with its input and any output."""
         events: list[tuple[Any, Any, Any]] = []
 
-        def product(matrix: Matrix, x: Any) -> Any:
-            y = original_product(matrix, x)
+        def matmul(matrix: Matrix, x: Any) -> Any:
+            y = original_matmul(matrix, x)
             if matrix in self.routed:
                 return y
             events.append((matrix, x.clone(), y.clone()))
@@ -90,7 +90,7 @@ class _Tracer:
             return change(module, y)
 
         with contextlib.ExitStack() as stack:
-            stack.enter_context(replacing(self.model, "on_product", product))
+            stack.enter_context(replacing(self.model, "on_matmul", matmul))
             stack.enter_context(
                 watching(self.layer, lambda m, x: events.append((m, x.clone(), None)))
             )
@@ -163,13 +163,13 @@ def find_stages(model: Model, tokens: Any, planned: set[str]) -> list[list[Stage
         model.release()
         return output
 
-    def checked_product(matrix: Matrix, x: Any) -> Any:
-        y = original_product(matrix, x)
+    def checked_matmul(matrix: Matrix, x: Any) -> Any:
+        y = original_matmul(matrix, x)
         if not y.isfinite().all():
             raise NotFiniteError
         return y
 
-    with replacing(model, "on_product", checked_product):
+    with replacing(model, "on_matmul", checked_matmul):
         model.run(tokens, run_whole)
     stages, hidden = [], model.embed(tokens)
     for index, (before, after) in enumerate(passes):

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from ..errors import CheckpointError
-from .model import Matrix, Model, Stop, first_of, matrices_in, original_product, replacing
+from .model import Matrix, Model, Stop, first_of, matrices_in, original_matmul, replacing
 from .stages import TRACED_TOKENS, Stage, watching
 
 ORIGINAL, QUANTIZED = STREAMS = "original", "quantized"
@@ -79,10 +79,10 @@ class LayerRun:
         self.unsolved: set[Matrix] = set()
         self._lengths: dict[str, int | None] = {}
 
-    def product(self, stream: str, matrix: Matrix, x: Any) -> Any:
+    def matmul(self, stream: str, matrix: Matrix, x: Any) -> Any:
         if stream == QUANTIZED and matrix.solved:
             return matrix.solved.multiply(x)
-        return original_product(matrix, x)
+        return original_matmul(matrix, x)
 
     def _remembering(self, stream: str, batch: int, stage: Stage | None) -> contextlib.ExitStack:
         """Keeps the final outputs of attention and the MLP, so that each runs once."""
@@ -113,7 +113,7 @@ class LayerRun:
         return stack
 
     def watch(self, stream: str, batch: int, stage: Stage) -> Seen:
-        """In the quantized stream, experts that are watched give zeros and are not run."""
+        """In the quantized stream, the stage itself is not run, and gives zeros."""
         seen: dict[str, Any] = {"output": None, "read": None}
 
         def arrive(*inputs: Any) -> None:
@@ -121,11 +121,13 @@ class LayerRun:
             if not stage.reader:
                 raise Stop
 
-        def product(matrix: Matrix, x: Any) -> Any:
+        def matmul(matrix: Matrix, x: Any) -> Any:
             if matrix is stage.matrices[0] and not stage.experts:
                 x = self.round_inputs(matrix, x) if stream == QUANTIZED else x
                 arrive(x)
-            return self.product(stream, matrix, x)
+                if stream == QUANTIZED:
+                    return x.new_zeros(*x.shape[:-1], matrix.shape[0])
+            return self.matmul(stream, matrix, x)
 
         def experts(run: Any, *inputs: Any) -> Any:
             arrive(*inputs)
@@ -138,7 +140,7 @@ class LayerRun:
                 raise Stop
 
         with self._remembering(stream, batch, stage) as stack, contextlib.suppress(Stop):
-            stack.enter_context(replacing(self.model, "on_product", product))
+            stack.enter_context(replacing(self.model, "on_matmul", matmul))
             stack.enter_context(watching(self.layer, see))
             if stage.experts:
                 stack.enter_context(
@@ -157,7 +159,7 @@ class LayerRun:
             for batch in self.batches:
                 with self._remembering(stream, batch, None) as stack:
                     stack.enter_context(
-                        replacing(self.model, "on_product", partial(self.product, stream))
+                        replacing(self.model, "on_matmul", partial(self.matmul, stream))
                     )
                     self.store[stream, batch] = self.functions[batch](self.store[stream, batch])
                 for name, _, _ in self.children:

@@ -84,7 +84,7 @@ class _Copy(_ReadOnly):
 class PackedTensor(_ReadOnly):
     """Stands for a float32 matrix, or a stack of them, whose values stay packed.
 
-    Products, embedding lookups, transposing and choosing an expert run on the packed values. Any
+    Matmuls, embedding lookups, transposing and choosing an expert run on the packed values. Any
     other operation gets a dequantized copy, and none may write to it.
     """
 
@@ -167,13 +167,13 @@ def _expand(weight: PackedTensor, shape: Sequence[int], **_options: Any) -> Any:
     return PackedTensor(weight.matrices * shape[0], True, weight.is_transposed)
 
 
-def _is_product(x: Any, weight: Any) -> bool:
+def _is_matmul(x: Any, weight: Any) -> bool:
     is_plain = type(x) is torch.Tensor and x.is_cpu and x.dtype == torch.float32
     return is_plain and isinstance(weight, PackedTensor)
 
 
 def _mm(x: Any, weight: Any) -> Any:
-    if not _is_product(x, weight) or weight.is_stack:
+    if not _is_matmul(x, weight) or weight.is_stack:
         return NotImplemented
     matrix = weight.matrices[0]
     multiply = matrix.multiply if weight.is_transposed else getattr(matrix, "multiply_back", None)
@@ -191,7 +191,7 @@ def _addmm(bias: Any, x: Any, weight: Any, **factors: Any) -> Any:
 
 
 def _bmm(x: Any, weight: Any) -> Any:
-    if not _is_product(x, weight) or not weight.is_transposed:
+    if not _is_matmul(x, weight) or not weight.is_transposed:
         return NotImplemented
     pairs = zip(weight.matrices, x, strict=True)
     return torch.stack([matrix.multiply(rows.contiguous()) for matrix, rows in pairs])
