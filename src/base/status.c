@@ -69,7 +69,8 @@ const char *fp4_status_message(fp4_status status)
     case FP4_ERROR_UNKNOWN_MEANING:
         return "unknown meaning of a tensor scale";
     case FP4_ERROR_PACKING_MISMATCH:
-        return "the packing does not fit: nibbles need 4-bit codes, tiles one-byte scales, and "
+        return "the packing does not fit: nibbles need 4-bit codes, the swizzle one-byte scales, "
+               "and "
                "ggml's blocks MXFP4 with a multiple of 32 columns or NVFP4 with a multiple of 64";
     case FP4_ERROR_FORMAT_MISMATCH:
         return "the tensors do not have the formats, or the shape, that the call takes together";
@@ -103,7 +104,7 @@ const char *fp4_status_message(fp4_status status)
                "out of "
                "range";
     case FP4_ERROR_CANNOT_FEED_BACK:
-        return "GPTQ takes no format with tiles or row scales";
+        return "GPTQ takes no format with 2-D blocks or row scales";
     case FP4_ERROR_CANNOT_BE_STOCHASTIC:
         return "stochastic rounding does not go with scale search or lookup tables";
     case FP4_ERROR_STALE_TENSOR_SCALE:

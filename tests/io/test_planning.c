@@ -420,8 +420,8 @@ TEST(fp8_tiles_that_cannot_be_read_are_refused_by_their_size)
                                 {LAYER_0 "mlp.up_proj.weight_scale_inv", "F32", {2, 2}, scales},
                                 {0}});
     assert_refused(quantize_anew(FP4_NVFP4, 0, defaults), FP4_ERROR_BAD_REQUEST,
-                   "tiles of 64 x 64");
-    assert_refused(dequantize("in", "back", FP4_F32), FP4_ERROR_BAD_REQUEST, "tiles of 64 x 64");
+                   "blocks of 64 x 64");
+    assert_refused(dequantize("in", "back", FP4_F32), FP4_ERROR_BAD_REQUEST, "blocks of 64 x 64");
 }
 
 int main(void)

@@ -209,7 +209,7 @@ TEST(what_cannot_be_decoded_is_refused_by_name)
 {
     static const char *const cases[][2] = {
         {"ct_int8_channel", "up_proj.weight_scale*does not read"},
-        {"fp8_block_stacked", "tiles of 16 x 32"}};
+        {"fp8_block_stacked", "blocks of 16 x 32"}};
 
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         assert_refused(dequantize(folder(cases[i][0]), "out", FP4_F32), FP4_ERROR_BAD_REQUEST,

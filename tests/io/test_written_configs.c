@@ -136,6 +136,19 @@ TEST(modules_are_named_as_readers_rename_them)
     assert_int_equal(bits_in_config("lm_head"), 32);
 }
 
+/* vLLM 0.36 builds its layers without their prefix, and raises an error on such a model. */
+TEST(a_mixed_paligemma_is_not_written_for_vllm_in_modelopt)
+{
+    fp4_model_options options = {.reader = FP4_READER_VLLM};
+
+    write_model("{'model_type': 'paligemma', 'text_config': {}, 'vision_config': {}}",
+                ATTENTION("language_model.model.layers.0."));
+    assert_io_ok(quantize_anew(FP4_NVFP4, FP4_LAYOUT_MODELOPT, options));
+    options.mix = MIX({"o_proj", FP4_FP8_ROW});
+    assert_refused(quantize_anew(FP4_NVFP4, FP4_LAYOUT_MODELOPT, options), FP4_ERROR_BAD_REQUEST,
+                   "has other names");
+}
+
 TEST(modelopt_and_mlx_list_each_layer_of_a_mixed_model)
 {
     const fp4_model_options options = {.mix = MIX({"o_proj", FP4_MXFP8_E4M3})};
@@ -307,6 +320,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         scratch_test(the_config_names_exactly_the_packed_modules),
         scratch_test(modules_are_named_as_readers_rename_them),
+        scratch_test(a_mixed_paligemma_is_not_written_for_vllm_in_modelopt),
         scratch_test(modelopt_and_mlx_list_each_layer_of_a_mixed_model),
         scratch_test(mistrals_settings_go_into_params_json),
         scratch_test(a_packed_head_is_untied),

@@ -24,7 +24,8 @@ typedef enum fp4_quirk {
     FP4_VLLM_MISSES_TARGETS = 1 << 5, /* its names for the layers have no rule that we can follow */
     FP4_VLLM_LACKS_NVFP4 = 1 << 6,
     FP4_VLLM_PERMUTES_QUERIES = 1 << 7, /* which it cannot do under scales for several rows */
-    FP4_VLLM_RENAMES = 1 << 8           /* it looks layers up in a config by their new names */
+    FP4_VLLM_RENAMES = 1 << 8,          /* it looks layers up in a config by their new names */
+    FP4_VLLM_DROPS_PREFIX = 1 << 9      /* of the language model, so a list of whole names misses */
 } fp4_quirk;
 
 /*

@@ -8,6 +8,7 @@
  "qwen3_omni_moe deepseek_v4* mistral_large4*",
  .quirks = FP4_VLLM_NEEDS_FLOAT_HEAD},
 {"falcon_h1 whisper bert roberta xlm-roberta", .quirks = FP4_VLLM_MISSES_TARGETS},
+{"paligemma", .quirks = FP4_VLLM_DROPS_PREFIX},
 {"bloom", .quirks = FP4_VLLM_LACKS_NVFP4},
 {"llama4*", .quirks = FP4_VLLM_PERMUTES_QUERIES},
 {"qwen3_vl_moe* inkling* step3p7", .quirks = FP4_CONVERTS_STACKS},

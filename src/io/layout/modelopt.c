@@ -61,7 +61,7 @@ static const char *skip_reason(const fp4_checkpoint *checkpoint, const fp4_entry
 {
     (void)checkpoint;
     if (format == FP4_FP8_128X128 && entry->cols % FP8_BLOCK != 0)
-        return "its input size is not a whole number of tiles";
+        return "its input size is not a whole number of 128 x 128 blocks";
     return NULL;
 }
 
@@ -320,7 +320,7 @@ static fp4_verdict judge(const fp4_checkpoint *checkpoint, fp4_reader reader)
     if (checkpoint->model->family->facts.has_conv1d)
         return FP4_REFUSING("transposes this family's weights, packed or not");
     if (!uniform_weight(checkpoint) &&
-        fp4_has_quirk(checkpoint->model->family, FP4_VLLM_MISSES_TARGETS))
+        fp4_has_quirk(checkpoint->model->family, FP4_VLLM_MISSES_TARGETS | FP4_VLLM_DROPS_PREFIX))
         return FP4_REFUSING("has other names for this family's layers");
     for (const fp4_weight *weight = checkpoint->weights; weight; weight = weight->next)
         if ((weight->format == FP4_FP8_ROW ||

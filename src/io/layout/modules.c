@@ -89,7 +89,8 @@ fp4_verdict fp4_judge_for_vllm(const fp4_checkpoint *checkpoint)
                 "can flush the small block scales that a tensor scale of 1 leaves");
         if (has_2d_blocks && fp4_has_quirk(family, FP4_VLLM_PERMUTES_QUERIES) &&
             fp4_has_part(weight->name, "q_proj"))
-            return FP4_MISREADING("permutes this family's queries, but not their tiles' scales");
+            return FP4_MISREADING(
+                "permutes this family's queries, but not their 2-D blocks' scales");
         if (weight->format && role == FP4_ROLE_EMBEDDING)
             verdict = FP4_REFUSING("needs embeddings in floats");
         if (weight->format && role == FP4_ROLE_HEAD &&

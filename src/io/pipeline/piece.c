@@ -196,7 +196,7 @@ static fp4_status widen_to_fp8(const task *t, fp4_tensor *wide, const fp4_tensor
         return put_tensor(t, wide);
     return FP4_FAIL(
         t->error, FP4_ERROR_INEXACT,
-        "%s: in rows %zu to %zu of %s, a tile's MXFP4 scales span more than the %d powers "
+        "%s: in rows %zu to %zu of %s, an FP8 block's MXFP4 scales span more than the %d powers "
         "of two that FP8 holds, so values would change",
         t->entry->file, t->region.row, t->region.row + t->region.rows - 1, t->entry->name,
         FP4_MAX_FP8_SPAN);

@@ -144,10 +144,11 @@ fp4_status fp4_plan_check_understood(const fp4_plan *plan)
                         "%s %shas the setting %s in its config, which libfp4 does not understand",
                         model->path, start, model->config.unknown_setting);
     if (model->foreign && fp4_has_unread_blocks(block_shape, model))
-        return FP4_FAIL(plan->error, FP4_ERROR_BAD_REQUEST,
-                        "%s %shas FP8 scales for tiles of %zu x %zu, which libfp4 does not read; a "
-                        "tile's width must be a multiple of 128, or of 32 under E8M0 scales",
-                        model->path, start, block_shape[0], block_shape[1]);
+        return FP4_FAIL(
+            plan->error, FP4_ERROR_BAD_REQUEST,
+            "%s %shas FP8 scales for blocks of %zu x %zu, which libfp4 does not read; a "
+            "block's width must be a multiple of 128, or of 32 under E8M0 scales",
+            model->path, start, block_shape[0], block_shape[1]);
     if (model->foreign)
         return FP4_FAIL(plan->error, FP4_ERROR_BAD_REQUEST,
                         "%s %shas %s, in %s, of a quantization that libfp4 does not read",

@@ -23,7 +23,7 @@ class Format:
     has_tensor_scale: bool
     has_row_scales: bool
     block_rows: int
-    """The height of a block, which is 1 unless it is a tile of several rows."""
+    """The height of a block, which is 1 unless the format has 2-D blocks."""
     scale_bytes: int
     rules: tuple[str, ...]
     """The scale rules that `quantize()` takes for it."""

@@ -144,7 +144,7 @@ class Tensor:
 
     @property
     def scales(self) -> Array:
-        """The block scales' bytes, as uint8. A format of tiles has a row of them for each tile."""
+        """The block scales' bytes, as uint8. 2-D blocks have one row for all of theirs."""
         return self._scales.view()
 
     @property
@@ -276,7 +276,7 @@ class Tensor:
         """Returns the bytes as other software stores them, without the tensor scale.
 
         "high-first" gives the codes, with element 2i in the high half of byte i. "tiled-scales"
-        gives the scales in Blackwell's swizzled tiles. "ggml" gives both, as ggml's blocks.
+        gives the scales swizzled for Blackwell. "ggml" gives both, as ggml's blocks.
         """
         if self._rotation or self._row_scales is not None:
             raise ArgumentError(

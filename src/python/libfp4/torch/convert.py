@@ -87,7 +87,7 @@ def from_tensors(
     """Undoes `to_tensors()`. The bytes may also come as uint8.
 
     Args:
-        swizzled: The block scales are in Blackwell's tiles, as `torch._scaled_mm()` takes them.
+        swizzled: The block scales are swizzled for Blackwell, as `torch._scaled_mm()` takes them.
     """
     format = find_format(format).name
     element_dtype, scale_dtype = _dtypes_of(format)
