@@ -17,14 +17,10 @@ The exit status is 1 if any case is wrong.
 
 import argparse
 import contextlib
-import filecmp
 import io
 import json
 import math
 import re
-import shlex
-import shutil
-import subprocess
 import sys
 import traceback
 import warnings
@@ -35,6 +31,7 @@ from pathlib import Path
 import families
 import torch
 import transformers
+from command import call, complaint, lists, quantize_both_ways
 from safetensors import safe_open
 
 FORMATS = ("nvfp4", "mxfp4")
@@ -197,20 +194,6 @@ def left_in_floats(output, twin):
     return floats / total, any(EXPERT.search(name) and dtype != "U8" for name, dtype, _ in matrices)
 
 
-def same_bytes(first, second):
-    names = {
-        file.name
-        for folder in (first, second)
-        for file in folder.iterdir()
-        if file.suffix in (".json", ".safetensors")
-    }
-    return len(filecmp.cmpfiles(first, second, names, shallow=False)[0]) == len(names)
-
-
-def complaint(process):
-    return f"status {process.returncode}: {' '.join(process.stderr.split()):.240}"
-
-
 class Checker:
     """Checks the cases of one family."""
 
@@ -226,38 +209,22 @@ class Checker:
         self.original = run(self.family, self.source)
         self.tally = Counter()
 
-    def call(self, command, source, output, *options):
-        shutil.rmtree(output, ignore_errors=True)
-        arguments = [self.fp4, command, source, output, "-j1", *options]
-        return subprocess.run(arguments, capture_output=True, text=True)
-
     def check(self, case):
         """Prints the case's verdicts, and returns the one that a user of transformers meets."""
-        options = ["--format", case.format, *shlex.split(case.options), "--json"]
-        default, aimed = self.outputs / case.name, self.outputs / f"{case.name}-for"
-        first = self.call("quantize", self.source, default, *options)
-        second = self.call("quantize", self.source, aimed, *options, "--for", "transformers")
-        if self.lists_us(first) and self.lists_us(second) and same_bytes(default, aimed):
-            shutil.rmtree(aimed)
-            return self.report(case, "both", first, default)
-        verdicts = (
-            self.report(case, "default", first, default),
-            self.report(case, "--for", second, aimed),
-        )
+        ways = quantize_both_ways(self.fp4, self.source, self.outputs, case, "transformers")
+        verdicts = [self.report(case, *way) for way in ways]
+        if len(ways) == 1:
+            return verdicts[0]
         verdict = next(v for v in ("wrong", "right", "floats", "refused") if v in verdicts)
         if verdict != "right" or verdicts[0] == "right":
             return verdict
-        written = json.loads(second.stdout)["type"]
+        _, process, _ = ways[1]
+        written = json.loads(process.stdout)["type"]
         return "right with --for" + (f", as {written}" if written != case.format else "")
-
-    @staticmethod
-    def lists_us(process):
-        succeeded = process.returncode == 0
-        return succeeded and "transformers" in json.loads(process.stdout).get("readers", ())
 
     def report(self, case, way, process, output):
         try:
-            if way == "--for" and process.returncode == 0 and not self.lists_us(process):
+            if way == "--for" and process.returncode == 0 and not lists("transformers", process):
                 raise Wrong("fp4 does not list transformers among the readers")
             verdict, detail = self.judge(case, process, output)
         except Wrong as error:
@@ -268,7 +235,7 @@ class Checker:
 
     def restore(self, output, folder):
         """Writes the twin of an output, runs it, and measures it against the original."""
-        process = self.call("dequantize", output, folder)
+        process = call(self.fp4, "dequantize", output, folder)
         if process.returncode:
             raise Wrong(f"fp4 dequantize gave {complaint(process)}")
         try:
@@ -313,11 +280,11 @@ class Checker:
         try:
             loaded = run(self.family, output)
         except Exception as error:
-            if self.lists_us(process):
+            if lists("transformers", process):
                 raise Wrong(f"transformers fails: {describe(error)}") from error
             return "aloud", f"{figures}; {type(error).__name__}"
 
-        subject = "it" if self.lists_us(process) else "it is not listed, yet loads, and"
+        subject = "it" if lists("transformers", process) else "it is not listed, yet loads, and"
         check_keys(loaded, self.original, subject)
         check_weights(loaded, twin, SAME_WEIGHTS, subject)
         gap = logit_error(loaded, twin)

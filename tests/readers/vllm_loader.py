@@ -19,14 +19,10 @@ unloadable, or if none ran. tests/readers/run installs vLLM for this.
 """
 
 import argparse
-import filecmp
 import importlib
 import json
 import os
 import re
-import shlex
-import shutil
-import subprocess
 import sys
 import tempfile
 import traceback
@@ -54,6 +50,7 @@ os.environ.update(
 import families  # noqa: E402
 import torch  # noqa: E402
 import transformers  # noqa: E402
+from command import call, complaint, lists, quantize_both_ways  # noqa: E402
 from vllm import distributed  # noqa: E402
 from vllm.config import set_current_vllm_config  # noqa: E402
 from vllm.engine.arg_utils import EngineArgs  # noqa: E402
@@ -426,24 +423,6 @@ def summarize(weights):
 # The cases.
 
 
-def same_bytes(first, second):
-    names = {
-        file.name
-        for folder in (first, second)
-        for file in folder.iterdir()
-        if file.suffix in (".json", ".safetensors")
-    }
-    return len(filecmp.cmpfiles(first, second, names, shallow=False)[0]) == len(names)
-
-
-def complaint(process):
-    return f"status {process.returncode}: {' '.join(process.stderr.split()):.240}"
-
-
-def lists_vllm(process):
-    return process.returncode == 0 and "vllm" in json.loads(process.stdout).get("readers", ())
-
-
 class Checker:
     """Checks the cases of one model. Making one raises Unloadable if vLLM cannot load that."""
 
@@ -452,36 +431,24 @@ class Checker:
         self.original = weights_of(load(source))
         self.tally = Counter()
 
-    def call(self, command, source, output, *options):
-        shutil.rmtree(output, ignore_errors=True)
-        arguments = [self.fp4, command, source, output, "-j1", *options]
-        return subprocess.run(arguments, capture_output=True, text=True)
-
     def check(self, case):
         """Prints the case's verdicts, and returns the one that a user of vLLM meets."""
-        options = ["--format", case.format, *shlex.split(case.options), "--json"]
-        default, aimed = self.outputs / case.name, self.outputs / f"{case.name}-for"
-        first = self.call("quantize", self.source, default, *options)
-        second = self.call("quantize", self.source, aimed, *options, "--for", "vllm")
-        if lists_vllm(first) and lists_vllm(second) and same_bytes(default, aimed):
-            shutil.rmtree(aimed)
-            return self.report(case, "both", first, default)
-        verdicts = (
-            self.report(case, "default", first, default),
-            self.report(case, "--for", second, aimed),
-        )
+        ways = quantize_both_ways(self.fp4, self.source, self.outputs, case, "vllm")
+        verdicts = [self.report(case, *way) for way in ways]
+        if len(ways) == 1:
+            return verdicts[0]
         verdict = next(v for v in (*FAILURES, "right", "refused") if v in verdicts)
         return "right with --for" if verdict == "right" != verdicts[0] else verdict
 
     def report(self, case, way, process, output):
         try:
-            if way == "--for" and process.returncode == 0 and not lists_vllm(process):
+            if way == "--for" and process.returncode == 0 and not lists("vllm", process):
                 raise Wrong("fp4 does not list vllm among the readers")
             verdict, detail = self.judge(case, process, output)
         except Wrong as error:
             verdict, detail = "wrong", error
         except Unloadable as error:
-            verdict, detail = "unloadable" if lists_vllm(process) else "aloud", error
+            verdict, detail = "unloadable" if lists("vllm", process) else "aloud", error
         self.tally[verdict] += 1
         print(f"{case.name:34} {way:8}{verdict:11}{detail}", flush=True)
         return verdict
@@ -489,7 +456,7 @@ class Checker:
     def twin_of(self, output):
         """The twin is held to the original, or a fault that both commands share would pass."""
         folder = output.with_name(output.name + "-twin")
-        process = self.call("dequantize", output, folder)
+        process = call(self.fp4, "dequantize", output, folder)
         if process.returncode:
             raise Wrong(f"fp4 dequantize gave {complaint(process)}")
         try:
