@@ -91,6 +91,17 @@ typedef enum fp4_unit {
     FP4_UNIT_INT8_WORD /* a word, once the bytes are in the order of fp4_integer_position() */
 } fp4_unit;
 
+/* clang-format off */
+/* Calls a function with the unit as its last argument, and as a constant. */
+#define FP4_SWITCH_ON_UNIT(unit, function, ...)                                                    \
+    switch (unit) {                                                                                \
+    case FP4_UNIT_BYTE:      function(__VA_ARGS__, FP4_UNIT_BYTE);      break;                     \
+    case FP4_UNIT_HALF:      function(__VA_ARGS__, FP4_UNIT_HALF);      break;                     \
+    case FP4_UNIT_WORD:      function(__VA_ARGS__, FP4_UNIT_WORD);      break;                     \
+    case FP4_UNIT_INT8_WORD: function(__VA_ARGS__, FP4_UNIT_INT8_WORD); break;                     \
+    }
+/* clang-format on */
+
 #define WORD_LINE (FP4_NR * FP4_UNIT_WORD) /* the bytes in a word of every row */
 
 FP4_INLINE size_t fp4_unit_bytes(fp4_unit unit)

@@ -156,14 +156,7 @@ FP4_INLINE void interleave(uint8_t *dst, fp4_byte_rows src, fp4_unit unit)
 
 static void simd_interleave(uint8_t *dst, fp4_byte_rows src, fp4_unit unit)
 {
-    if (unit == FP4_UNIT_BYTE)
-        interleave(dst, src, FP4_UNIT_BYTE);
-    else if (unit == FP4_UNIT_HALF)
-        interleave(dst, src, FP4_UNIT_HALF);
-    else if (unit == FP4_UNIT_WORD)
-        interleave(dst, src, FP4_UNIT_WORD);
-    else
-        interleave(dst, src, FP4_UNIT_INT8_WORD);
+    FP4_SWITCH_ON_UNIT(unit, interleave, dst, src)
 }
 
 #endif
