@@ -19,6 +19,15 @@ static bool has_result(const outcome *o, fp4_format format)
     return false;
 }
 
+/* A layout may imply a format that nobody asked for, and the report must then name it. */
+static bool names_formats(const outcome *o)
+{
+    for (const decision *d = o->decisions; d < o->decisions + o->count; d++)
+        if (!d->skipped && d->plan.format && d->plan.format != d->entry->format)
+            return true;
+    return o->request->format != 0;
+}
+
 /* The format that was asked for, if anything got it. */
 static fp4_format main_format(const outcome *o)
 {
@@ -40,9 +49,9 @@ static json_t *readers_in_json(const outcome *o)
 void report_in_json(const outcome *o)
 {
     const request *r = o->request;
-    const char *type = o->dtype    ? o->dtype
-                       : r->format ? fp4_format_describe(main_format(o))->name
-                                   : NULL;
+    const char *type = o->dtype           ? o->dtype
+                       : names_formats(o) ? fp4_format_describe(main_format(o))->name
+                                          : NULL;
 
     print_json_start(json_pack("{s:o, s:o?, s:b, s:s?, s:s?, s:s?, s:o, s:I, s:I, s:O}", "input",
                                json_path(r->in), "output", r->out ? json_path(r->out) : NULL,
@@ -120,13 +129,14 @@ static void print_formats(const outcome *o)
 {
     const request *r = o->request;
     const fp4_format first = main_format(o);
+    const bool has_formats = names_formats(o);
 
-    if (o->dtype || r->format)
+    if (o->dtype || has_formats)
         printf(" to %s", o->dtype ? o->dtype : fp4_format_describe(first)->name);
     if (o->method)
         printf(" (%s%s)", o->method,
                r->no_gptq || r->options.statistics.quantize_activations ? ", W4A4" : "");
-    for (fp4_format format = fp4_format_next(0); r->format && format;
+    for (fp4_format format = fp4_format_next(0); has_formats && format;
          format = fp4_format_next(format))
         if (format != first && has_result(o, format))
             printf(" and %s", fp4_format_describe(format)->name);

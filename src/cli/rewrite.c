@@ -154,14 +154,14 @@ static fp4_status write_converted(outcome *o, const fp4_model *model,
 static int run_convert(const request *r)
 {
     if (!r->layout && !r->options.reader)
-        fail_usage(&convert_command, "--layout is missing");
+        fail_usage(&convert_command, "--layout or --for is missing");
     return rewrite(r, "converted", write_converted);
 }
 
 const command convert_command = {
     .name = "convert",
     .summary = "move a quantized model to another layout, without loss",
-    .operands = "IN OUT --layout LAYOUT",
+    .operands = "IN OUT (--layout LAYOUT | --for READER)",
     .options = OPTIONS(OPTION_FOR, OPTION_LAYOUT, OPTION_FORMAT, OPTION_DRY_RUN, OPTION_COPY,
                        OPTION_PART, OPTION_FORCE, OPTION_THREADS, OPTION_VERBOSE, OPTION_QUIET),
     .description = "Move the codes and scales of IN into another layout, never requantizing. It\n"

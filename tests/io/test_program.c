@@ -59,7 +59,7 @@ TEST(mistakes_exit_with_2)
         {"quantize a b --format nvfp4 --mix =mxfp4", "--mix takes PATTERN=FORMAT"},
         {"quantize a b --format nvfp4 --mix mlp=fp5", "choose from mxfp4, nvfp4"},
         {"quantize --format nvfp4 --dry-run", "IN is missing"},
-        {"convert a b", "--layout is missing"},
+        {"convert a b", "--layout or --for is missing"},
         {"inspect a --force", "no option --force"},
         {"inspect a -f", "no option -f"},
         {"inspect a -j x", "--threads takes"},
@@ -144,7 +144,9 @@ TEST(the_summary_says_which_readers_load_the_output)
     assert_json_file("stdout", "layout", "'compressed-tensors'");
     assert_json_file("stdout", "readers", "['transformers']");
     assert_int_equal(fp4("convert b e --for mlx"), 0);
-    assert_printed("stdout", "in the mlx layout*Loads in mlx.");
+    assert_printed("stdout", "tensors, in the mlx layout*Loads in mlx.");
+    assert_int_equal(fp4("convert b g --layout modelopt"), 0);
+    assert_printed("stdout", "tensors to nvfp4, in the modelopt layout");
     assert_int_equal(fp4("quantize in f --format nvfp4 --for mlx --layout modelopt"), 1);
     assert_printed("stderr", "mlx does not read this layout; choose --for vllm");
 }
