@@ -182,7 +182,8 @@ class Trial:
         noises, rises = [], []
         print("\n| Weights and activations | NSR | ln(perplexity ratio) |\n|---|--:|--:|")
         for name in libfp4.FORMATS:
-            if name.startswith("lut") or name == "fp8_128x128":  # tiles would mix tokens
+            # A 2-D block would mix tokens. The documented fit leaves out ggml's Q8_0 too.
+            if name.startswith("lut") or name in ("fp8_128x128", "int8_g32"):
                 continue
             how = Activations(name, is_calibrated=False)
             weights = partial(self.family_weights, how)

@@ -90,7 +90,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
 
-    print("| µs | libfp4 | torchao | compressed-tensors | Lead | Speed, of the C call's |")
+    print("| µs | libfp4 | torchao | compressed-tensors ", end="")
+    print("| Speedup over the faster peer | Rate as a share of the C call's |")
     print("|---|--:|--:|--:|--:|--:|")
     for shape in (4096, 4096), (1, 256):
         x = torch.randn(shape, dtype=getattr(torch, args.dtype))

@@ -173,7 +173,7 @@ TEST(refusals_name_the_choices)
                    "they have biases; choose *--layout libfp4");
     write_family("dbrx", DECODER "/ transformer.blocks.0.ffn.experts.mlp.w1:96x64");
     assert_refused(quantize_anew(FP4_MXFP4, 0, defaults), FP4_ERROR_BAD_REQUEST,
-                   "mlp.w1 packed; --exclude experts");
+                   "mlp.w1, which no layout holds packed; --exclude experts");
     assert_io_ok(
         quantize_anew(FP4_MXFP4, 0, (fp4_model_options){.selection.exclude = PATTERNS("experts")}));
 }

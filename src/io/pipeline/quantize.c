@@ -131,10 +131,10 @@ static fp4_status check_experts_known(const fp4_plan *plan, const fp4_entry *ent
         entry->role != FP4_ROLE_OTHER || !fp4_is_flat_expert_stack(entry->name, entry->rank) ||
         fp4_is_excluded(plan, entry))
         return FP4_OK;
-    return FP4_FAIL(
-        plan->error, FP4_ERROR_BAD_REQUEST,
-        "no reader can load the experts %s packed; --exclude experts leaves them in floats",
-        entry->name);
+    return FP4_FAIL(plan->error, FP4_ERROR_BAD_REQUEST,
+                    "all experts share the one matrix %s, which no layout holds packed; --exclude "
+                    "experts leaves them in floats",
+                    entry->name);
 }
 
 /* A factor that the model has in the place of a weight's tensor scale becomes part of that. */
