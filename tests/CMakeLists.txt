@@ -192,6 +192,7 @@ add_package_test(static installed -D LINKAGE=static -D SIMD=ON -D LIBRARY=${this
 add_package_test(shared installed -D LINKAGE=shared -D SIMD=${FP4_TEST_MORE_BUILDS})
 if(FP4_TARGET_HAS_SIMD)
     add_package_test(refusals refusals)
+    add_package_test(row_limits row_limits)
 endif()
 add_test(NAME amalgamate COMMAND ${CMAKE_COMMAND} --build ${PROJECT_BINARY_DIR}
                                  --target ${FP4_AMALGAMATION_TARGET})

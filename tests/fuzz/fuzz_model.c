@@ -112,9 +112,11 @@ static fp4_format pick_format(uint64_t *seed)
                                        FP4_FP8_ROW, FP4_FP8_128X128, FP4_INT8_G32};
     const unsigned count = sizeof usual / sizeof *usual;
     const unsigned digit = pick(seed, count + 2);
+    unsigned formats = 0;
 
-    return digit < count ? usual[digit]
-                         : (fp4_format)(FP4_MXFP4 + pick(seed, FP4_INT8_G32 - FP4_MXFP4 + 1));
+    for (fp4_format format = fp4_format_next(0); format; format = fp4_format_next(format))
+        formats++;
+    return digit < count ? usual[digit] : (fp4_format)(FP4_MXFP4 + pick(seed, formats));
 }
 
 static const char *pick_name(uint64_t *seed, const fp4_model *model)

@@ -151,11 +151,10 @@ def ggml(fmt: Format, rule: Rule, values: Floats) -> Tensor:
 
 
 def block_squared_error(restored: Floats, blocks: Floats) -> Floats:
-    """Adds each block's squared errors from left to right, after pairing those of a block of 16."""
-    squares = np.square(restored - blocks)
-    if squares.shape[2] == 16:
-        squares = squares[..., :8] + squares[..., 8:]
-    return np.add.accumulate(squares, axis=2)[..., -1:]
+    """Adds a block's squared errors that lie 8 apart, and then those sums from left to right."""
+    squares = np.square(restored - blocks).reshape(*blocks.shape[:2], -1, 8)
+    sums = np.add.accumulate(squares, axis=2)[:, :, -1]
+    return np.add.accumulate(sums, axis=2)[..., -1:]
 
 
 def top_value(fmt: Format, rule: Rule) -> float:
