@@ -364,6 +364,17 @@ TEST(much_of_unknown_use_gets_a_note)
     assert_null(strstr(notes, "unknown use"));
 }
 
+TEST(a_family_that_is_not_in_the_tables_gets_a_note)
+{
+    notes[0] = '\0';
+    write_family("llama", DECODER);
+    assert_io_ok(quantize_anew(FP4_NVFP4, 0, defaults));
+    assert_null(strstr(notes, "only assumed"));
+    write_family("newer_than_the_table", DECODER);
+    assert_io_ok(quantize_anew(FP4_NVFP4, 0, defaults));
+    assert_matches(notes, "not in the tables, so it is only assumed to load");
+}
+
 TEST(a_pattern_has_an_effect_or_gets_a_note)
 {
     write_family("llama", DECODER);
@@ -440,6 +451,7 @@ int main(void)
         scratch_test(a_tower_is_found_by_any_setting_and_whatever_its_size),
         scratch_test(layers_past_the_language_models_count_are_drafts),
         scratch_test(much_of_unknown_use_gets_a_note),
+        scratch_test(a_family_that_is_not_in_the_tables_gets_a_note),
         scratch_test(a_pattern_has_an_effect_or_gets_a_note),
         scratch_test(stacks_in_floats_that_vllm_would_skip_stop_the_default),
         scratch_test(nvfp4_experts_with_no_config_default_to_modelopt),

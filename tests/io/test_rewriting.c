@@ -220,6 +220,32 @@ TEST(pieces_join_up_whatever_the_shape)
     }
 }
 
+/* This loops over the tables, so that it covers a new layout or format too. */
+TEST(each_layout_reads_back_every_format_that_it_writes)
+{
+    const array weights[] = {{LAYER "mlp.up_proj.weight", "F32", {128, 256}, NULL},
+                             {LAYER "mlp.experts.down_proj", "F32", {2, 128, 128}, NULL}};
+
+    for (fp4_layout layout = 1; fp4_layout_name(layout); layout++) {
+        const array *weight = &weights[layout == FP4_LAYOUT_GPT_OSS];
+        size_t formats = 0;
+
+        (layout == FP4_LAYOUT_GGUF ? write_gguf : write_safetensors)("in", (array[]){*weight, {0}});
+        for (fp4_format format = fp4_format_next(0); format; format = fp4_format_next(format)) {
+            if (quantize("in", "quantized", format, layout, NULL) != FP4_OK)
+                continue;
+
+            fp4_model *model = open_ok("quantized");
+            assert_int_equal(fp4_model_entry(model, 0)->format, format);
+            fp4_model_close(model);
+            assert_io_ok(dequantize("quantized", "restored", FP4_F32));
+            assert_shell("rm quantized restored");
+            formats++;
+        }
+        assert_int_equal(formats > 0, fp4_layout_is_writable(layout));
+    }
+}
+
 TEST(every_format_is_stored)
 {
     const array stack = {"mlp.experts.up_proj", "F32", {2, 139, 192}, NULL};
@@ -456,6 +482,7 @@ int main(void)
         scratch_test(an_fp8_cache_is_converted_too),
         scratch_test(pieces_join_up_whatever_the_shape),
         scratch_test(every_format_is_stored),
+        scratch_test(each_layout_reads_back_every_format_that_it_writes),
         scratch_test(mxfp4_becomes_fp8_with_the_same_values),
         scratch_test(transposed_weights_are_quantized_along_their_inputs),
         scratch_test(gguf_keeps_its_metadata_and_its_splits),

@@ -74,7 +74,7 @@ static fp4_status recognise_as_marked(fp4_guess *guess, json_t *marker)
         return FP4_OK;
     tensor->storage.is_high_first = fp4_json_is_any(format, "nvfp4");
     if (fp4_json_is_any(format, "nvfp4 mxfp8"))
-        return fp4_recognise_tiled(
+        return fp4_recognise_swizzled(
             guess, tensor->storage.is_high_first ? FP4_NVFP4 : FP4_MXFP8_E4M3, true);
     if (fp4_json_is_any(format, "float8_e4m3fn") && tensor->naming->codes == FP4_CODES_IN_E4M3)
         return fp4_recognise_fp8(guess, 0, 0);

@@ -317,6 +317,5 @@ const fp4_layout_class fp4_compressed_tensors_layout = {
     .expert_form = expert_form,
     .needs_known_experts = true,
     .make_config = make_config,
-    .make_metadata = fp4_pytorch_metadata,
     .judge = judge,
 };

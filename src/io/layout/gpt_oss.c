@@ -111,6 +111,5 @@ const fp4_layout_class fp4_gpt_oss_layout = {
     .blocks_along_outputs = blocks_along_outputs,
     .expert_form = expert_form,
     .make_config = make_config,
-    .make_metadata = fp4_pytorch_metadata,
     .judge = judge,
 };

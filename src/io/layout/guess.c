@@ -244,7 +244,7 @@ fp4_status fp4_recognise_by_shapes(fp4_guess *guess)
     return FP4_OK;
 }
 
-fp4_status fp4_recognise_tiled(fp4_guess *guess, fp4_format format, bool pads_each_expert)
+fp4_status fp4_recognise_swizzled(fp4_guess *guess, fp4_format format, bool pads_each_expert)
 {
     fp4_model_tensor *tensor = &guess->tensor;
     const fp4_format_info *info = fp4_format_describe(format);

@@ -23,7 +23,10 @@ const fp4_array *fp4_find_part(const fp4_guess *guess, fp4_part part);
 fp4_status fp4_missing_part(const fp4_guess *guess, fp4_part part, const char *what);
 fp4_status fp4_misshapen_part(const fp4_guess *guess, const fp4_array *part);
 
-/* Deduces the format from the types and shapes of the codes and their scales. */
+/*
+ * Deduces the format from the types and shapes of the codes and their scales. It takes any 4-bit
+ * codes for MXFP4 or NVFP4, so a layout that holds other such formats must name them itself.
+ */
 fp4_status fp4_recognise_by_shapes(fp4_guess *guess);
 
 /* The same for FP8 codes, whose scales may each cover a 2-D block of this size. */
@@ -33,6 +36,6 @@ fp4_status fp4_recognise_fp8(fp4_guess *guess, size_t block_rows, size_t block_c
  * Takes the weight for `format`, with swizzled scales. Those of a stack are either
  * padded for each expert, or swizzled as one matrix.
  */
-fp4_status fp4_recognise_tiled(fp4_guess *guess, fp4_format format, bool pads_each_expert);
+fp4_status fp4_recognise_swizzled(fp4_guess *guess, fp4_format format, bool pads_each_expert);
 
 #endif

@@ -81,6 +81,7 @@ typedef struct fp4_layout_class {
     json_t *(*make_config)(const fp4_checkpoint *checkpoint); /* members for config.json */
     const char *own_config_name;                              /* a second file, or NULL */
     json_t *(*make_own_config)(const fp4_checkpoint *checkpoint);
+    /* If this is NULL, a file gets the metadata that PyTorch's loaders expect. */
     json_t *(*make_metadata)(const fp4_checkpoint *checkpoint, const fp4_file *source);
 
     fp4_verdict (*judge)(const fp4_checkpoint *checkpoint, fp4_reader reader);

@@ -353,7 +353,6 @@ const fp4_layout_class fp4_modelopt_layout = {
     .make_config = make_config,
     .own_config_name = FP4_MODELOPT_CONFIG_NAME,
     .make_own_config = make_own_config,
-    .make_metadata = fp4_pytorch_metadata,
     .judge = judge,
     .has_other_readers = true,
 };

@@ -115,9 +115,3 @@ const fp4_expert_form *fp4_split_if_packed(const fp4_checkpoint *checkpoint,
 
     return must_split && !fp4_form_is_split(form) ? &fp4_split_form : form;
 }
-
-json_t *fp4_pytorch_metadata(const fp4_checkpoint *checkpoint, const fp4_file *source)
-{
-    (void)checkpoint, (void)source;
-    return json_pack("{s:s}", "format", "pt");
-}

@@ -40,7 +40,4 @@ const fp4_expert_form *fp4_split_if_packed(const fp4_checkpoint *checkpoint,
     "kv_cache_* pre_quant_scale targets input_activations dynamic num_bits type strategy "         \
     "block_structure symmetric"
 
-/* The metadata that PyTorch's loaders expect. */
-json_t *fp4_pytorch_metadata(const fp4_checkpoint *checkpoint, const fp4_file *source);
-
 #endif

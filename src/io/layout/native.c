@@ -74,5 +74,4 @@ const fp4_layout_class fp4_native_layout = {
     .takes_unknown_members = true,
     .cache_scale_name = "?_scale",
     .make_config = make_config,
-    .make_metadata = fp4_pytorch_metadata,
 };

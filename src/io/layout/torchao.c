@@ -63,7 +63,7 @@ static fp4_status recognise_as_described(fp4_guess *guess, const json_t *descrip
     if (!has_known_fields(description))
         return FP4_OK;
     if (format && json_is_true(setting(description, "_is_swizzled_scales")))
-        return fp4_recognise_tiled(guess, format, false);
+        return fp4_recognise_swizzled(guess, format, false);
     if (format)
         return fp4_recognise_by_shapes(guess);
     if (!fp4_json_is_any(json_object_get(description, "_type"), "Float8Tensor") ||

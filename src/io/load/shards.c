@@ -99,8 +99,8 @@ static const char *const leads[] = {"model.safetensors.index.json",
 typedef struct survey {
     fp4_arena *arena;
     const char *found[LEAD_COUNT];
-    const char *rival[LEAD_COUNT]; /* one that is not in the same numbered series */
-    bool has_snapshots;            /* as a model in Hugging Face's cache does */
+    const char *alternative[LEAD_COUNT]; /* one that is not in the same numbered series */
+    bool has_snapshots;                  /* as a model in Hugging Face's cache does */
 } survey;
 
 static fp4_status consider(void *context, const char *path)
@@ -116,7 +116,8 @@ static fp4_status consider(void *context, const char *path)
     if (lead == LEAD_COUNT || name[0] == '.')
         return FP4_OK;
     /*
-     * A stray link or pipe is no rival. Under a standard name, opening it will say what is wrong.
+     * A stray link or pipe is no alternative. Under a standard name, opening it will say what is
+     * wrong.
      */
     if (leads[lead][0] == '*' && (stat(path, &info) != 0 || !S_ISREG(info.st_mode)))
         return FP4_OK;
@@ -124,7 +125,8 @@ static fp4_status consider(void *context, const char *path)
     const char *first = s->found[lead];
     if (first && fp4_are_in_one_series(first, name))
         return FP4_OK;
-    FP4_NEED((first ? s->rival : s->found)[lead] = fp4_arena_text(s->arena, name, strlen(name)));
+    FP4_NEED((first ? s->alternative : s->found)[lead] =
+                 fp4_arena_text(s->arena, name, strlen(name)));
     return FP4_OK;
 }
 
@@ -140,14 +142,14 @@ static fp4_status follow_lead(fp4_model *model, const survey *s, size_t lead, fp
     const char *name = s->found[lead];
     const bool is_index = fp4_ends_with(name, ".json");
     /* Servers read every file of a folder that has a config and no index. */
-    const bool joins_all = s->rival[lead] && fp4_ends_with(name, ".safetensors") &&
+    const bool joins_all = s->alternative[lead] && fp4_ends_with(name, ".safetensors") &&
                            holds(model->path, FP4_CONFIG_NAME);
     fp4_path path;
 
-    if (s->rival[lead] && !joins_all)
+    if (s->alternative[lead] && !joins_all)
         return FP4_FAIL(error, FP4_ERROR_BAD_REQUEST,
                         "%s holds both %s and %s, and no index to join them; name one file",
-                        model->path, name, s->rival[lead]);
+                        model->path, name, s->alternative[lead]);
     if (is_index) {
         FP4_TRY(
             fp4_add_indexed(model, name, leads[lead][0] == '*' ? NULL : s->found[lead + 1], error));

@@ -37,7 +37,8 @@ typedef struct fp4_naming {
     /*
      * What each part adds to the weight's name; NULL if there is no such part. Spaces separate
      * alternatives, of which the first is written. After a '^' an ending takes the place of a final
-     * "weight". A '%' stands for the format's name.
+     * "weight". A '%' stands for the format's name. The ending of the codes is plain text, since
+     * the weight's name is found from it.
      */
     const char *endings[FP4_PART_COUNT];
     fp4_scale_meaning meaning; /* of the tensor scale and the input scale */

@@ -112,7 +112,7 @@ fp4_status fp4_write_configs(const fp4_stage *stage, const fp4_plan *plan)
     const fp4_checkpoint *checkpoint = &plan->checkpoint;
     const fp4_layout_class *layout = checkpoint->layout;
 
-    if (!checkpoint->format)
+    if (!checkpoint->format || !layout->make_config)
         return write_main_configs(stage, plan, NULL);
 
     json_t *members = layout->make_config(checkpoint);

@@ -231,6 +231,15 @@ static void note_missing_tensor_scales(const fp4_plan *plan)
     }
 }
 
+static void note_unknown_family(const fp4_plan *plan)
+{
+    const fp4_family *family = plan->model->family;
+
+    if (!family->is_known && !family->rows[0] && fp4_plan_readers(plan))
+        fp4_plan_note(plan, "this family of models is not in the tables, so it is only assumed to "
+                            "load as the usual families do");
+}
+
 static void note_choices(const fp4_plan *plan)
 {
     const fp4_model *model = plan->model;
@@ -250,6 +259,7 @@ static void note_choices(const fp4_plan *plan)
             plan,
             "the new config does not quantize activations or the KV cache as the old one did");
     fp4_note_idle_patterns(plan);
+    note_unknown_family(plan);
     note_unknown_matrices(plan);
     note_missing_tensor_scales(plan);
 }

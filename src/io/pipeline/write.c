@@ -84,7 +84,9 @@ static json_t *make_properties(const fp4_plan *plan, const fp4_file *source)
 {
     const fp4_checkpoint *checkpoint = &plan->checkpoint;
     const fp4_expert_form *form = checkpoint->first_form;
-    json_t *own = checkpoint->layout->make_metadata(checkpoint, source);
+    json_t *own = checkpoint->layout->make_metadata
+                      ? checkpoint->layout->make_metadata(checkpoint, source)
+                      : json_pack("{s:s}", "format", "pt");
     json_t *properties =
         set_if_any(json_object(), FP4_STAMP_KEY, plan->model->is_folder ? NULL : FP4_BLANK_STAMP);
 

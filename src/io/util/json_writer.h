@@ -14,7 +14,7 @@ typedef struct fp4_json_writer {
     FILE *stream;
     fp4_json_style style;
     int depth;        /* how many objects are open */
-    bool has_members; /* the innermost of them */
+    bool has_members; /* whether the innermost of them has a member yet */
 } fp4_json_writer;
 
 /* Opens an object: the outermost one, or the value of a key that has just been copied. */
@@ -31,7 +31,10 @@ fp4_status fp4_json_add(fp4_json_writer *writer, const char *key, json_t *value)
 /* Adds all the members of an object. */
 fp4_status fp4_json_add_all(fp4_json_writer *writer, json_t *members);
 
-/* Copies a member's text, which keeps every digit, and anything that Jansson would refuse. */
+/*
+ * Writes text as the next member: a key and its value, or the key alone if fp4_json_open() follows.
+ * That keeps every digit, and anything that Jansson would refuse.
+ */
 void fp4_json_copy(fp4_json_writer *writer, const char *text, size_t size);
 
 #endif
