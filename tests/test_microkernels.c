@@ -27,8 +27,8 @@ static fp4_mc_block prepare(const trial *t, size_t rows)
 
     assert_ok(fp4_activations_prepare(&handle, t->x, rows, t->panel.cols, &t->options));
     const fp4_packed_activations *x = (const void *)fp4_open_handle(handle);
-    assert_int_equal(x->group_count, 1);
-    return fp4_activations_block(x, x->groups, 0);
+    assert_int_equal(x->range_count, 1);
+    return fp4_activations_block(x, x->ranges, 0);
 }
 
 /* The sums end where their memory does. The caller frees them. */

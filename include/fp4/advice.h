@@ -73,12 +73,13 @@ FP4_API double fp4_critical_batch(double bits_per_value, double flops, double by
 FP4_API double fp4_quantizing_cost(double instructions, double outputs, double flops,
                                    const fp4_gpu *gpu);
 
+#define FP4_PUBLISHED_K 8.25
+
 /*
  * These convert between SQNR and the rise in perplexity, by an empirical law for models whose
  * weights and activations are both quantized: ln(perplexity ratio) = k * noise / signal. k differs
  * between models by a factor of three or more.
  */
-#define FP4_PUBLISHED_K 8.25
 FP4_API double fp4_perplexity_ratio(double sqnr_db, double k);
 FP4_API double fp4_sqnr_for_ratio(double perplexity_ratio, double k);
 

@@ -6,8 +6,8 @@
  *
  * Without a parallel_for it runs on OpenBLAS's threads, whose number can change the bytes too. With
  * one, all its work runs on your threads, and their number changes nothing. Set OpenBLAS to a
- * single thread then, or the two pools will fight for the cores. It maps 128 MiB for each thread
- * that calls it, and waits for ever if it cannot. Only the room for one is checked.
+ * single thread then, or the two pools will fight for the cores. OpenBLAS maps 128 MiB for each
+ * thread that calls it, and hangs if it cannot. libfp4 checks only that one such buffer fits.
  */
 #ifndef FP4_CALIBRATE_H
 #define FP4_CALIBRATE_H
@@ -32,16 +32,17 @@ FP4_API fp4_status fp4_hessian_add(float *hessian, const void *x, fp4_dtype dtyp
                                    size_t cols, const fp4_hessian_options *options);
 
 /*
- * Adds miss'x to drift[miss_cols][cols], for fp4_refit(). Each of the `rows` rows of `miss` is what
- * is lacking when the layer gets that row of x. Both are dense.
+ * Adds errors'x to drift[error_cols][cols], for fp4_refit(). Each of the `rows` rows of `errors` is
+ * the wanted value less the actual one, when the layer gets that row of x. Both are dense.
  */
-FP4_API fp4_status fp4_drift_add(float *drift, const float *miss, size_t miss_cols, const float *x,
-                                 size_t rows, size_t cols, const fp4_hessian_options *options);
+FP4_API fp4_status fp4_drift_add(float *drift, const float *errors, size_t error_cols,
+                                 const float *x, size_t rows, size_t cols,
+                                 const fp4_hessian_options *options);
 
 typedef struct fp4_refit_options {
     /* Each is NULL, or from fp4_drift_add() over the same inputs x as the Hessian. */
-    const float *input_drift;  /* [cols][cols]; a miss is the original model's input, less x */
-    const float *output_drift; /* [rows][cols]; a miss is the wanted output, less weights x */
+    const float *input_drift;  /* [cols][cols]; an error is the original model's input, less x */
+    const float *output_drift; /* [rows][cols]; an error is the wanted output, less weights x */
     float damping;             /* as for GPTQ; more keeps the weights nearer to what they were */
     fp4_parallel_for parallel_for;
     fp4_reserved reserved;

@@ -16,7 +16,7 @@ typedef enum fp4_backend {
     FP4_BACKEND_AVX2 = 2,   /* x86-64 with AVX2, FMA and F16C; AVX-VNNI */
     FP4_BACKEND_AVX512 = 3, /* with AVX-512 F, BW and VL too; VNNI */
     FP4_BACKEND_NEON = 4,   /* AArch64; dotprod and i8mm */
-    /* These hold back from them, so that one machine can test what older ones run. */
+    /* The same without their dot-product extensions, to test what older CPUs run. */
     FP4_BACKEND_AVX2_BASE = 5,
     FP4_BACKEND_AVX512_BASE = 6,
     FP4_BACKEND_NEON_BASE = 7,

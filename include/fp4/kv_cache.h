@@ -21,7 +21,7 @@ FP4_BEGIN_DECLS
 #define FP4_KV_TILE_TOKENS   32
 #define FP4_KV_MAX_HEAD_SIZE 256
 
-/* Each but the first has its number of bits as its value. */
+/* How keys or values are stored. Except for the default, the value is the number of bits. */
 typedef enum fp4_kv_type {
     FP4_KV_DEFAULT = 0, /* 5 bits for keys, and 4 for values */
     FP4_KV_4_BITS = 4,
@@ -135,7 +135,7 @@ FP4_API fp4_status fp4_kv_truncate(fp4_kv_cache *cache, const fp4_kv_sequence *s
 /*
  * Makes `dst` a copy of `src`, truncated to `length`. Pages that both block tables name are shared,
  * not copied. The caches may be one, or differ in `sequences`, `capacity` and `page_tokens`.
- * `dst` must give up any page for whose tokens `src` has given up one of its own.
+ * Where the block table of `src` has FP4_NO_PAGE, that of `dst` must have it for the same tokens.
  */
 FP4_API fp4_status fp4_kv_copy(fp4_kv_cache *dst_cache, const fp4_kv_sequence *dst,
                                const fp4_kv_cache *src_cache, const fp4_kv_sequence *src,

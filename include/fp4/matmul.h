@@ -39,15 +39,15 @@ typedef enum fp4_glu_function {
 
 /*
  * Fuses a GLU into the matmul. The weights and any bias have a row for each gate and one for each
- * up projection, and y has half as many columns. Tensors that were packed as one are not
- * interleaved, and the gates must end where one of them does.
+ * up projection, and y has half as many columns. With fp4_weights_pack_concat(),
+ * is_interleaved must be false, and one of the tensors must end with the last gate row.
  */
 typedef struct fp4_glu {
     fp4_glu_function function;
     bool is_interleaved; /* gates and up projections take turns; otherwise all gates come first */
     /*
-     * A finite g is first held to at most this, and u to within it. 0 means no limit, or gpt-oss's
-     * own 7.
+     * Clamps a finite g to at most this, and u to between its negative and this. 0 means no clamp,
+     * or 7 for FP4_GLU_GPT_OSS.
      */
     float limit;
 } fp4_glu;
@@ -73,11 +73,12 @@ typedef struct fp4_matmul_options {
     fp4_scale_rule activation_rule;
     float activation_scale; /* a fixed tensor scale, which can saturate; 0 gives each row its own */
 
-    fp4_rotation rotation; /* of x, first of all: that which the weights were quantized with */
+    /* Applied to x first. It must be the rotation that the weights were quantized with. */
+    fp4_rotation rotation;
 
     /* The result. */
     size_t y_stride;   /* bytes from one row of y to the next; 0 means dense */
-    const float *bias; /* NULL, or one value for each row of the weights, added to the matmul */
+    const float *bias; /* NULL, or one value for each row of the weights, added to its output */
     bool accumulate;   /* add all that to what y holds */
 
     /* Memory for this call alone; fp4_workspace_size() says how much. With NULL, it allocates. */
@@ -147,7 +148,10 @@ FP4_API fp4_status fp4_matmul_rows(void *y, const fp4_activations *activations,
 
 #define FP4_MATMUL_ROW_STEP 32
 
-/* As a choice: padding, a dropped token, or an expert elsewhere. Its row of y is left as it is. */
+/*
+ * The choice of no expert, as for padding, a dropped token, or an expert on another machine. Its
+ * row of y is left as it is.
+ */
 #define FP4_NO_EXPERT (-1)
 
 /* A mixture of experts, and each token's choices among them. */

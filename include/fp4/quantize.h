@@ -106,11 +106,12 @@ FP4_API fp4_status fp4_quantize(fp4_tensor *dst, const void *src, fp4_dtype dtyp
 FP4_API fp4_status fp4_measure_amax(float *amax, const void *src, fp4_dtype dtype, size_t rows,
                                     size_t cols, const fp4_quantize_options *options);
 
+#define FP4_PHASES 16
+
 /*
  * Adds each phase's squared error to `errors`, which start at zero. This is step 1 for
  * FP4_MXFP4_PHASE. fp4_best_phase() of the totals goes into options.tensor_scale.
  */
-#define FP4_PHASES 16
 FP4_API fp4_status fp4_measure_phases(double errors[FP4_PHASES], const void *src, fp4_dtype dtype,
                                       size_t rows, size_t cols,
                                       const fp4_quantize_options *options);

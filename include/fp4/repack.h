@@ -10,7 +10,7 @@
 
 FP4_BEGIN_DECLS
 
-/* Each has dense rows, and none holds the tensor scale. */
+/* Other software's arrangements of codes and scales. Each has dense rows, and no tensor scale. */
 typedef enum fp4_packing {
     /* The codes alone, with element 2i in the high nibble of byte i. */
     FP4_PACKING_HIGH_FIRST = 16,

@@ -15,7 +15,10 @@
 
 FP4_BEGIN_DECLS
 
-/* A matmul only reads it, so threads may share one. Its layout is no file format. */
+/*
+ * A matrix that is ready for fp4_matmul(), which only reads it, so threads may share one. Its
+ * layout may change between versions, so do not store it.
+ */
 typedef struct fp4_weights fp4_weights;
 
 typedef struct fp4_pack_options {
@@ -34,8 +37,8 @@ FP4_API fp4_status fp4_weights_size(size_t *bytes, const fp4_tensor *tensor);
 
 /*
  * Copies a tensor into the layout that multiplies fastest. The tensor may then be freed, and later
- * writes to it do not reach the copy. The copy takes at most 2% more than the tensor, and 320
- * bytes; but 3-bit codes may take 4. On failure *weights is NULL.
+ * writes to it do not reach the copy. The copy takes at most 2% and 320 bytes more than the
+ * tensor, except that 3-bit codes may be widened to 4 bits. On failure *weights is NULL.
  */
 FP4_API fp4_status fp4_weights_pack(fp4_weights **weights, const fp4_tensor *tensor,
                                     const fp4_pack_options *options);

@@ -81,7 +81,7 @@ fp4_status fp4_hessian_add(float *hessian, const void *x, fp4_dtype dtype, size_
     return FP4_OK;
 }
 
-fp4_status fp4_drift_add(float *drift, const float *miss, size_t miss_cols, const float *x,
+fp4_status fp4_drift_add(float *drift, const float *errors, size_t error_cols, const float *x,
                          size_t rows, size_t cols, const fp4_hessian_options *options)
 {
     const fp4_hessian_options settings = options ? *options : (fp4_hessian_options){0};
@@ -93,18 +93,18 @@ fp4_status fp4_drift_add(float *drift, const float *miss, size_t miss_cols, cons
         return FP4_ERROR_SHAPE_MISMATCH;
     FP4_TRY(fp4_check_side(rows));
     FP4_TRY(fp4_check_side(cols));
-    FP4_TRY(fp4_check_side(miss_cols));
-    FP4_TRY(fp4_measure_amax(&amax, miss, FP4_F32, rows, miss_cols, &reading));
+    FP4_TRY(fp4_check_side(error_cols));
+    FP4_TRY(fp4_measure_amax(&amax, errors, FP4_F32, rows, error_cols, &reading));
     FP4_TRY(fp4_measure_amax(&amax, x, FP4_F32, rows, cols, &reading));
-    if (!drift && miss_cols > 0 && cols > 0)
+    if (!drift && error_cols > 0 && cols > 0)
         return FP4_ERROR_NULL_POINTER;
     FP4_TRY(fp4_check_blas_memory());
     fp4_add_gemm((fp4_sgemm){.sum = drift,
                              .stride = cols,
-                             .rows = miss_cols,
+                             .rows = error_cols,
                              .cols = cols,
                              .depth = rows,
-                             .a = {miss, miss_cols, .is_transposed = true},
+                             .a = {errors, error_cols, .is_transposed = true},
                              .b = {x, .stride = cols}},
                  settings.parallel_for);
     return FP4_OK;

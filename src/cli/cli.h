@@ -89,6 +89,7 @@ typedef struct command {
     const char *summary;
     const char *operands;     /* as the usage line has them: IN, then OUT, or one in [brackets] */
     const option_id *options; /* those that it takes, besides --json and --help */
+    const char *formats;      /* the choices of --format that its help lists; NULL for all */
     const char *description;
     const char *examples;
     int (*run)(const request *r); /* returns the exit status */

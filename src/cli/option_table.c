@@ -101,10 +101,11 @@ const option_row option_rows[OPTION_COUNT] = {
                             .argument = "FILE",
                             .help = "Hessians, for GPTQ"},
     [OPTION_QUANTIZE_ACTIVATIONS] = {.name = "quantize-activations",
-                                     .help = "write its input scales too: W4A4, less accurate"},
+                                     .help = "write input scales too: W4A4, less accurate"},
     [OPTION_WEIGHTS_ONLY] = {.name = "weights-only",
                              .help = "write no input scales: W4A16 (the default)"},
-    [OPTION_NO_GPTQ] = {.name = "no-gptq", .help = "take only input scales from it, for W4A4"},
+    [OPTION_NO_GPTQ] = {.name = "no-gptq",
+                        .help = "use the calibration only for input scales: W4A4"},
     [OPTION_ROTATE] = {.name = "rotate",
                        .argument = "POINTS",
                        .help = "rotate blocks first; needs the libfp4 layout",
@@ -209,9 +210,8 @@ void print_help(const command *c)
         printf("%*s%s%s\n", used < HELP_COLUMN ? HELP_COLUMN - used : 2, "", row->help,
                row->choices ? ":" : "");
         if (row->choices)
-            print_wrapped(c == &convert_command && id == OPTION_FORMAT
-                              ? "nvfp4, fp8_128x128, fp8_1x128"
-                              : list_choices(row->choices).chars);
+            print_wrapped(id == OPTION_FORMAT && c->formats ? c->formats
+                                                            : list_choices(row->choices).chars);
     }
     if (takes_option(c, OPTION_INCLUDE))
         puts("\nA PATTERN is a glob for a tensor's name or for some of its dotted parts, such as\n"

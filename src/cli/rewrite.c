@@ -164,6 +164,7 @@ const command convert_command = {
     .operands = "IN OUT (--layout LAYOUT | --for READER)",
     .options = OPTIONS(OPTION_FOR, OPTION_LAYOUT, OPTION_FORMAT, OPTION_DRY_RUN, OPTION_COPY,
                        OPTION_PART, OPTION_FORCE, OPTION_THREADS, OPTION_VERBOSE, OPTION_QUIET),
+    .formats = "nvfp4, fp8_128x128, fp8_1x128",
     .description = "Move the codes and scales of IN into another layout, never requantizing. It\n"
                    "refuses to lose anything but the rounding of an inverted tensor scale. With\n"
                    "--format nvfp4 (implied by modelopt), fp8_128x128 or fp8_1x128, MXFP4 becomes\n"

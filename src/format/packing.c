@@ -128,7 +128,7 @@ FP4_INLINE void move_q8_row(uint8_t *packed, fp4_blocks row, size_t blocks, bool
     }
 }
 
-static size_t tiled_offset(size_t row, size_t block, size_t row_blocks)
+static size_t swizzled_offset(size_t row, size_t block, size_t row_blocks)
 {
     const size_t atom =
         row / SWIZZLE_ROWS * fp4_divide_up(row_blocks, SWIZZLE_BLOCKS) + block / SWIZZLE_BLOCKS;
@@ -157,7 +157,7 @@ FP4_INLINE void move_row(uint8_t *packed, fp4_packing packing, const fp4_view *v
             move_ggml_row(packed, ours, blocks, FP4_TUNED_ROW(FP4_NVFP4), exporting);
     } else {
         for (size_t block = 0; block < blocks; block++) {
-            uint8_t *theirs = packed + tiled_offset(row, block, blocks);
+            uint8_t *theirs = packed + swizzled_offset(row, block, blocks);
             *(exporting ? theirs : &ours.scales[block]) = exporting ? ours.scales[block] : *theirs;
         }
     }

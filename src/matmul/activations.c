@@ -52,11 +52,11 @@ static fp4_status measure(layout *sizes, size_t rows, size_t cols,
     FP4_TRY(fp4_multiply_sizes(&sizes->row_bytes, fp4_divide_up(cols, FP4_SPAN),
                                fp4_span_bytes(sizes->integer_block)));
 
-    /* At worst each row is a group of its own. The header and the data are aligned. */
-    FP4_TRY(fp4_add_sizes(&bytes, sizes->row_bytes, 3 * sizeof(size_t) + sizeof(fp4_row_group)));
+    /* At worst each row is a range of its own. The header and the data are aligned. */
+    FP4_TRY(fp4_add_sizes(&bytes, sizes->row_bytes, 3 * sizeof(size_t) + sizeof(fp4_mc_range)));
     FP4_TRY(fp4_multiply_sizes(&bytes, rows, bytes));
     return fp4_add_sizes(&sizes->workspace_bytes, bytes,
-                         FP4_CHECKPOINT_BYTES + sizeof(fp4_packed_activations) + FP4_CACHE_LINE);
+                         FP4_GUARD_STRIDE + sizeof(fp4_packed_activations) + FP4_CACHE_LINE);
 }
 
 fp4_status fp4_workspace_size(size_t *bytes, size_t m, size_t cols,
@@ -93,17 +93,17 @@ fp4_status fp4_activations_place(fp4_packed_activations **activations, size_t ro
         return FP4_ERROR_SHORT_WORKSPACE;
 
     /* The fields are set one by one, because the seal must keep its count. */
-    fp4_packed_activations *placed = fp4_first_checkpoint(options->workspace);
+    fp4_packed_activations *placed = fp4_first_guard_word(options->workspace);
     placed->rows = rows;
     placed->cols = cols;
     placed->sorted_count = 0;
-    placed->group_count = 0;
+    placed->range_count = 0;
     placed->integer_block = sizes.integer_block;
     placed->row_of_sorted = (void *)(placed + 1);
     placed->sorted_of_row = placed->row_of_sorted + rows;
-    placed->group_of_sorted = placed->sorted_of_row + rows;
-    placed->groups = (void *)(placed->group_of_sorted + rows);
-    placed->data = fp4_align(placed->groups + rows);
+    placed->range_of_sorted = placed->sorted_of_row + rows;
+    placed->ranges = (void *)(placed->range_of_sorted + rows);
+    placed->data = fp4_align(placed->ranges + rows);
 
     const uint8_t *end = placed->data + rows * sizes.row_bytes;
     fp4_claim_workspace(&placed->seal, (size_t)(end - (const uint8_t *)placed));
@@ -111,18 +111,18 @@ fp4_status fp4_activations_place(fp4_packed_activations **activations, size_t ro
     return FP4_OK;
 }
 
-void fp4_activations_group(fp4_packed_activations *activations, size_t count, size_t expert)
+void fp4_activations_add_ranges(fp4_packed_activations *activations, size_t count, size_t expert)
 {
-    /* Batches of even size, since each one pays for decoding all the weights. */
+    /* The MC blocks are of nearly equal height, since each one decodes all the weights. */
     for (size_t left = fp4_divide_up(count, fp4_mc_for(activations->integer_block)); left > 0;
          left--) {
         const size_t rows = fp4_divide_up(count, left);
 
-        activations->groups[activations->group_count] =
-            (fp4_row_group){activations->sorted_count, rows, expert};
+        activations->ranges[activations->range_count] =
+            (fp4_mc_range){activations->sorted_count, rows, expert};
         for (size_t i = 0; i < rows; i++)
-            activations->group_of_sorted[activations->sorted_count++] = activations->group_count;
-        activations->group_count++;
+            activations->range_of_sorted[activations->sorted_count++] = activations->range_count;
+        activations->range_count++;
         count -= rows;
     }
 }

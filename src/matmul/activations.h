@@ -9,14 +9,14 @@
 #include "matmul/handle.h"
 
 /*
- * Rows of activations are sorted by expert, with a copy for each choice. A group is a run of up to
- * MC sorted rows for one expert.
+ * Rows of activations are sorted by expert, with a copy for each choice. A range is the sorted rows
+ * of one MC block, which are all for one expert.
  */
-typedef struct fp4_row_group {
+typedef struct fp4_mc_range {
     size_t first_sorted;
     size_t rows;
     size_t expert; /* 0 if there is only one matrix */
-} fp4_row_group;
+} fp4_mc_range;
 
 #define FP4_NOT_ROUTED SIZE_MAX
 
@@ -29,9 +29,9 @@ typedef struct fp4_packed_activations {
     size_t integer_block;  /* as in fp4_mc_block */
     size_t *row_of_sorted; /* for each sorted row, which of those rows it is */
     size_t *sorted_of_row; /* the other way round, or FP4_NOT_ROUTED */
-    size_t *group_of_sorted;
-    fp4_row_group *groups;
-    size_t group_count;
+    size_t *range_of_sorted;
+    fp4_mc_range *ranges;
+    size_t range_count;
     uint8_t *data;
 } fp4_packed_activations;
 
@@ -43,18 +43,18 @@ fp4_status fp4_ensure_workspace(fp4_matmul_options *settings, void **allocation,
 fp4_status fp4_activations_place(fp4_packed_activations **activations, size_t rows, size_t cols,
                                  const fp4_matmul_options *options);
 
-/* Groups the next `count` sorted rows, for one expert. */
-void fp4_activations_group(fp4_packed_activations *activations, size_t count, size_t expert);
+/* Cuts the next `count` sorted rows, which are for one expert, into ranges. */
+void fp4_activations_add_ranges(fp4_packed_activations *activations, size_t count, size_t expert);
 
-/* A group's MC block, from a span on. */
+/* A range's MC block, from a span on. */
 static inline fp4_mc_block fp4_activations_block(const fp4_packed_activations *activations,
-                                                 const fp4_row_group *group, size_t span)
+                                                 const fp4_mc_range *range, size_t span)
 {
     const size_t row_bytes =
         fp4_divide_up(activations->cols, FP4_SPAN) * fp4_span_bytes(activations->integer_block);
 
-    return fp4_mc_block_after((fp4_mc_block){activations->data + group->first_sorted * row_bytes,
-                                             group->rows, activations->integer_block},
+    return fp4_mc_block_after((fp4_mc_block){activations->data + range->first_sorted * row_bytes,
+                                             range->rows, activations->integer_block},
                               span);
 }
 

@@ -36,7 +36,8 @@ static uint32_t read_chunk(chunk *c, const conversion *job)
     const fp4_source *x = &job->x;
     const fp4_gemm_stages *stages = x->kernels->gemm;
     const size_t block = job->dst->integer_block;
-    /* Whole spans of plain floats become integers from where they lie. The rest is copied first. */
+    /* Whole spans of unrotated float32 become integers from where they lie. The rest is copied
+     * first. */
     const size_t direct =
         block && x->layout.dtype == FP4_F32 && !x->hadamard.points ? c->run.count / FP4_SPAN : 0;
     const size_t done = direct * FP4_SPAN;
@@ -110,9 +111,9 @@ static void quantize_chunk(chunk *c, const conversion *job, const fp4_recipe *re
 
 static void put_chunk(const chunk *c, const conversion *job, size_t sorted)
 {
-    const fp4_row_group *group = &job->dst->groups[job->dst->group_of_sorted[sorted]];
-    const fp4_mc_block mc_block = fp4_activations_block(job->dst, group, c->run.col / FP4_SPAN);
-    const size_t row = sorted - group->first_sorted;
+    const fp4_mc_range *range = &job->dst->ranges[job->dst->range_of_sorted[sorted]];
+    const fp4_mc_block mc_block = fp4_activations_block(job->dst, range, c->run.col / FP4_SPAN);
+    const size_t row = sorted - range->first_sorted;
 
     if (mc_block.integer_block) {
         job->x.kernels->gemm->arrange(mc_block, row, c->integers, c->scales, c->spans);

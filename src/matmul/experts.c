@@ -54,7 +54,7 @@ static void sort_window(fp4_packed_activations *x, const fp4_routing *routing, s
         const size_t count = next[i];
 
         next[i] = x->sorted_count;
-        fp4_activations_group(x, count, first_expert + i);
+        fp4_activations_add_ranges(x, count, first_expert + i);
     }
     for (size_t i = 0; i < x->rows; i++) {
         if (choice(routing, i) - first_expert < width) {

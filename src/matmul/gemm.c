@@ -34,39 +34,40 @@ typedef struct job {
 static const fp4_microkernel *kernel_for(const job *j, const fp4_weights *weights)
 {
     const fp4_arithmetic arithmetic =
-        fp4_arithmetic_for(weights->plain.format, j->problem.x->integer_block);
+        fp4_arithmetic_for(weights->unpacked.format, j->problem.x->integer_block);
 
     if (j->kernel && j->kernel->packer == weights->packer && j->kernel->arithmetic == arithmetic)
         return j->kernel;
     return fp4_find_microkernel(weights->packer, arithmetic, j->options->backend);
 }
 
-static fp4_projection project(const job *j, const fp4_weights *weights, const float *scales,
-                              const float *bias, size_t expert)
+static fp4_weight_operand weight_operand(const job *j, const fp4_weights *weights,
+                                         const float *scales, const float *bias, size_t expert)
 {
-    return (fp4_projection){weights, kernel_for(j, weights)->multiply, scales ? scales[expert] : 1,
-                            bias ? bias + expert * weights->info.rows : NULL};
+    return (fp4_weight_operand){weights, kernel_for(j, weights)->multiply,
+                                scales ? scales[expert] : 1,
+                                bias ? bias + expert * weights->info.rows : NULL};
 }
 
-static void multiply_group(const job *j, const fp4_row_group *group, size_t first, size_t end)
+static void multiply_range(const job *j, const fp4_mc_range *range, size_t first, size_t end)
 {
     const fp4_gemm_problem *p = &j->problem;
     const fp4_up_projection *up = &j->options->up;
-    const size_t expert = group->expert;
+    const size_t expert = range->expert;
     size_t y_offsets[FP4_MAX_MC];
     float router_weights[FP4_MAX_MC];
     const fp4_macrokernel_job work = {
-        fp4_activations_block(p->x, group, 0),
-        project(j, p->experts[expert], j->options->scales, j->options->bias, expert),
-        up->weights ? project(j, up->weights[expert], up->scales, up->bias, expert)
-                    : (fp4_projection){0},
+        fp4_activations_block(p->x, range, 0),
+        weight_operand(j, p->experts[expert], j->options->scales, j->options->bias, expert),
+        up->weights ? weight_operand(j, up->weights[expert], up->scales, up->bias, expert)
+                    : (fp4_weight_operand){0},
         j->glu,
         j->stages,
-        {p->y, j->y.dtype, group->rows, y_offsets, p->router_weights ? router_weights : NULL,
+        {p->y, j->y.dtype, range->rows, y_offsets, p->router_weights ? router_weights : NULL,
          .accumulate = j->options->accumulate}};
 
-    for (size_t i = 0; i < group->rows; i++) {
-        const size_t row = p->x->row_of_sorted[group->first_sorted + i];
+    for (size_t i = 0; i < range->rows; i++) {
+        const size_t row = p->x->row_of_sorted[range->first_sorted + i];
 
         y_offsets[i] = (p->router_weights ? row / p->choices_per_token : row) * j->y.stride;
         router_weights[i] = p->router_weights ? p->router_weights[row] : 1;
@@ -92,14 +93,14 @@ static void run_task(void *argument, size_t index)
     const size_t end = fp4_min_size(start + j->task_outputs, p->first_output + p->output_count);
 
     if (!p->router_weights) {
-        multiply_group(j, &p->x->groups[index / j->column_tasks], first, end);
+        multiply_range(j, &p->x->ranges[index / j->column_tasks], first, end);
         return;
     }
     for (size_t token = 0; !j->options->accumulate && token < p->tokens; token++)
         memset((uint8_t *)p->y + fp4_float_offset(&j->y, token, first), 0,
                (end - first) * sizeof(float));
-    for (size_t i = 0; i < p->x->group_count; i++)
-        multiply_group(j, &p->x->groups[i], first, end);
+    for (size_t i = 0; i < p->x->range_count; i++)
+        multiply_range(j, &p->x->ranges[i], first, end);
 }
 
 /* `glu` is that which has both its gates and its up projections in these weights, if any. */
@@ -122,8 +123,8 @@ static fp4_status check_matrix(const fp4_weights *weights, const fp4_gemm_proble
 
 static fp4_status check_weights(const fp4_gemm_problem *p, fp4_glu glu, fp4_weights *const *ups)
 {
-    for (size_t i = 0; i < p->x->group_count; i++) {
-        const size_t expert = p->x->groups[i].expert;
+    for (size_t i = 0; i < p->x->range_count; i++) {
+        const size_t expert = p->x->ranges[i].expert;
 
         FP4_TRY(check_matrix(p->experts[expert], p, ups ? (fp4_glu){0} : glu));
         if (ups)
@@ -158,14 +159,14 @@ static bool divide_work(job *j)
         fp4_divide_up(p->first_output + p->output_count - first_panel_output(p), FP4_NR);
     /* If this ever wrapped round, the work would only be divided less well. */
     const uint64_t work = (uint64_t)p->output_count * (j->glu.function ? 2 : 1) * x->cols *
-                          (x->sorted_count + ROWS_PER_READ * x->group_count);
+                          (x->sorted_count + ROWS_PER_READ * x->range_count);
     const bool is_shared = j->options->parallel_for.run && work >= MIN_SHARED_WORK;
     uint64_t tasks = work / MIN_TASK_WORK;
 
     if (tasks > WANTED_TASKS)
         tasks = work / MAX_TASK_WORK > WANTED_TASKS ? work / MAX_TASK_WORK : WANTED_TASKS;
     if (!p->router_weights)
-        tasks /= x->group_count;
+        tasks /= x->range_count;
     tasks = !is_shared || tasks == 0 ? 1 : tasks > panels ? panels : tasks;
     j->task_outputs = panels / (size_t)tasks * FP4_NR;
     j->column_tasks = fp4_divide_up(panels * FP4_NR, j->task_outputs);
@@ -193,13 +194,13 @@ fp4_status fp4_multiply(fp4_gemm_problem problem, const fp4_matmul_options *opti
     if (problem.router_weights && options->y_dtype != FP4_F32)
         return FP4_ERROR_SUM_NEEDS_F32;
     FP4_TRY(fp4_select_kernels(&kernels, options->backend));
-    if (problem.output_count == 0 || (x->group_count == 0 && !problem.router_weights))
+    if (problem.output_count == 0 || (x->range_count == 0 && !problem.router_weights))
         return FP4_OK;
 
     const bool is_shared = divide_work(&j);
     j.stages = kernels->gemm;
-    j.kernel = x->group_count > 0 ? kernel_for(&j, problem.experts[x->groups->expert]) : NULL;
+    j.kernel = x->range_count > 0 ? kernel_for(&j, problem.experts[x->ranges->expert]) : NULL;
     fp4_run_tasks(is_shared ? options->parallel_for : (fp4_parallel_for){0}, run_task, &j,
-                  j.column_tasks * (problem.router_weights ? 1 : x->group_count));
+                  j.column_tasks * (problem.router_weights ? 1 : x->range_count));
     return FP4_OK;
 }

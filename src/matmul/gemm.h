@@ -8,7 +8,7 @@
 typedef struct fp4_gemm_problem {
     void *y;
     const fp4_packed_activations *x;
-    const fp4_weights *const *experts; /* a group of x names its own */
+    const fp4_weights *const *experts; /* a range of x names its own */
     const fp4_weights_info *shape;     /* that they must all have */
     size_t first_output;               /* a range of the columns of y */
     size_t output_count;

@@ -24,7 +24,7 @@
 #define HAS_HIGH_BITS ((uint64_t)1 << LOW_BITS)
 #define ADDRESS_BITS  48
 
-_Static_assert(2 * HAS_HIGH_BITS == FP4_CHECKPOINT_BYTES, "the alignment frees those bits");
+_Static_assert(2 * HAS_HIGH_BITS == FP4_GUARD_STRIDE, "the alignment frees those bits");
 
 /* A count starts from a hash of about this many words of the activations. */
 #define SEED_WORDS ((size_t)256)
@@ -50,12 +50,12 @@ static uint64_t hash_words(const uint8_t *memory, size_t bytes, size_t stride)
 
 static uint64_t checksum_of(const fp4_seal *seal)
 {
-    return hash_words((const uint8_t *)seal, seal->bytes, FP4_CHECKPOINT_BYTES);
+    return hash_words((const uint8_t *)seal, seal->bytes, FP4_GUARD_STRIDE);
 }
 
 void fp4_claim_workspace(fp4_seal *seal, size_t bytes)
 {
-    for (size_t at = FP4_CHECKPOINT_BYTES; at < bytes; at += FP4_CHECKPOINT_BYTES)
+    for (size_t at = FP4_GUARD_STRIDE; at < bytes; at += FP4_GUARD_STRIDE)
         memset((uint8_t *)seal + at, 0, sizeof(uint64_t));
     seal->self = seal;
     seal->handle = NULL;
@@ -115,7 +115,7 @@ const fp4_seal *fp4_open_handle(const fp4_activations *handle)
     if (bits & HAS_HIGH_BITS)
         bits %= (uint64_t)1 << ADDRESS_BITS;
 
-    const fp4_seal *seal = (const fp4_seal *)(uintptr_t)(bits - bits % FP4_CHECKPOINT_BYTES);
+    const fp4_seal *seal = (const fp4_seal *)(uintptr_t)(bits - bits % FP4_GUARD_STRIDE);
     const bool is_valid =
         seal->self == seal && seal->handle == handle && seal->checksum == checksum_of(seal);
     return is_valid ? seal : NULL;

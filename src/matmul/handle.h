@@ -1,12 +1,12 @@
 /*
  * Handles to prepared activations, which can tell that their workspace has been used again.
  *
- * The library has no state outside the workspace, so three rules do all the work. A checkpoint is
- * the word at each address that is a multiple of FP4_CHECKPOINT_BYTES.
+ * The library has no state outside the workspace, so three rules do all the work. A guard word is
+ * the word at each address that is a multiple of FP4_GUARD_STRIDE.
  *
- *  1. Every call puts a seal at the first checkpoint of its workspace, and clears all the other
- *     checkpoints that it covers. That breaks any older seal among them.
- *  2. A handle is valid only while the checkpoints under its activations keep their checksum. That
+ *  1. Every call puts a seal at the first guard word of its workspace, and clears all the other
+ *     guard words that it covers. That breaks any older seal among them.
+ *  2. A handle is valid only while the guard words under its activations keep their checksum. That
  *     finds a later call that began in the midst of them, since it left a seal there.
  *  3. A handle carries a generation number in the bits that its seal's address leaves free. That
  *     tells apart activations that were prepared at the same address.
@@ -16,12 +16,12 @@
 
 #include <fp4/matmul.h>
 
-#define FP4_CHECKPOINT_BYTES ((size_t)512)
+#define FP4_GUARD_STRIDE ((size_t)512)
 
 typedef struct fp4_seal {
     const struct fp4_seal *self;
     size_t bytes; /* that it covers, from its own start */
-    /* NULL unless the caller was given one. It is set last, so it must lie past the checkpoint. */
+    /* NULL unless the caller was given one. It is set last, so it must lie past the guard word. */
     const fp4_activations *handle;
     uint64_t checksum;
     /* Only fp4_issue_handle() touches these, so the count goes on across other calls. */
@@ -30,9 +30,9 @@ typedef struct fp4_seal {
 } fp4_seal;
 
 /* Returns where the seal of a workspace goes. */
-static inline void *fp4_first_checkpoint(void *workspace)
+static inline void *fp4_first_guard_word(void *workspace)
 {
-    return (uint8_t *)workspace + (0 - (uintptr_t)workspace) % FP4_CHECKPOINT_BYTES;
+    return (uint8_t *)workspace + (0 - (uintptr_t)workspace) % FP4_GUARD_STRIDE;
 }
 
 /* Ends the handles into `bytes` of memory from `seal` on. Call it before filling them in. */

@@ -29,14 +29,17 @@ FP4_INLINE void find_largest_scales(uint32_t *restrict largest, const fp4_panel 
         largest[row] = fp4_max_u32(largest[row], largest_bytes[row]);
 }
 
-/* The integer micro-kernels spend nothing on invalid scales, so this looks for them. */
-FP4_NOINLINE void multiply_plain_rows(fp4_accumulators *acc, fp4_outputs *out,
-                                      const fp4_macrokernel_job *t, const fp4_projection *p,
-                                      size_t first)
+/*
+ * Packs rows on the stack and multiplies them. A row with an invalid scale gets NaN here, since the
+ * integer micro-kernels do not check.
+ */
+FP4_NOINLINE void multiply_unpacked_rows(fp4_accumulators *acc, fp4_outputs *out,
+                                         const fp4_macrokernel_job *t, const fp4_weight_operand *p,
+                                         size_t first)
 {
     const fp4_weights *weights = p->weights;
     const fp4_view rows =
-        fp4_view_rows(weights->plain, first - weights->info.packed_rows, out->count);
+        fp4_view_rows(weights->unpacked, first - weights->info.packed_rows, out->count);
     const fp4_format_row *format = rows.format;
     const size_t kr_bytes = weights->packer->kr_bytes(format);
     const size_t width = fp4_min_size(PACKING_COLS, PACKING_CODE_BYTES / kr_bytes * FP4_KR);
@@ -97,14 +100,14 @@ static size_t panel_end(size_t first, size_t end)
  * Writes the outputs of the weights' rows from `first` to `end`, from out->y on. It uses up `out`.
  */
 static void multiply_rows(fp4_outputs *out, fp4_accumulators *acc, const fp4_macrokernel_job *t,
-                          const fp4_projection *p, size_t first, size_t end)
+                          const fp4_weight_operand *p, size_t first, size_t end)
 {
     const fp4_weights *weights = p->weights;
 
     for (; first < end; first += out->count, out->y += out->count * fp4_dtype_size(out->dtype)) {
         out->first_lane = first % FP4_NR;
         out->count = panel_end(first, end) - first;
-        scale_all_lanes(out, weights->plain.tensor_scale * p->scale);
+        scale_all_lanes(out, weights->unpacked.tensor_scale * p->scale);
         for (size_t i = 0; weights->row_scales && i < out->count; i++)
             out->tensor_scales[i] = weights->row_scales[first + i] * p->scale;
         if (p->bias)
@@ -116,7 +119,7 @@ static void multiply_rows(fp4_outputs *out, fp4_accumulators *acc, const fp4_mac
             const fp4_panel panel = fp4_weights_panel(weights, first);
             p->multiply(acc, &panel, t->x);
         } else {
-            multiply_plain_rows(acc, out, t, p, first);
+            multiply_unpacked_rows(acc, out, t, p, first);
         }
         t->stages->finish(out, acc);
     }
@@ -124,7 +127,7 @@ static void multiply_rows(fp4_outputs *out, fp4_accumulators *acc, const fp4_mac
 
 /* Leaves the outputs of some rows in `dst`, from `lane` on. `acc` may be `dst`, for one panel. */
 static void multiply_into(fp4_accumulators *dst, size_t lane, fp4_accumulators *acc,
-                          const fp4_macrokernel_job *t, const fp4_projection *p, size_t first,
+                          const fp4_macrokernel_job *t, const fp4_weight_operand *p, size_t first,
                           size_t end)
 {
     size_t offsets[FP4_MAX_MC];
@@ -140,8 +143,8 @@ static void multiply_into(fp4_accumulators *dst, size_t lane, fp4_accumulators *
 FP4_NOINLINE void multiply_gated(fp4_accumulators *acc, const fp4_macrokernel_job *t, size_t first,
                                  size_t end)
 {
-    const fp4_projection *gate = &t->main;
-    const fp4_projection *up = t->up.weights ? &t->up : gate;
+    const fp4_weight_operand *gate = &t->main;
+    const fp4_weight_operand *up = t->up.weights ? &t->up : gate;
     const size_t ups = t->up.weights ? 0 : gate->weights->info.rows / 2;
     _Alignas(FP4_CACHE_LINE) fp4_accumulators second[FP4_MAX_MC];
     fp4_outputs out = t->out;

@@ -13,7 +13,7 @@ static fp4_status fill(fp4_packed_activations **activations, const void *x, size
     FP4_TRY(fp4_activations_place(activations, m, cols, options));
     for (size_t row = 0; row < m; row++)
         (*activations)->row_of_sorted[row] = (*activations)->sorted_of_row[row] = row;
-    fp4_activations_group(*activations, m, 0);
+    fp4_activations_add_ranges(*activations, m, 0);
     return fp4_convert(*activations, x, 1, options);
 }
 

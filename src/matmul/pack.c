@@ -1,4 +1,4 @@
-/* From plain rows to panels. */
+/* From unpacked rows to panels. */
 #include "matmul/weights.h"
 
 #include "base/size.h"
@@ -28,7 +28,7 @@ static size_t count_k_steps(const fp4_format_row *format, size_t cols)
 
 fp4_panel fp4_weights_panel(const fp4_weights *weights, size_t row)
 {
-    const fp4_format_row *format = weights->plain.format;
+    const fp4_format_row *format = weights->unpacked.format;
     const size_t cols = weights->info.cols;
     const size_t index = row / FP4_NR;
     uint8_t *codes = weights->panel_codes + index * count_k_steps(format, cols) * weights->kr_bytes;
@@ -52,8 +52,8 @@ void fp4_clear_panel(const fp4_panel *panel)
 }
 
 /*
- * If rows are dense, the next panel's are one stretch of memory, and each part of this one asks for
- * its share. Packing and multiplying ask for half each, so that the bus is never idle.
+ * If rows are dense, the next panel's are one stretch of memory, and each part of this one
+ * prefetches its share. Packing and multiplying prefetch half each, so that the bus is never idle.
  */
 static fp4_byte_rows part_of_rows(const uint8_t *data, size_t stride, size_t rows, size_t offset,
                                   size_t bytes)
@@ -198,22 +198,22 @@ static fp4_status measure(size_t *bytes, const sources *s)
     return FP4_OK;
 }
 
-/* Places the panels in `memory`, and dense plain rows after them. */
+/* Places the panels in `memory`, and dense unpacked rows after them. */
 static void lay_out(fp4_weights *weights, size_t packed_rows, uint8_t *memory)
 {
-    fp4_view *plain = &weights->plain;
+    fp4_view *unpacked = &weights->unpacked;
     const size_t panels = packed_rows / FP4_NR;
 
     weights->info.packed_rows = packed_rows;
     weights->panel_codes = memory;
     weights->panel_scales =
-        memory + panels * count_k_steps(plain->format, plain->cols) * weights->kr_bytes;
-    plain->rows -= packed_rows;
-    plain->codes_stride = fp4_row_code_bytes(plain->format, plain->cols);
-    plain->scales_stride = fp4_row_scale_bytes(plain);
-    plain->codes =
-        weights->panel_scales + panels * fp4_panel_scale_bytes(plain->format, plain->cols);
-    plain->scales = plain->codes + plain->rows * plain->codes_stride;
+        memory + panels * count_k_steps(unpacked->format, unpacked->cols) * weights->kr_bytes;
+    unpacked->rows -= packed_rows;
+    unpacked->codes_stride = fp4_row_code_bytes(unpacked->format, unpacked->cols);
+    unpacked->scales_stride = fp4_row_scale_bytes(unpacked);
+    unpacked->codes =
+        weights->panel_scales + panels * fp4_panel_scale_bytes(unpacked->format, unpacked->cols);
+    unpacked->scales = unpacked->codes + unpacked->rows * unpacked->codes_stride;
 }
 
 /* Copies in one matrix, as the rows from `first` on. */
@@ -235,7 +235,7 @@ static void take_rows(const fp4_weights *weights, size_t first, const fp4_view *
         row += rows.rows;
     }
     for (; src->cols > 0 && row < src->rows; row++)
-        fp4_copy_row(&weights->plain, first + row - packed_rows, src, row);
+        fp4_copy_row(&weights->unpacked, first + row - packed_rows, src, row);
 }
 
 static fp4_status pack_views(fp4_weights **weights, const sources *s,
@@ -249,7 +249,7 @@ static fp4_status pack_views(fp4_weights **weights, const sources *s,
     FP4_TRY(fp4_check_reserved(&settings.reserved));
     FP4_TRY(fp4_select_kernels(&kernels, settings.backend));
     FP4_TRY(measure(&bytes, s));
-    /* Only the path for plain rows looks for invalid scales. */
+    /* Only the path for unpacked rows looks for invalid scales. */
     for (size_t i = 0; s->tensors && i < s->count && packed_rows > 0; i++)
         if (fp4_tensor_validate(&s->tensors[i], NULL) != FP4_OK)
             packed_rows = 0;

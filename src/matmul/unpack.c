@@ -5,7 +5,7 @@
 #include "base/version.h"
 #include "quant/source.h"
 
-/* Gives one row's plain codes and scales, for all of the panel's columns. */
+/* Gives one row's unpacked codes and scales, for all of the panel's columns. */
 static void unpack_row(fp4_blocks dst, const fp4_panel *panel, size_t lane,
                        const fp4_packer *packer)
 {
@@ -44,12 +44,12 @@ fp4_status fp4_weights_unpack(fp4_tensor *dst, const fp4_weights *weights)
         unpack_row(fp4_view_blocks(&view, row, 0), &panel, row % FP4_NR, weights->packer);
     }
     for (size_t row = packed_rows; dst->cols > 0 && row < dst->rows; row++)
-        fp4_copy_row(&view, row, &weights->plain, row - packed_rows);
+        fp4_copy_row(&view, row, &weights->unpacked, row - packed_rows);
     if (dst->row_scales) {
         memcpy(dst->row_scales, weights->row_scales, dst->rows * sizeof(float));
         fp4_record_scales(dst, 0, dst->rows);
     }
-    fp4_set_tensor_scale(dst, weights->plain.tensor_scale);
+    fp4_set_tensor_scale(dst, weights->unpacked.tensor_scale);
     return FP4_OK;
 }
 
@@ -78,7 +78,7 @@ static void convert_floats(uint8_t *dst, fp4_dtype dtype, const uint8_t *src, fp
 static void look_up_chunk(const lookup *job, fp4_run chunk)
 {
     const fp4_weights *weights = job->weights;
-    const fp4_format_row *format = weights->plain.format;
+    const fp4_format_row *format = weights->unpacked.format;
     const size_t row = (size_t)job->rows[chunk.row];
     uint8_t *dst = job->dst + fp4_float_offset(&job->layout, chunk.row, chunk.col);
     uint8_t codes[FP4_CHUNK_VALUES * sizeof(float)];
@@ -91,7 +91,7 @@ static void look_up_chunk(const lookup *job, fp4_run chunk)
 
         unpack_row(blocks, &panel, row % FP4_NR, weights->packer);
     } else {
-        blocks = fp4_view_blocks(&weights->plain, row - weights->info.packed_rows, chunk.col);
+        blocks = fp4_view_blocks(&weights->unpacked, row - weights->info.packed_rows, chunk.col);
     }
     if (fp4_is_float_format(format))
         convert_floats(dst, job->layout.dtype, blocks.codes, fp4_dtype_of_format(format),

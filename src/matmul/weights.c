@@ -24,7 +24,7 @@ fp4_status fp4_new_weights(fp4_weights **weights, const fp4_view *view, size_t b
         .allocation = allocation,
         .packer = packer,
         .kr_bytes = packer->kr_bytes(view->format),
-        .plain = *view,
+        .unpacked = *view,
         .row_scales = view->row_scales,
     };
     return FP4_OK;
@@ -54,8 +54,8 @@ fp4_status fp4_view_floats(fp4_view *view, const fp4_float_matrix *matrix)
 fp4_status fp4_weights_check_scales(const fp4_weights *weights, size_t first, size_t count)
 {
     FP4_TRY(fp4_weights_check_history(weights, first, count));
-    for (size_t row = first; weights->plain.row_scales && row < first + count; row++)
-        FP4_TRY(fp4_check_tensor_scale(weights->plain.format, weights->row_scales[row]));
+    for (size_t row = first; weights->unpacked.row_scales && row < first + count; row++)
+        FP4_TRY(fp4_check_tensor_scale(weights->unpacked.format, weights->row_scales[row]));
     return FP4_OK;
 }
 

@@ -8,7 +8,7 @@
 #include "kernel/kernels.h"
 
 /*
- * The first info.packed_rows rows are whole panels. The others are stored plainly, and each matmul
+ * The first info.packed_rows rows are whole panels. The others are stored unpacked, and each matmul
  * packs them as it goes: all rows of borrowed weights, and the last few of packed ones.
  */
 struct fp4_weights {
@@ -18,8 +18,9 @@ struct fp4_weights {
     uint8_t *panel_codes;
     uint8_t *panel_scales;
     size_t kr_bytes;
-    fp4_view plain;          /* it has row_scales only if they are borrowed */
-    const float *row_scales; /* NULL, or those of all rows; otherwise plain.tensor_scale applies */
+    fp4_view unpacked; /* it has row_scales only if they are borrowed */
+    const float
+        *row_scales; /* NULL, or those of all rows; otherwise unpacked.tensor_scale applies */
     /* NULL, or the entries of borrowed rows. A copy of them as they were follows this struct. */
     const fp4_row_history *history;
     bool is_concatenated;
@@ -28,7 +29,7 @@ struct fp4_weights {
 
 static inline float fp4_weights_tensor_scale(const fp4_weights *weights, size_t row)
 {
-    return weights->row_scales ? weights->row_scales[row] : weights->plain.tensor_scale;
+    return weights->row_scales ? weights->row_scales[row] : weights->unpacked.tensor_scale;
 }
 
 /* Refuses borrowed rows that may have been given another tensor scale since they were borrowed. */
@@ -40,13 +41,13 @@ static inline fp4_status fp4_weights_check_history(const fp4_weights *weights, s
     if (!weights->history)
         return FP4_OK;
     return fp4_check_history_since(weights->history + first_row, when_borrowed + first_row,
-                                   row_count, weights->plain.tensor_scale);
+                                   row_count, weights->unpacked.tensor_scale);
 }
 
 /* The same, and checks borrowed row scales, which may have changed too. */
 fp4_status fp4_weights_check_scales(const fp4_weights *weights, size_t first, size_t count);
 
-/* Of one row's plain scales, or of those of a row of 2-D blocks. */
+/* Of one row's unpacked scales, or of those of a row of 2-D blocks. */
 static inline size_t fp4_row_scale_bytes(const fp4_view *view)
 {
     return view->row_blocks * view->format->info.scale_bytes;
@@ -78,7 +79,7 @@ void fp4_clear_panel(const fp4_panel *panel);
 
 /*
  * Lays out rows, from column `col` on, as those of a panel from `lane` on. It sets the panel's
- * hints to the plain rows that come next.
+ * hints to the unpacked rows that come next.
  */
 void fp4_pack_rows(fp4_panel *panel, size_t lane, const fp4_view *rows, size_t col,
                    const fp4_packer *packer, const fp4_gemm_stages *stages);

@@ -20,7 +20,7 @@ FP4_BEGIN_DECLS
 #define FP4_MAX_NAME_BYTES    1000
 #define FP4_MAX_RANK          16
 
-/* Why a call failed. Each takes one last, or NULL. */
+/* Why a call failed. A call that can fail takes a pointer to one, or NULL, as its last argument. */
 typedef struct fp4_io_error {
     char message[2048]; /* one line that names the cause, the file and the tensor; safe to print */
 } fp4_io_error;
@@ -40,7 +40,7 @@ typedef enum fp4_layout {
     FP4_LAYOUT_MLX = 4,
     FP4_LAYOUT_GGUF = 5,
     FP4_LAYOUT_LIBFP4 = 6, /* our own, which holds every format */
-    /* These are read, and not written. */
+    /* These four are read, and not written. */
     FP4_LAYOUT_FP8 = 7, /* DeepSeek's and Qwen's, with DeepSeek V4's MXFP4 experts */
     FP4_LAYOUT_QUARK = 8,
     FP4_LAYOUT_TORCHAO = 9,

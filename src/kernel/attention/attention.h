@@ -47,7 +47,7 @@ typedef struct fp4_scores {
     /* For quantized values: each weight times its token's scale, in 7 bits with a scale by tile. */
     int8_t codes[FP4_GROUP_ROWS][FP4_SEGMENT];
     float scales[FP4_GROUP_ROWS][FP4_SEGMENT_TILES];
-    /* For quantized keys: the products with each tile's centre, and with one more. */
+    /* For quantized keys: the products with each tile's centre, then with the first token's. */
     float offsets[FP4_SEGMENT_TILES + 1][FP4_GROUP_ROWS];
 } fp4_scores;
 
@@ -58,8 +58,11 @@ typedef struct fp4_partial {
     float sum; /* of the weights */
 } fp4_partial;
 
+/* Sets scores->values[row][token] to the dot product of that query and that key. */
 typedef void fp4_scores_kernel(fp4_scores *scores, const fp4_queries *queries,
                                const fp4_tiles *keys);
+
+/* Sets the values of each row's partial to the sum of the tokens' values, under its weights. */
 typedef void fp4_values_kernel(fp4_partial *partials, const fp4_scores *weights, size_t rows,
                                const fp4_tiles *values);
 
@@ -71,14 +74,18 @@ typedef struct fp4_attention_gemms {
 
 /* What is done between the GEMMs and after them. A count or a size is a multiple of 32. */
 typedef struct fp4_softmax_kernels {
+    /* Sets scores->offsets to the dot products of the queries and `count` centres. */
     void (*offsets)(fp4_scores *scores, const fp4_queries *queries, const int8_t *const *centres,
                     size_t count, size_t size);
+    /* Replaces each score x by cap * tanh(x / cap). */
     void (*soft_cap)(float *scores, size_t count, float cap);
     /* Sets each partial's maximum and sum, and leaves weights that suit the type of the values. */
     void (*softmax)(fp4_partial *partials, fp4_scores *scores, size_t rows,
                     const fp4_tiles *values);
+    /* Adds `part` to `total`, after bringing both to the greater of their maxima. */
     void (*merge)(fp4_partial *total, const fp4_partial *part, size_t size);
-    void (*narrow)(uint8_t *dst, fp4_dtype dtype, const float *src, size_t size); /* no NaN */
+    /* Stores floats, none of them NaN, in the output's type. */
+    void (*narrow)(uint8_t *dst, fp4_dtype dtype, const float *src, size_t size);
 } fp4_softmax_kernels;
 
 /* plain.h has these, in C that compilers vectorize, and says what each does. */

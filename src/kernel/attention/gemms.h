@@ -4,7 +4,7 @@
  *     Left operand    a group's rows in int8 or float32, broadcast one word at a time
  *     Right operand   the panels of KV tiles, which tile.h describes
  *     Output          scores [row][token], or partial outputs [row][channel]
- *     Registers       accumulators for MR rows by NR lanes
+ *     Registers       accumulators for MR rows by COLUMN_LANES lanes
  *     Parameters      a variant: the KV type, keys or values, and the number of rows
  *     Built on        the dot product of four bytes, such as vpdpbusd or sdot; for bf16, FMA
  */
@@ -17,9 +17,10 @@
 
 #define MR             (REGISTERS / 4)
 #define COLUMN_VECTORS ((size_t)2)
-#define NR             (COLUMN_VECTORS * LANES)
+#define COLUMN_LANES   (COLUMN_VECTORS * LANES)
 
-_Static_assert(MR <= FP4_GROUP_ROWS && FP4_TILE % NR == 0, "strips must tile a group");
+_Static_assert(MR <= FP4_GROUP_ROWS && FP4_TILE % COLUMN_LANES == 0,
+               "register tiles must fit a group and a KV tile");
 
 /* What a micro-kernel is specialised for. */
 typedef struct variant {
@@ -28,7 +29,7 @@ typedef struct variant {
     size_t rows;
 } variant;
 
-/* Rows of one operand, and a strip of the other. */
+/* Rows of the left operand, and COLUMN_LANES columns of the right one. */
 typedef struct gemm_operands {
     const void *rows;
     size_t row_stride; /* in elements */
@@ -136,7 +137,7 @@ FP4_INLINE void multiply_integers(vint acc[][COLUMN_VECTORS], gemm_operands in, 
     }
 }
 
-/* The strip has bf16 values, in lines that are `line_bytes` apart. */
+/* The right operand has bf16 values, in lines that are `line_bytes` apart. */
 FP4_INLINE void multiply_floats(vfloat acc[][COLUMN_VECTORS], gemm_operands in, size_t line_bytes,
                                 variant v)
 {
@@ -276,7 +277,7 @@ FP4_INLINE void multiply_tiles(gemm_job p, variant v)
     for (size_t tile = 0; tile < p.tiles->count; tile++) {
         prefetch((uintptr_t)p.tiles->ahead[tile]); /* its scales */
         FP4_ROLLED
-        for (size_t lane = 0; lane < lanes; lane += NR) {
+        for (size_t lane = 0; lane < lanes; lane += COLUMN_LANES) {
             if (v.holds_keys)
                 score_columns(p, tile, lane, v);
             else

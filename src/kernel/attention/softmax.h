@@ -1,6 +1,12 @@
 /*
  * What attention does between its GEMMs and after them, on rows of floats. Lanes hold tokens or
  * channels. reference.c gives the order of operations.
+ *
+ *     Input        float scores [row][token]
+ *     Output       each row's maximum and sum, and its softmax weights: floats for bf16 values, and
+ *                  otherwise 7-bit codes with a scale for each KV tile
+ *     Parameters   none; the values' type is read at run time
+ *     Built on     FMA, in the polynomial of vec/exp.h
  */
 #ifndef FP4_KERNEL_ATTENTION_SOFTMAX_H
 #define FP4_KERNEL_ATTENTION_SOFTMAX_H

@@ -34,13 +34,13 @@
 
 #define ROWS(X) SIMD_ROWS(X) PORTABLE_ROW(X) X(scalar, scalar, SCALAR, BASELINE)
 
-#define DECLARE(gemms, rest, backend, extension)                                                \
-    extern const fp4_attention_gemms fp4_##gemms##_attention_gemms;                       \
+#define DECLARE(gemms, rest, backend, extension)                                                   \
+    extern const fp4_attention_gemms fp4_##gemms##_attention_gemms;                                \
     extern const fp4_softmax_kernels fp4_##rest##_softmax_kernels;                                 \
     extern const fp4_plain_kernels fp4_##rest##_plain_kernels;
-#define ROW(gemms, rest, backend, extension)                                                    \
+#define ROW(gemms, rest, backend, extension)                                                       \
     {FP4_BACKEND_##backend, FP4_CPU_##extension,                                                   \
-     {&fp4_##gemms##_attention_gemms, &fp4_##rest##_softmax_kernels,                         \
+     {&fp4_##gemms##_attention_gemms, &fp4_##rest##_softmax_kernels,                               \
       &fp4_##rest##_plain_kernels}},
 
 ROWS(DECLARE) /* NOLINT(readability-redundant-declaration): rows share kernels */

@@ -1,5 +1,5 @@
 /*
- * The micro-kernel of FP4_DEQUANTIZED, for FP8, 6-bit, table and unquantized weights.
+ * The micro-kernel of FP4_DEQUANTIZED, for blocks of 8 and for FP8, 6-bit, table and float weights.
  *
  *     Weights       one panel from fp4_float_packer: 16 bits of each of NR rows at a time
  *     Activations   an MC block of float32, or of int8 that is widened to float32
@@ -82,7 +82,7 @@ typedef struct span_work {
     float_weights *decoded;
 } span_work;
 
-/* An MC block has no use for SCALE_DOTS, since it scales each weight just once. */
+/* Only a GEMV uses SCALE_DOTS. A GEMM scales each weight just once, as it decodes it. */
 FP4_INLINE void process_span(span_work work, code_form form)
 {
     if (SLOW_FMA && form.scaling == SCALE_DOTS)
@@ -111,8 +111,8 @@ FP4_INLINE void process_span(span_work work, code_form form)
     X(tables_dots,    3,  SCALE_DOTS,    FP4_F32,  true)
 
 #define SPAN_KERNEL(name) FP4_ISA_KERNEL(span_##name)
-#define DEFINE_SPAN_KERNEL(name, ...)                                                                    \
-    FP4_NOINLINE void SPAN_KERNEL(name)(const span_work *work)                                             \
+#define DEFINE_SPAN_KERNEL(name, ...)                                                              \
+    FP4_NOINLINE void SPAN_KERNEL(name)(const span_work *work)                                     \
     {                                                                                              \
         process_span(*work, (code_form){__VA_ARGS__});                                             \
     }

@@ -24,7 +24,7 @@ FP4_INLINE const uint8_t *tables_at(panel_slice s, size_t block)
     return s.scales + (block / 2 * FP4_NR + s.lane) / TABLE_ROWS * s.format->info.scale_bytes;
 }
 
-/* A tile of the format is 8 rows high, and so has a table of its own in each set of 16 bytes. */
+/* A 2-D block is 8 rows high, and so has a table of its own in each set of 16 bytes. */
 FP4_INLINE void read_tables(block_factors *out, panel_slice s, size_t blocks)
 {
     const size_t table_bytes = s.format->info.scale_bytes;
@@ -37,7 +37,7 @@ FP4_INLINE void read_tables(block_factors *out, panel_slice s, size_t blocks)
     }
 }
 
-/* The E8M0 codes that follow each tile's table, which has two for each row. */
+/* The E8M0 codes that follow each 2-D block's table, which has two for each row. */
 FP4_INLINE vint load_table_scales(panel_slice s, size_t block, size_t vec)
 {
     const uint8_t *pairs = tables_at(s, block) + FP4_TABLE_ENTRIES;

@@ -9,7 +9,7 @@
 
 #define FLOAT_MR ((size_t)(SLOW_FMA ? 4 : REGISTERS < 32 ? 6 : 8))
 
-/* A dot product is one chain of FMAs, so a low tile takes several blocks at a time. */
+/* A dot product is one chain of FMAs, so a tile of small MR takes several blocks at a time. */
 #define MOST_BLOCKS_AT_ONCE ((size_t)4)
 
 typedef struct float_weights {
@@ -66,7 +66,7 @@ FP4_INLINE void float_tile(float *acc, const float_weights *w, fp4_float_span *x
     for (size_t first = 0; first < cols; first += at_once * block) {
         vfloat dots[FLOAT_MR][TILE_VECTORS];
 
-        /* An MC block outgrows the second-level cache. */
+        /* At a large K, an MC block of floats outgrows the L2 cache. */
         for (size_t at = 0; rows > 1 && at < rows * at_once * block * sizeof(float);
              at += FP4_CACHE_LINE)
             prefetch((uintptr_t)(x + rows) + first * rows * sizeof(float) + at);

@@ -46,8 +46,9 @@ static inline fp4_arithmetic fp4_arithmetic_for(const fp4_format_row *format, si
 typedef float fp4_accumulators[FP4_NR];
 
 /*
- * Adds to the accumulators of each row of the MC block. With the integer packer, an invalid scale
- * gives anything.
+ * Adds to acc[i][j] the dot product of row i of `x` and row j of the panel, over all of the panel's
+ * columns and without the tensor scale. With fp4_integer_packer, an invalid scale gives an
+ * unspecified result.
  */
 typedef void fp4_gemm_kernel(fp4_accumulators *acc, const fp4_panel *weights, fp4_mc_block x);
 
@@ -72,14 +73,14 @@ const fp4_microkernel *fp4_find_microkernel(const fp4_packer *packer, fp4_arithm
 const fp4_packer *fp4_find_packer(const fp4_format_row *format);
 
 /*
- * Spans of float32 to int8, in their own order, with a scale for each `block`, given for each half
- * K step. It returns the largest magnitude as an fp4_amax_kernel does, and gives up if that is not
- * finite.
+ * Quantizes spans of float32 to int8, keeping their order. Each `block` values share a scale, which
+ * is stored once for each half K step. It returns the largest magnitude as an fp4_amax_kernel does,
+ * and gives up if that is not finite.
  */
 typedef uint32_t fp4_int8_kernel(int8_t *values, float *scales, const uint8_t *src, size_t spans,
                                  size_t block);
 
-/* Spans of such integers and scales, into one row of an MC block. */
+/* Packs spans of such integers and scales into one row of an MC block. */
 typedef void fp4_arrange_kernel(fp4_mc_block dst, size_t row, const int8_t *values,
                                 const float *scales, size_t spans);
 

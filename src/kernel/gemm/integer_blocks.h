@@ -57,8 +57,8 @@ FP4_INLINE vfloat block_scale(panel_slice s, size_t k_step, size_t half, size_t 
 FP4_INLINE fp4_integer_span from_k_step(fp4_integer_span x, size_t k_step)
 {
     return (fp4_integer_span){
-        (void *)(*x.values + k_step * FP4_KR), (void *)(*x.starts + 2 * k_step),
-        (void *)(*x.split_starts + 2 * k_step), (void *)(*x.scales + 2 * k_step), x.terms};
+        (void *)(*x.values + k_step * FP4_KR), (void *)(*x.compensations + 2 * k_step),
+        (void *)(*x.split_compensations + 2 * k_step), (void *)(*x.scales + 2 * k_step), x.terms};
 }
 
 /* One row's dot products over a block, while its weights come in fours. */
@@ -95,10 +95,11 @@ FP4_INLINE vint finish_block(block_dots dots, fp4_integer_span x, size_t half, b
     if (!form.has_bytes || !bytes_have_offset())
         return total;
 
-    const vint first = vi_load_splat(&x.starts[0][half]);
-    const vint start =
-        form.block_halves == 2 ? vi_add(first, vi_load_splat(&x.starts[0][half + 1])) : first;
-    return vi_add(total, vi_left(start, 3));
+    const vint first = vi_load_splat(&x.compensations[0][half]);
+    const vint compensation = form.block_halves == 2
+                                  ? vi_add(first, vi_load_splat(&x.compensations[0][half + 1]))
+                                  : first;
+    return vi_add(total, vi_left(compensation, 3));
 }
 
 /*
@@ -239,7 +240,7 @@ FP4_INLINE size_t add_k_step_to_rows(float *acc, const integer_weights *w, fp4_m
 {
     fp4_integer_span x = from_k_step(fp4_rows_after(fp4_integers_of(mc_block), row), k_step);
     /*
-     * An MC block outgrows the first-level cache, so each K step asks for a quarter of the next
+     * An MC block outgrows the first-level cache, so each K step prefetches a quarter of the next
      * span.
      */
     const size_t share = fp4_span_bytes(FP4_KR) / (FP4_SPAN / FP4_KR);

@@ -62,14 +62,14 @@ FP4_INLINE nibble_tables dot_tables(const fp4_format_row *format)
 /* What a dot product of a row's nibbles starts from, over one or two half K steps. */
 FP4_INLINE vdot start_dot(fp4_integer_span x, size_t row, size_t half, size_t halves)
 {
-    const int32_t *starts =
-        DOT_HAS_WIDE_SUMS ? &x.starts[row][half] : (void *)x.split_starts[row][half];
+    const int32_t *compensations =
+        DOT_HAS_WIDE_SUMS ? &x.compensations[row][half] : (void *)x.split_compensations[row][half];
 
     if (form_of_dots() == DOT_SIGNED)
         return dot_start(vi_splat(0));
 
-    const vdot start = dot_start(vi_load_splat(starts));
-    return halves == 2 ? dot_join(start, dot_start(vi_load_splat(starts + 1))) : start;
+    const vdot start = dot_start(vi_load_splat(compensations));
+    return halves == 2 ? dot_join(start, dot_start(vi_load_splat(compensations + 1))) : start;
 }
 
 FP4_INLINE vint load_word(panel_slice s, size_t word, size_t vec)

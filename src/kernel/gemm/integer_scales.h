@@ -73,7 +73,7 @@ FP4_INLINE scale_decoder scale_decoder_for(const fp4_format_row *format)
     return d;
 }
 
-/* Each kind of scale goes with one size of block. */
+/* Each kind of scale goes with one size of block, as format/row_limits.h asserts. */
 FP4_INLINE size_t block_halves(scale_kind kind)
 {
     return kind == SCALES_E8M0 || kind == SCALES_BF16 || kind == SCALES_F16 ? 2 : 1;

@@ -37,14 +37,14 @@ typedef float fp4_float_span[FP4_SPAN];
 
 /*
  * x86 multiplies signed bytes by unsigned ones, so its kernels add this to every weight, or 8 times
- * this to a weight that needs the whole byte. A dot product then starts from minus that much times
- * the sum of its activations.
+ * this to a weight that needs the whole byte. A dot product then starts from a compensation: minus
+ * that much times the sum of its activations.
  */
 #define FP4_WEIGHT_OFFSET 16
 
 typedef struct fp4_span_terms {
-    int32_t start; /* for the whole span, under the larger offset */
-    float scale;   /* of its first value */
+    int32_t compensation; /* for the whole span, under the larger offset */
+    float scale;          /* of its first value */
 } fp4_span_terms;
 
 /*
@@ -53,9 +53,9 @@ typedef struct fp4_span_terms {
  */
 typedef struct fp4_integer_span {
     int8_t (*values)[FP4_SPAN]; /* in the order of fp4_integer_position() */
-    int32_t (*starts)[FP4_SPAN_HALVES];
+    int32_t (*compensations)[FP4_SPAN_HALVES];
     /* The same in two parts: for the first two of every four values, and for the rest. */
-    int16_t (*split_starts)[FP4_SPAN_HALVES][2];
+    int16_t (*split_compensations)[FP4_SPAN_HALVES][2];
     float (*scales)[FP4_SPAN_HALVES];
     fp4_span_terms *terms;
 } fp4_integer_span;
@@ -75,7 +75,7 @@ FP4_INLINE fp4_mc_block fp4_mc_block_after(fp4_mc_block x, size_t spans)
 
 FP4_INLINE fp4_integer_span fp4_rows_after(fp4_integer_span x, size_t rows)
 {
-    return (fp4_integer_span){x.values + rows, x.starts + rows, x.split_starts + rows,
+    return (fp4_integer_span){x.values + rows, x.compensations + rows, x.split_compensations + rows,
                               x.scales + rows, x.terms + rows};
 }
 
@@ -85,9 +85,9 @@ FP4_INLINE fp4_integer_span fp4_integers_of(fp4_mc_block x)
     fp4_integer_span span;
 
     span.values = (void *)x.data;
-    span.starts = (void *)(span.values + x.rows);
-    span.split_starts = (void *)(span.starts + x.rows);
-    span.scales = (void *)(span.split_starts + x.rows);
+    span.compensations = (void *)(span.values + x.rows);
+    span.split_compensations = (void *)(span.compensations + x.rows);
+    span.scales = (void *)(span.split_compensations + x.rows);
     span.terms = (void *)(span.scales + x.rows);
     return span;
 }
@@ -103,16 +103,17 @@ FP4_INLINE size_t fp4_integer_position(size_t index)
     return index / 8 * 8 + index % 2 * 4 + index % 8 / 2;
 }
 
-/* Completes the first row of `x`, given its scales and its split starts. */
+/* Completes the first row of `x`, given its scales and its split compensations. */
 FP4_INLINE void fp4_finish_integers(fp4_integer_span x)
 {
-    int32_t start = 0;
+    int32_t total = 0;
 
     for (size_t half = 0; half < FP4_SPAN_HALVES; half++) {
-        x.starts[0][half] = x.split_starts[0][half][0] + x.split_starts[0][half][1];
-        start += x.starts[0][half];
+        x.compensations[0][half] =
+            x.split_compensations[0][half][0] + x.split_compensations[0][half][1];
+        total += x.compensations[0][half];
     }
-    *x.terms = (fp4_span_terms){8 * start, x.scales[0][0]};
+    *x.terms = (fp4_span_terms){8 * total, x.scales[0][0]};
 }
 
 #endif

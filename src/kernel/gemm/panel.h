@@ -22,7 +22,7 @@ typedef struct fp4_panel {
     uint8_t *scales;
     size_t cols;
     size_t kr_bytes; /* of codes */
-    /* Hints: memory wanted soon, to ask for a K step at a time. It may lie outside any object. */
+    /* Addresses to prefetch from, a K step at a time. They may lie outside any object. */
     uintptr_t next_codes;
     size_t next_kr_bytes;
     uintptr_t next_scales;
@@ -42,7 +42,7 @@ FP4_INLINE fp4_dtype fp4_dtype_of_format(const fp4_format_row *format)
     return (fp4_dtype)(format - fp4_float_formats);
 }
 
-/* Of one row's plain codes, for `cols` values from the start of a block. */
+/* Of one row's unpacked codes, for `cols` values from the start of a block. */
 FP4_INLINE size_t fp4_row_code_bytes(const fp4_format_row *format, size_t cols)
 {
     return fp4_is_float_format(format) ? cols * format->info.element_bits / 8
@@ -65,7 +65,7 @@ FP4_INLINE size_t fp4_panel_scale_bytes(const fp4_format_row *format, size_t col
            fp4_scale_line_bytes(format);
 }
 
-/* Where the scale of a value lies, or its tile's table. */
+/* Where the scale of a value lies, or its 2-D block's table. */
 FP4_INLINE uint8_t *fp4_panel_scale(const fp4_panel *panel, size_t row, size_t col)
 {
     const fp4_format_info *info = &panel->format->info;
@@ -80,7 +80,7 @@ typedef struct fp4_byte_rows {
     size_t stride;
     size_t rows;    /* up to FP4_NR */
     size_t bytes;   /* of each */
-    uintptr_t next; /* a hint: memory wanted soon, half as much as these; any address */
+    uintptr_t next; /* any address, from which to prefetch half as many bytes as these */
 } fp4_byte_rows;
 
 /* What stays together of a row's bytes. */
@@ -129,7 +129,7 @@ typedef struct fp4_packer {
     /* Fills the rows of `panel` from `row` on. */
     void (*pack)(const fp4_panel *panel, size_t row, fp4_byte_rows codes,
                  fp4_interleave_kernel *interleave);
-    /* Gives back one row's plain codes, for all of the panel's columns. */
+    /* Gives back one row's unpacked codes, for all of the panel's columns. */
     void (*unpack)(uint8_t *codes, const fp4_panel *panel, size_t row);
 } fp4_packer;
 

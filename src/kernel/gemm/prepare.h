@@ -64,7 +64,7 @@ static void simd_arrange(fp4_mc_block dst, size_t row, const int8_t *values, con
     for (size_t span = 0; span < spans; span++, values += FP4_SPAN, scales += FP4_SPAN_HALVES) {
         const fp4_integer_span x =
             fp4_rows_after(fp4_integers_of(fp4_mc_block_after(dst, span)), row);
-        int32_t starts[FP4_SPAN_HALVES][4];
+        int32_t compensations[FP4_SPAN_HALVES][4];
 
         FP4_UNROLL
         for (size_t i = 0; i < FP4_SPAN; i += sizeof(vint)) {
@@ -74,12 +74,12 @@ static void simd_arrange(fp4_mc_block dst, size_t row, const int8_t *values, con
                 dot_total(dot_add(dot_start(vi_splat(0)), vb_splat(FP4_WEIGHT_OFFSET), natural));
 
             vi_store(*x.values + i, vb_look_up(natural, vb_repeat(evens_first)));
-            vi_store(starts[i / FP4_HALF_KR],
+            vi_store(compensations[i / FP4_HALF_KR],
                      vi_sub(vi_sub(vi_splat(0), fours), vb_look_up(fours, vb_repeat(swap_eights))));
         }
         memcpy(x.scales, scales, sizeof *x.scales);
         for (size_t i = 0; i < 2 * FP4_SPAN_HALVES; i++)
-            x.split_starts[0][i / 2][i % 2] = (int16_t)starts[i / 2][i % 2];
+            x.split_compensations[0][i / 2][i % 2] = (int16_t)compensations[i / 2][i % 2];
         fp4_finish_integers(x);
     }
 }

@@ -37,13 +37,13 @@ static void arrange(fp4_mc_block dst, size_t row, const int8_t *values, const fl
             fp4_rows_after(fp4_integers_of(fp4_mc_block_after(dst, span)), row);
 
         memcpy(x.scales, scales, sizeof *x.scales);
-        memset(x.split_starts, 0, sizeof *x.split_starts);
+        memset(x.split_compensations, 0, sizeof *x.split_compensations);
         for (size_t i = 0; i < FP4_SPAN; i++) {
             const size_t position = fp4_integer_position(i);
-            int16_t *start = &x.split_starts[0][i / FP4_HALF_KR][position % 4 / 2];
+            int16_t *compensation = &x.split_compensations[0][i / FP4_HALF_KR][position % 4 / 2];
 
             x.values[0][position] = values[i];
-            *start = (int16_t)(*start - FP4_WEIGHT_OFFSET * values[i]);
+            *compensation = (int16_t)(*compensation - FP4_WEIGHT_OFFSET * values[i]);
         }
         fp4_finish_integers(x);
     }

@@ -147,8 +147,8 @@ FP4_INLINE void continue_dots(tile_dots dots, const tile_weights *w,
 }
 
 /*
- * A tile that decodes asks for weights, and any other for the activations of the next, since an MC
- * block outgrows the first-level cache.
+ * A tile that decodes prefetches weights. Any other prefetches the next tile's activations, since
+ * an MC block outgrows the first-level cache.
  */
 FP4_INLINE void prefetch_block(const tile_weights *w, fp4_integer_span x, size_t rows, size_t block,
                                span_form form)
@@ -180,7 +180,7 @@ FP4_INLINE void sum_shifted(tile_totals totals, const tile_weights *w, fp4_integ
 
     FOR_EACH_OUTPUT (row, vec, rows)
         dots[row][vec] = dot_start(
-            form_of_dots() == DOT_SIGNED ? vi_splat(0) : vi_load_splat(&x.terms[row].start));
+            form_of_dots() == DOT_SIGNED ? vi_splat(0) : vi_load_splat(&x.terms[row].compensation));
     FP4_ROLLED
     for (size_t block = 0; 2 * block < w->packed.halves; block++) {
         const vint shifts[TILE_VECTORS] = {relative_scale(w, block, 0, form),

@@ -17,14 +17,14 @@
 
 /* clang-format off */
 /* Runs TILE(rows) with `rows` as a constant, which is at most `most`. */
-#define SWITCH_ON_MR(rows, most, TILE)                                                         \
+#define SWITCH_ON_MR(rows, most, TILE)                                                             \
     switch (rows) {                                                                                \
-    default: /* NOLINT(bugprone-branch-clone): sizes above `most` are left empty */              \
-    MR_CASE(1, most, TILE)  MR_CASE(2, most, TILE)  MR_CASE(3, most, TILE)             \
-    MR_CASE(4, most, TILE)  MR_CASE(5, most, TILE)  MR_CASE(6, most, TILE)             \
-    MR_CASE(7, most, TILE)  MR_CASE(8, most, TILE)                                         \
+    default: /* NOLINT(bugprone-branch-clone): sizes above `most` are left empty */                \
+    MR_CASE(1, most, TILE)  MR_CASE(2, most, TILE)  MR_CASE(3, most, TILE)                         \
+    MR_CASE(4, most, TILE)  MR_CASE(5, most, TILE)  MR_CASE(6, most, TILE)                         \
+    MR_CASE(7, most, TILE)  MR_CASE(8, most, TILE)                                                 \
     }
-#define MR_CASE(mr, most, TILE)                                                            \
+#define MR_CASE(mr, most, TILE)                                                                    \
     case mr: if ((mr) <= (most)) TILE((mr) <= (most) ? (mr) : 1); break;
 /* clang-format on */
 
@@ -35,13 +35,12 @@ typedef struct panel_slice {
     const uint8_t *scales; /* likewise */
     size_t lane;
     size_t halves;  /* of its K steps */
-    uintptr_t next; /* the tile's share of the memory that is wanted soon */
+    uintptr_t next; /* where the tile's share of the prefetching starts */
     size_t next_half_bytes;
 } panel_slice;
 
 /*
- * Cuts rows into tiles of at most a height. They differ by one row at most, since low ones are
- * slow.
+ * How rows are cut into register tiles. Their MRs differ by one at most, since a small MR is slow.
  */
 typedef struct tiling {
     size_t tiles;
@@ -105,7 +104,7 @@ FP4_INLINE void prefetch_scales(const span_walk *walk)
 }
 
 /*
- * Asks for as many codes as a tile reads in `count` half K steps from `half` on, so that requests
+ * Prefetches as many codes as a tile reads in `count` half K steps from `half` on, so that requests
  * are spread evenly over the work. `bits` is that of a packed code.
  */
 FP4_INLINE void prefetch_codes(panel_slice s, size_t half, size_t count, size_t bits)
@@ -123,7 +122,7 @@ FP4_INLINE void prefetch_panel_codes(panel_slice s, size_t half, size_t count, s
 
 /* clang-format off */
 /* NOLINTBEGIN(bugprone-macro-parentheses): it declares them */
-#define FOR_EACH_OUTPUT(row, vec, rows)                                                          \
+#define FOR_EACH_OUTPUT(row, vec, rows)                                                            \
     FP4_UNROLL for (size_t row = 0; row < (rows); row++)                                           \
     FP4_UNROLL for (size_t vec = 0; vec < TILE_VECTORS; vec++)
 /* NOLINTEND(bugprone-macro-parentheses) */

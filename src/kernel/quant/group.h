@@ -65,7 +65,7 @@ FP4_INLINE vfloat load_values(const uint8_t *src, size_t index, variant v)
     return vf_load_as(src, index, v.dtype);
 }
 
-/* Stores keep the memory bus busy, so codes must be asked for well before they are decoded. */
+/* Stores keep the memory bus busy, so codes must be prefetched well before they are decoded. */
 #define CODE_PREFETCH_BYTES 4096
 
 /* A short run cannot repay the partly written lines that streaming starts and ends with. */

@@ -2,6 +2,11 @@
  * int8_g32 under the standard rule, and its decoding. Its codes are whole bytes, so they need none
  * of the general kernels' packing. It follows quantize_as_ggml() in
  * kernel/quant/reference/quantize.c.
+ *
+ *     Input        consecutive values in f32, bf16 or f16, taken LANES blocks of 32 at a time
+ *     Output       a signed byte for each value, and a float16 scale for each block
+ *     Parameters   the floats' type
+ *     Built on     the conversions between float32 and int32, and to and from float16
  */
 #ifndef FP4_KERNEL_QUANT_INT8_H
 #define FP4_KERNEL_QUANT_INT8_H

@@ -36,7 +36,7 @@ FP4_INLINE const uint8_t *group_input(group_batch t, size_t g, variant v)
 
 /*
  * Only the first stage reads new memory, which would leave the bus idle during the others. So the
- * long stages each ask for some quarters of a later group.
+ * long stages each prefetch some quarters of a later group.
  */
 FP4_INLINE void prefetch_quarters(group_batch t, size_t g, size_t first, size_t end, variant v)
 {

@@ -32,7 +32,7 @@ typedef struct fp4_recipe {
     const float *importance; /* for each value */
     const uint32_t
         *maxima;         /* for each block, in place of its own: those of the rows of a 2-D block */
-    uintptr_t lookahead; /* a hint: from the address of a value to memory wanted soon */
+    uintptr_t lookahead; /* the prefetch distance, in bytes */
     uint32_t noise_keys[2];
 } fp4_recipe;
 

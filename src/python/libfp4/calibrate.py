@@ -43,14 +43,14 @@ def hessian(x: Values, *, add_to: Values | None = None) -> Any:
     return _arrays.like(x, total) if add_to is None else add_to
 
 
-def drift(miss: Values, x: Values, *, add_to: Values | None = None) -> Any:
-    """Returns `miss.T @ x` for `refit()`, where `miss` has a row for each of x's."""
-    misses, inputs = _arrays.as_float32(miss), _arrays.as_float32(x)
-    if not misses.ndim or not inputs.ndim or misses.shape[:-1] != inputs.shape[:-1]:
-        raise ShapeError(f"misses of shape {misses.shape} do not fit inputs of {inputs.shape}")
-    rows, shape = math.prod(inputs.shape[:-1]), (misses.shape[-1], inputs.shape[-1])
-    total, options = _sum_for(add_to, shape, misses, inputs), c.hessian_options(0, PARALLEL_FOR)
-    operands = address(misses), shape[0], address(inputs), rows, shape[1]
+def drift(error: Values, x: Values, *, add_to: Values | None = None) -> Any:
+    """Returns `error.T @ x` for `refit()`, where `error` has a row for each of x's."""
+    errors, inputs = _arrays.as_float32(error), _arrays.as_float32(x)
+    if not errors.ndim or not inputs.ndim or errors.shape[:-1] != inputs.shape[:-1]:
+        raise ShapeError(f"errors of shape {errors.shape} do not fit inputs of {inputs.shape}")
+    rows, shape = math.prod(inputs.shape[:-1]), (errors.shape[-1], inputs.shape[-1])
+    total, options = _sum_for(add_to, shape, errors, inputs), c.hessian_options(0, PARALLEL_FOR)
+    operands = address(errors), shape[0], address(inputs), rows, shape[1]
     check(_native.calibrate().fp4_drift_add(address(total), *operands, options))
     return _arrays.like(x, total) if add_to is None else add_to
 

@@ -1,5 +1,10 @@
 /*
- * Decoding in any format but int8_g32. It is built on the conversion from float16.
+ * Decoding in any format but int8_g32.
+ *
+ *     Input        a stream of codes of 3, 4, 6 or 8 bits, and a scale for each block
+ *     Output       consecutive values in f32, bf16 or f16
+ *     Parameters   the format's row, which is read at run time
+ *     Built on     the conversion from float16, such as vcvtph2ps
  *
  * A code with at most 5 exponent bits becomes a float16 once its mantissa is shifted into place.
  * That float16 is too small by a power of two, which is multiplied into the block's scale. This
@@ -40,7 +45,7 @@ typedef struct dequantizer {
     uint32_t flag;
     uint32_t block_shift; /* the logarithm of the block size */
     uint32_t max_code;    /* above which a magnitude is no number */
-    uintptr_t lookahead;  /* from a span's codes to stored ones that are wanted soon */
+    uintptr_t lookahead;  /* from a span's codes to the stored ones to prefetch */
     bool has_finite_scales;
 } dequantizer;
 

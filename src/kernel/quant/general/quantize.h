@@ -1,6 +1,11 @@
 /*
  * Quantizing in any format: each chunk gets its scales, then codes of a byte each, which are then
  * packed. It follows kernel/quant/reference/quantize.c.
+ *
+ *     Input        consecutive values in f32, bf16 or f16, taken a chunk at a time
+ *     Output       a stream of codes of 3, 4, 6 or 8 bits, and a scale for each block
+ *     Parameters   the format's row, which is read at run time
+ *     Built on     scales.h for the scales, elements.h for rounding, and packing.h
  */
 #ifndef FP4_KERNEL_QUANT_GENERAL_QUANTIZE_H
 #define FP4_KERNEL_QUANT_GENERAL_QUANTIZE_H

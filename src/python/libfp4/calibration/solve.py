@@ -42,18 +42,18 @@ class Statistics:
         self.hessian = self.input_drift = self.output_drift = None
         self.amax, self.tokens = 0.0, 0
 
-    def add(self, x: Any, weights: Any, input_miss: Any = None, output_miss: Any = None) -> None:
+    def add(self, x: Any, weights: Any, input_error: Any = None, output_error: Any = None) -> None:
         """`weights` is None, or a column by whose square each token counts."""
         self.amax = max(self.amax, _amax(x))
         self.tokens += len(x)
         x = x if weights is None else x * weights
         self.hessian = hessian(x, add_to=self.hessian)
-        if input_miss is not None:
-            miss = input_miss if weights is None else input_miss.mul_(weights)
-            self.input_drift = drift(miss, x, add_to=self.input_drift)
-        if output_miss is not None:
-            miss = output_miss if weights is None else output_miss.mul_(weights)
-            self.output_drift = drift(miss, x, add_to=self.output_drift)
+        if input_error is not None:
+            error = input_error if weights is None else input_error.mul_(weights)
+            self.input_drift = drift(error, x, add_to=self.input_drift)
+        if output_error is not None:
+            error = output_error if weights is None else output_error.mul_(weights)
+            self.output_drift = drift(error, x, add_to=self.output_drift)
 
 
 def _inverse_norms(hidden: Any) -> Any:
@@ -139,9 +139,9 @@ class Solver:
             (x,) = quantized.inputs
             if stage.reader:
                 wanted = (original.read - quantized.read).div_(stage.factor)
-                sums.add(x, _inverse_norms(original.read), output_miss=wanted)
+                sums.add(x, _inverse_norms(original.read), output_error=wanted)
             else:
-                sums.add(x, None, input_miss=original.inputs[0] - x)
+                sums.add(x, None, input_error=original.inputs[0] - x)
         if stage.reader:
             # What the weights give already is far cheaper to take from the sums than by token.
             given = stage.matrices[0].dense().T.neg().contiguous()
@@ -155,14 +155,14 @@ class Solver:
                 run.watch(stream, batch, stage) for stream in (ORIGINAL, QUANTIZED)
             )
             x, choices, shares = quantized.inputs
-            miss, weights = torch.zeros_like(x), torch.ones(len(x), 1)
+            error, weights = torch.zeros_like(x), torch.ones(len(x), 1)
             if stage.reader:
                 # Each chosen expert takes on a part of what the hidden states lack already.
                 lack = (original.read - quantized.read) / stage.factor - original.output
-                miss = lack / shares.square().sum(-1, keepdim=True).clamp(min=1e-12)
+                error = lack / shares.square().sum(-1, keepdim=True).clamp(min=1e-12)
                 weights = _inverse_norms(original.read)
-            batches.append((original.inputs[0], x, miss, weights, choices, shares))
-        original_x, x, miss, weights, choices, shares = map(torch.cat, zip(*batches, strict=True))
+            batches.append((original.inputs[0], x, error, weights, choices, shares))
+        original_x, x, error, weights, choices, shares = map(torch.cat, zip(*batches, strict=True))
         del batches
 
         first = module.gate_up_proj if module.has_gate else module.up_proj
@@ -178,7 +178,7 @@ class Solver:
 
             sums, parts = Statistics(), parts_of(operand)
             rounded = self.round_inputs(parts[0], inputs[1])
-            sums.add(rounded, counts, input_miss=inputs[0] - rounded)
+            sums.add(rounded, counts, input_error=inputs[0] - rounded)
             self._solve(parts, sums)
 
             wanted, hidden = (
@@ -186,8 +186,8 @@ class Solver:
                 for stream, rows in zip((ORIGINAL, QUANTIZED), inputs, strict=True)
             )
             sums, hidden = Statistics(), self.round_inputs(down, hidden)
-            lacking = down.original.multiply(wanted - hidden) + own_shares * miss[tokens]
-            sums.add(hidden, counts, output_miss=lacking)
+            lacking = down.original.multiply(wanted - hidden) + own_shares * error[tokens]
+            sums.add(hidden, counts, output_error=lacking)
             self._solve([down], sums, self.output_hessians.get(stage.name))
 
 
