@@ -12,5 +12,6 @@ add_custom_target(${target}
     COMMAND ${CMAKE_COMMAND} -D SOURCE=${PROJECT_SOURCE_DIR} -D VERSION=${PROJECT_VERSION}
             -D OUT=${PROJECT_BINARY_DIR}/amalgamation "-DFILES=${files}"
             -P ${CMAKE_CURRENT_SOURCE_DIR}/write.cmake
+    BYPRODUCTS ${PROJECT_BINARY_DIR}/amalgamation/fp4.c ${PROJECT_BINARY_DIR}/amalgamation/fp4.h
     COMMENT "Writing amalgamation/fp4.c and amalgamation/fp4.h"
     VERBATIM)
