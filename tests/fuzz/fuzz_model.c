@@ -112,9 +112,9 @@ static fp4_format pick_format(uint64_t *seed)
                                        FP4_FP8_ROW, FP4_FP8_128X128, FP4_INT8_G32};
     const unsigned count = sizeof usual / sizeof *usual;
     const unsigned digit = pick(seed, count + 2);
-    unsigned formats = 0;
+    unsigned formats = 1;
 
-    for (fp4_format format = fp4_format_next(0); format; format = fp4_format_next(format))
+    while (fp4_format_describe((fp4_format)(FP4_MXFP4 + formats)))
         formats++;
     return digit < count ? usual[digit] : (fp4_format)(FP4_MXFP4 + pick(seed, formats));
 }

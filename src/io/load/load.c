@@ -208,22 +208,22 @@ static fp4_status load_whole(fp4_tensor *quantized, const fp4_entry *entry, size
         error);
 }
 
-fp4_status fp4_entry_load(fp4_tensor *quantized, const fp4_entry *entry, size_t expert,
+fp4_status fp4_entry_load(fp4_tensor *tensor, const fp4_entry *entry, size_t expert,
                           fp4_io_error *error)
 {
-    return load_whole(quantized, entry, expert, NO_TRANSFORM, error);
+    return load_whole(tensor, entry, expert, NO_TRANSFORM, error);
 }
 
-fp4_status fp4_entry_load_rotated(fp4_tensor *quantized, const fp4_entry *entry, size_t expert,
+fp4_status fp4_entry_load_rotated(fp4_tensor *tensor, const fp4_entry *entry, size_t expert,
                                   fp4_io_error *error)
 {
-    return load_whole(quantized, entry, expert, ROTATION, error);
+    return load_whole(tensor, entry, expert, ROTATION, error);
 }
 
-fp4_status fp4_entry_load_stored(fp4_tensor *quantized, const fp4_entry *entry, size_t expert,
+fp4_status fp4_entry_load_stored(fp4_tensor *tensor, const fp4_entry *entry, size_t expert,
                                  fp4_io_error *error)
 {
-    return load_whole(quantized, entry, expert, EVERY_TRANSFORM, error);
+    return load_whole(tensor, entry, expert, EVERY_TRANSFORM, error);
 }
 
 fp4_status fp4_entry_input_multipliers(float *multipliers, const fp4_entry *entry,
