@@ -47,7 +47,11 @@ def gptq() -> Any:
 
 
 def run_llm_compressor(
-    recipe: Callable[[], list[Any]], batch_windows: int, args: argparse.Namespace, out: Path
+    recipe: Callable[[], list[Any]],
+    batch_windows: int,
+    args: argparse.Namespace,
+    out: Path,
+    pipeline: str = "sequential",
 ) -> None:
     model = AutoModelForCausalLM.from_pretrained(args.model)
     windows = windows_of(args.model, args.calibration_text, args.windows, args.length)
@@ -58,7 +62,7 @@ def run_llm_compressor(
             recipe=recipe(),
             dataset=torch.utils.data.DataLoader(samples, batch_size=batch_windows),
             num_calibration_samples=len(samples),
-            pipeline="sequential",
+            pipeline=pipeline,
         )
     model.save_pretrained(out, save_compressed=True)
 
@@ -82,7 +86,10 @@ def run_intel(args: argparse.Namespace, out: Path) -> None:
 METHODS: dict[str, Callable[[argparse.Namespace, Path], None]] = {
     "libfp4": run_libfp4,
     "gptq": partial(run_llm_compressor, lambda: [gptq()], BATCH_WINDOWS),
-    "awq": partial(run_llm_compressor, lambda: [AWQModifier(), gptq()], BATCH_WINDOWS),
+    # In one pass, GPTQ's Hessians would be of the inputs before AWQ has scaled them.
+    "awq": partial(
+        run_llm_compressor, lambda: [AWQModifier(), gptq()], BATCH_WINDOWS, pipeline="independent"
+    ),
     # The observer cannot run a second time.
     "qad": partial(
         run_llm_compressor,

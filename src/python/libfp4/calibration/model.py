@@ -13,7 +13,7 @@ import torch
 from ..checkpoint import Checkpoint, Entry
 from ..errors import CheckpointError, NotFiniteError
 from ..evaluation import check_language_model
-from ..tensor import Tensor
+from ..tensor import Tensor, quantize
 from ..torch import layers
 from ..torch.loader import build_model, unpack_other_floats
 from ..torch.operands import GateAndUp, Operand, PackedMatrix
@@ -21,6 +21,13 @@ from ..torch.packed import PackedTensor
 from ..torch.state import pack_matrices
 from ..weights import pack
 from .attention import use_fused_attention
+
+# The largest magnitudes of a matrix for which the float16 scales of int8_g32 have room.
+INT8_RANGE = 2.0**-10, 2.0**20
+
+
+def amax_of(values: Any) -> float:
+    return max(abs(float(bound)) for bound in values.aminmax())
 
 
 class Stop(Exception):
@@ -37,6 +44,7 @@ class Matrix:
     def release(self) -> None:
         self._original: Operand | None = None
         self._transposed: Operand | None = None
+        self._in_int8: Operand | None = None
         self.solution: Tensor | None = None
         self.solved: Operand | None = None
         """The solution, ready to multiply."""
@@ -47,9 +55,20 @@ class Matrix:
             self._original = self.model.read(self.name)[self.expert]
         return self._original
 
+    @property
+    def in_int8(self) -> Operand:
+        """The original as an int8 GEMM: several times as fast, and still far finer than 4 bits."""
+        if self._in_int8 is None:
+            values, self._in_int8 = self.dense(), self.original
+            if INT8_RANGE[0] <= amax_of(values) <= INT8_RANGE[1]:
+                rounded = quantize(values, "int8_g32", rule="search")
+                self._in_int8 = PackedMatrix(rounded.pack(), "int8", None)
+        return self._in_int8
+
     def change(self, values: Any) -> None:
         """Gives the original other values, until it is released."""
         self._original = PackedMatrix(pack(values), "float", None)
+        self._in_int8 = None
 
     def dense(self) -> Any:
         return self.original.dense()

@@ -15,7 +15,7 @@ from ..rewrite import Decision
 from ..rotation import Rotation
 from ..tensor import quantize
 from ..torch.operands import PackedMatrix
-from .model import Matrix, parts_of
+from .model import Matrix, amax_of, parts_of
 from .stages import Stage
 from .streams import ORIGINAL, QUANTIZED, LayerRun
 
@@ -31,10 +31,6 @@ LEAST_TOKENS_PER_INPUT = 4
 BORROWED_WEIGHT = 0.25
 
 
-def _amax(values: Any) -> float:
-    return max(abs(float(bound)) for bound in values.aminmax())
-
-
 class Statistics:
     """The sums over a group of matrices' inputs that refitting and GPTQ need."""
 
@@ -44,7 +40,7 @@ class Statistics:
 
     def add(self, x: Any, weights: Any, input_error: Any = None, output_error: Any = None) -> None:
         """`weights` is None, or a column by whose square each token counts."""
-        self.amax = max(self.amax, _amax(x))
+        self.amax = max(self.amax, amax_of(x))
         self.tokens += len(x)
         x = x if weights is None else x * weights
         self.hessian = hessian(x, add_to=self.hessian)
@@ -88,7 +84,7 @@ class Solver:
                 for other in stage.matrices
                 if other not in together and self._fused_group(other) == group
             )
-            self.tensor_maxima[group] = max([amax, *(_amax(other.dense()) for other in later)])
+            self.tensor_maxima[group] = max([amax, *(amax_of(other.dense()) for other in later)])
         return self.tensor_maxima[group]
 
     def _quantizes_inputs(self, matrix: Matrix) -> bool:
@@ -105,7 +101,7 @@ class Solver:
         originals = torch.cat([matrix.dense() for matrix in matrices])
         targets = refit(originals, sums.hessian, **drifts, damping=REFIT_DAMPING * scarcity)
         del originals
-        amax = _amax(targets)
+        amax = amax_of(targets)
         for matrix, target in zip(
             matrices, targets.split([m.shape[0] for m in matrices]), strict=True
         ):

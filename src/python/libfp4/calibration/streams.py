@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from ..errors import CheckpointError
-from .model import Matrix, Model, Stop, first_of, matrices_in, original_matmul, replacing
+from .model import Matrix, Model, Stop, first_of, matrices_in, replacing
 from .stages import TRACED_TOKENS, Stage, watching
 
 ORIGINAL, QUANTIZED = STREAMS = "original", "quantized"
@@ -64,6 +64,7 @@ class LayerRun:
     """Runs one layer on both streams, as far as a stage needs.
 
     In the quantized stream, each matrix that has been solved is used in place of its original.
+    The originals run in int8, whose noise averages out over the text.
     """
 
     def __init__(self, model: Model, index: int, batches: Sequence[Any], store: Store) -> None:
@@ -82,7 +83,7 @@ class LayerRun:
     def matmul(self, stream: str, matrix: Matrix, x: Any) -> Any:
         if stream == QUANTIZED and matrix.solved:
             return matrix.solved.multiply(x)
-        return original_matmul(matrix, x)
+        return matrix.in_int8.multiply(x)
 
     def _remembering(self, stream: str, batch: int, stage: Stage | None) -> contextlib.ExitStack:
         """Keeps the final outputs of attention and the MLP, so that each runs once."""
