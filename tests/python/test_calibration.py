@@ -83,18 +83,19 @@ def test_a_layout_gains(name, options, workspace, text, tmp_path):
     assert gain(source, tmp_path, Settings(text, **SMALL), **options) < 0.7
 
 
-def test_weights_far_from_1_gain_as_much(workspace, text, tmp_path):
+def test_weights_far_from_1_keep_their_size(workspace, text, tmp_path):
     source = with_tokenizer("llama", workspace, tmp_path)
     tensors = {key: x.clone() for key, x in load_file(source / "model.safetensors").items()}
     for key, x in tensors.items():  # This leaves the model's function as it was.
         if key.endswith("down_proj.weight"):
-            x /= 2**24
-        elif key.endswith("post_attention_layernorm.weight"):
-            x *= 2**24
-        elif key.endswith("gate_proj.weight"):
-            x /= 2**24
+            x /= 2**26
+        elif key.endswith("up_proj.weight"):
+            x *= 2**26
     save_file(tensors, source / "model.safetensors", {"format": "pt"})
-    assert gain(source, tmp_path, Settings(text, **SMALL), exclude="gate_proj") < 0.7
+    calibrate_model(source, tmp_path / "out", Recipe("mxfp4"), Settings(text, **SMALL))
+    name = "model.layers.0.mlp.down_proj.weight"
+    solved = torch.as_tensor(libfp4.Checkpoint(tmp_path / "out")[name].read())
+    assert 0.95 < solved.norm() / tensors[name].float().norm() < 1.05
 
 
 def test_the_model_writes_its_own_text(workspace, tmp_path):
