@@ -95,7 +95,7 @@ def test_weights_far_from_1_keep_their_size(workspace, text, tmp_path):
     calibrate_model(source, tmp_path / "out", Recipe("mxfp4"), Settings(text, **SMALL))
     name = "model.layers.0.mlp.down_proj.weight"
     solved = torch.as_tensor(libfp4.Checkpoint(tmp_path / "out")[name].read())
-    assert 0.95 < solved.norm() / tensors[name].float().norm() < 1.05
+    assert solved.norm() / tensors[name].float().norm() == pytest.approx(1, abs=0.025)
 
 
 def test_the_model_writes_its_own_text(workspace, tmp_path):
