@@ -22,19 +22,21 @@ KERNELS = {
     "ggml MXFP4": "ggml MXFP4 repacked",
     "ggml NVFP4": "ggml NVFP4",
 }
+# Each bar's label, and its page, the start of its row, and its column.
 METHODS = {
-    "libfp4, calibrated": "libfp4 |",
-    "libfp4, on its own text": "| The same with no text",
-    "llm-compressor GPTQ": "llm-compressor 0.15.0: GPTQ",
-    "Intel AutoRound": "Intel's AutoRound",
+    "libfp4, calibrated": ("calibration.md", "SmolLM2-135M-Instruct", 2),
+    "llm-compressor AWQ, GPTQ": ("calibration.md", "The same, after AWQ", 2),
+    "libfp4, on its own text": ("calibration.md", "| The same with no text", 2),
+    "Intel AutoRound": ("calibration.md", "Intel's AutoRound", 2),
+    "libfp4, no calibration": ("choosing.md", "NVFP4, search", 2),
 }
 
 
 def cell(page: str, start: str, column: int) -> float:
-    """Returns a number from the first row of a page's tables that starts so."""
+    """Returns a number, without its error, from the first row of a page that starts so."""
     lines = (DOCS / page).read_text().splitlines()
     row = next(line for line in lines if line.startswith(f"| {start}"))
-    return float(row.split("|")[1:-1][column])
+    return float(row.split("|")[1:-1][column].split("±")[0])
 
 
 def draw(name: str, title: str, unit: str, values: dict[str, float], digits: str) -> None:
@@ -54,8 +56,7 @@ def main() -> None:
     rates = {label: cell("benchmarks.md", start, -1) for label, start in KERNELS.items()}
     draw("speed", "4-bit GEMM, 256 rows, one Zen 5 core", "GFLOP/s; more is better", rates, "%.0f")
 
-    errors = {label: cell("calibration.md", start, 2) for label, start in METHODS.items()}
-    errors["libfp4, no calibration"] = cell("calibration.md", "SmolLM2-135M-Instruct", 3)
+    errors = {label: cell(*place) for label, place in METHODS.items()}
     draw("accuracy", "NVFP4 weights, SmolLM2-135M", "KL divergence; less is better", errors, "%.3f")
 
 
