@@ -59,7 +59,7 @@ enum {
 #define CHECK_TABLE(name, rows, cols, bits, grid, second, scale, outer, method)                    \
     _Static_assert((method) != FP4_METHOD_TABLE ||                                                 \
                    ((rows) == 8 && (cols) == 2 * FP4_TABLE_SPAN && (grid) == FP4_GRID_TABLE &&     \
-                    (scale) >= SCALE_IS_TABLE),                                                    \
+                    1U << (bits) == FP4_TABLE_ENTRIES && (scale) >= SCALE_IS_TABLE),               \
                    name ": a lookup table serves a block of 8 x 64");
 
 #define CHECK_SCALED(name, rows, cols, bits, grid, second, scale, outer, method)                   \
@@ -67,7 +67,8 @@ enum {
                    ((cols) == FP4_MAX_BLOCK_SIZE                                                   \
                         ? ((rows) == 1 || (rows) == (cols)) && !FP4_CAN_SEARCH(grid, method) &&    \
                           (scale) == SCALE_IS_F32                                                  \
-                        : (rows) == 1 && ((cols) == 8 || (cols) == 16 || (cols) == 32)),           \
+                        : (rows) == 1 && ((cols) & ((cols) - 1)) == 0 &&                           \
+                          (cols) >= FP4_MIN_BLOCK_SIZE && (cols) <= FP4_MAX_TUNED_BLOCK),          \
                    name ": a block is one row of 8, 16 or 32, or 128 wide in FP8 under float32");  \
     _Static_assert((method) == FP4_METHOD_TABLE || METHOD_TAKES(method, grid, scale, outer),       \
                    name ": its method does not take its scales; see METHOD_TAKES");                \

@@ -36,8 +36,7 @@ static uint32_t read_chunk(chunk *c, const conversion *job)
     const fp4_source *x = &job->x;
     const fp4_gemm_stages *stages = x->kernels->gemm;
     const size_t block = job->dst->integer_block;
-    /* Whole spans of unrotated float32 become integers from where they lie. The rest is copied
-     * first. */
+    /* Whole spans of unrotated float32 are converted where they lie. The rest is copied first. */
     const size_t direct =
         block && x->layout.dtype == FP4_F32 && !x->hadamard.points ? c->run.count / FP4_SPAN : 0;
     const size_t done = direct * FP4_SPAN;
